@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "executor/scope.h"
+#include "graph/program.h"
+
+namespace refluent {
+
+/// Arrays by input name. Any real type feeds a float input, and any integer that fits feeds an integer input.
+using Feed = std::map<std::string, Array>;
+
+/// A value to compute: a variable, or a name such as "loss" or "w@GRAD".
+struct Fetch {
+  Fetch(const Variable& variable) : target(variable) {}
+  Fetch(const std::string& name) : target(name) {}
+  Fetch(const char* name) : target(std::string(name)) {}
+
+  std::variant<Variable, std::string> target;
+};
+
+/// A fetched value. Most are plain arrays, and one from a loop's body has a leading axis for the loop. One from a
+/// branch that did not run is not `valid()`. Nor is one whose steps differ in shape or presence: it has `steps`
+/// instead.
+struct Fetched : Array {
+  Fetched() = default;
+  Fetched(Array array) : Array(std::move(array)) {}
+
+  std::vector<Fetched> steps;
+};
+
+struct ExecutorOptions {
+  /// "cpu", or "reference" for the plain interpreter that every optimisation is tested against.
+  std::string device = "cpu";
+  /// By default, one for each processor that the process may use.
+  int threads = 0;
+  /// Stops a run whose results hold a NaN, with an error that names the op that made it.
+  bool check_numerics = false;
+};
+
+struct RunOptions {
+  /// If false, the run leaves the scope as it is.
+  bool commit = true;
+  /// Called every so often while a loop runs. It may throw, to stop the run with the scope unchanged.
+  std::function<void()> poll = nullptr;
+};
+
+/// Compiles programs on first use, and runs them. Copies share one cache of plans, and threads take turns with it.
+class Executor {
+ public:
+  explicit Executor(const ExecutorOptions& options = {});
+
+  /// Computes the fetches and the program's updates, then stores all of the updates or, if it fails, none. Parameters
+  /// that the scope lacks are initialised.
+  std::vector<Fetched> run(const Program& program, const Feed& feed, const std::vector<Fetch>& fetch,
+                           const Scope& scope, const RunOptions& options = {}) const;
+
+ private:
+  struct State;
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace refluent

@@ -1,0 +1,137 @@
+#pragma once
+
+#include <cstdint>
+
+namespace refluent::ir {
+
+/// The primitives. Every public op is built from these, and the set is closed under differentiation.
+///
+/// Each comment gives (operands){attributes}. Only control flow has more or fewer results than one. Operands of
+/// arithmetic have one element type, and broadcast as in NumPy. Axes are never negative.
+///
+/// {sizes} is a list in which each `kFromOperand` stands for one more int64 scalar operand, after the others.
+/// Before a kernel sees an op, those have all been replaced by their numbers.
+enum class OpKind : uint8_t {
+  // Leaves.
+  kData,       // (){name, dtype, shape}
+  kParameter,  // (){name, dtype, shape}: the value in the scope when the run starts.
+  kRandomKey,  // (): an int64 scalar, from the program's seed and the scope's counter.
+  kTraining,   // (): a bool scalar, true. A test clone has a constant false in its place.
+  kConstant,   // (){value}
+  kShapeOf,    // (x){axis}: an int64 scalar.
+  kIota,       // (){sizes = [n]}: int64 0 to n - 1.
+  kRandom,     // (key){dtype, sizes}: floats uniform in [0, 1), or int64 uniform in [0, 2^63).
+
+  // Ops whose value is their first operand.
+  kIdentity,
+  kStopGradient,
+  kAssign,    // (value, previous version){name}
+  kGradient,  // (gradient, targets...): marks a finished gradient. The targets are never computed for its sake.
+  kBarrier,   // (x){tag}: keeps passes from merging a recomputation with what it repeats.
+  kCheck,     // (x, condition){message}: an error at run time, unless every element of the condition is true.
+
+  // Elementwise, on one operand.
+  kAsType,  // (x){dtype}
+  kNegative,
+  kAbs,
+  kSign,
+  kRelu,  // NaN stays NaN.
+  kExp,
+  kExpm1,
+  kLog,
+  kLog1p,
+  kSqrt,
+  kSin,
+  kCos,
+  kTan,
+  kAsin,
+  kAcos,
+  kAtan,
+  kSinh,
+  kCosh,
+  kTanh,
+  kAsinh,
+  kAcosh,
+  kAtanh,
+  kErf,
+  kSigmoid,
+  kFloor,
+  kCeil,
+  kRound,  // Halves go to the even neighbour.
+  kTrunc,
+  kSignBit,
+  kInvert,  // Bitwise on integers, logical on bools; so are kAnd, kOr and kXor.
+
+  // Elementwise, on two or three. Integers wrap around, and an integer divided by zero is zero.
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,  // Floats only.
+  kFloorDivide,
+  kRemainder,  // Has the sign of the divisor.
+  kPow,        // An integer to a negative power is the true value, truncated.
+  kMaximum,    // NaN wins, here and in kMinimum, kMax and kMin.
+  kMinimum,
+  kAtan2,
+  kNextAfter,
+  kAnd,
+  kOr,
+  kXor,
+  kShiftLeft,  // A count outside [0, bits) shifts every bit out.
+  kShiftRight,
+  kFoldKey,  // (key, number): another int64 key. See graph/random.h.
+  kEqual,
+  kNotEqual,
+  kLess,
+  kLessEqual,
+  kWhere,  // (condition, x, y)
+
+  // Rearrangement.
+  kReshape,      // (x){sizes}: one size may be -1, for whatever is left.
+  kBroadcastTo,  // (x){sizes}
+  kReduceTo,     // (x){sizes}: sums over the axes that broadcasting from `sizes` would have made.
+  kPermute,      // (x){axes}
+  kSlice,        // (x){axis, step, sizes = [start, count]}: x[start + i * step] for i < count, all within bounds.
+  kUnslice,      // (x){axis, step, sizes = [start, size]}: zeros, with x[i] at start + i * step. Transposes kSlice.
+  kConcat,       // (xs...){axis}
+
+  // Along axes.
+  kSum,             // (x){axes}: these three keep each axis, with size 1. Axes ascend.
+  kMax,             // On bools, "any". It is an error to reduce an empty axis.
+  kMin,             // On bools, "all".
+  kArgMax,          // (x){axis}: int64; keeps the axis. The first of equals wins, and NaN beats everything.
+  kArgMin,          // Likewise.
+  kCumulativeSum,   // (x){axis}
+  kCumulativeProd,  // (x){axis}
+  kArgSort,         // (x){axis, descending}: int64, stable. NaN is the greatest value.
+  kSearchSorted,    // (sorted, values){right}: int64 places in a sorted vector, in the shape of `values`.
+
+  // Indexing. Indices are int64; negative ones count from the end; one out of range is an error that gives it.
+  kGather,          // (x, indices){axis, batch}: x[B..., A..., n, R...] and indices[B..., I...] give
+                    // [B..., A..., I..., R...], where B is the first `batch` axes and n is `axis`.
+  kScatterAdd,      // (updates, indices){axis, batch, sizes = [n]}: adds into zeros. Transposes kGather.
+  kWrapIndex,       // (indices, n): the indices, checked against the int64 scalar n and made non-negative.
+  kLastOccurrence,  // (indices[m]){sizes = [n]}: for each of 0 to n - 1 its last position in `indices`, or -1.
+
+  // Products, on [batch, channels, 1 to 3 spatial axes] images and [out, in / groups, spatial...] filters. A window
+  // is {strides, dilations, padding}, where padding lists every axis' start and then every axis' end.
+  kMatmul,              // (a, b): equal ranks of at least 2. Leading axes broadcast.
+  kConv,                // (x, filter){window, groups}
+  kConvInputGradient,   // (gradient, filter){window, groups, sizes = the spatial sizes of x}
+  kConvFilterGradient,  // (x, gradient){window, groups, sizes = the spatial sizes of the filter}
+  kWindowArgMax,        // (x){window, extent}: for each window, the int64 row-major place of its maximum among the
+                        // spatial axes. Ties and NaN as in kArgMax. A window wholly in the padding is an error.
+
+  // Control flow. A block may read values from around it, which its op lists as captures.
+  kScan,   // (carries..., sequences...){carries, reverse, recompute, sizes = [length]}, with one block:
+           // (index, carries..., slices...) -> (carries..., outputs...). Gives the last carries and stacked outputs.
+  kWhile,  // Like kScan, without sequences. It also stops when carry 0, a bool scalar, is false. Carry 1 is the
+           // int64 count of steps so far.
+  kCond,   // (flag), with two blocks of no arguments: for true, and for false.
+  kCall,   // (arguments...){name, recompute}, with a body and perhaps a gradient block:
+           // (arguments..., results..., results' gradients...) -> (arguments' gradients...).
+};
+
+inline constexpr int kOpKindCount = static_cast<int>(OpKind::kCall) + 1;
+
+}  // namespace refluent::ir

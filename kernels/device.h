@@ -1,0 +1,93 @@
+// What the executor asks of a back end.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "graph/ir.h"
+
+namespace refluent::kernels {
+
+/// Steps between neighbours along each axis, in elements. They may be zero or negative in an input.
+using Strides = std::vector<int64_t>;
+
+Strides dense_strides(const Shape& shape);
+
+/// Where the elements of an array lie, relative to its first.
+struct Layout {
+  DType dtype = DType::kFloat32;
+  Shape shape;
+  Strides strides;
+};
+
+/// True if the strides address `shape` alike: those of axes of size 1 do not matter.
+bool same_addressing(const Shape& shape, const Strides& a, const Strides& b);
+
+/// Work with every size and stride fixed. It runs on one thread's request at a time, and allocates no tensor memory.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  /// Pointers are aligned to their element type only. Scratch memory is aligned to 64 bytes.
+  virtual void run(std::byte* const* pointers) = 0;
+};
+
+/// Elementwise ops and the reductions that close them, over one index space. With no instructions, it is a copy.
+/// Its values are numbered: first the inputs, then the instructions.
+struct Region {
+  struct Instruction {
+    ir::OpKind kind = ir::OpKind::kConstant;  // Elementwise, or kConstant.
+    DType dtype = DType::kFloat32;            // Of the result.
+    std::array<int, 3> operands = {-1, -1, -1};
+    Array constant = {};  // One element, for kConstant.
+  };
+  struct Output {
+    int value = 0;
+    /// kIdentity to store the value; kSum, kMax or kMin to reduce it along the axes whose stride is 0. A reduction
+    /// overwrites its output. Several outputs may hold one value, and reductions may differ in their axes.
+    ir::OpKind reduction = ir::OpKind::kIdentity;
+    Layout layout;
+  };
+
+  Shape shape;  // Not empty of elements. Every layout has this shape.
+  std::vector<Layout> inputs;
+  std::vector<Instruction> instructions;
+  /// A stored output may be exactly an input, address for address: every instruction still sees the old element.
+  std::vector<Output> outputs;
+};
+
+/// One op of the array family that is not a rearrangement or kSum, kMax or kMin; or kIota, kRandom or kCheck.
+/// Its result is not empty of elements, unless the op can fail; its inputs may be.
+struct Request {
+  ir::OpKind kind = ir::OpKind::kMatmul;
+  ir::Attributes attributes;
+  std::vector<Layout> inputs;
+  Layout output;  // With the strides that would save a copy.
+  /// For each input, whether it stays the same over the steps of a loop around the op.
+  std::vector<bool> invariant;
+};
+
+struct Compiled {
+  /// Takes the inputs, the outputs, the scratch memory and the prepared memory, in that order.
+  std::unique_ptr<Kernel> kernel;
+  size_t scratch_bytes = 0;
+
+  // The rest is for a `Request`.
+  /// What the kernel reads and writes. Where these differ from the request's, the executor makes a copy. They must
+  /// then be dense in some order of the axes.
+  std::vector<Strides> input_strides = {};
+  Strides output_strides = {};
+  /// Optional work, such as packing weights, done once before the loop. It takes the same pointers as `kernel`, but
+  /// may touch only the invariant inputs and the prepared memory.
+  std::unique_ptr<Kernel> prepare = nullptr;
+  size_t prepared_bytes = 0;
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+  virtual Compiled compile(const Region& region) = 0;
+  virtual Compiled compile(const Request& request) = 0;
+};
+
+}  // namespace refluent::kernels
