@@ -1,0 +1,8 @@
+cc_library(
+    name = "refluent",
+    hdrs = ["refluent.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//graph",
+    ],
+)

@@ -1,0 +1,1 @@
+# Build rules. This file makes the folder a package, so that they can be loaded.
