@@ -1,0 +1,134 @@
+#include "kernels/reference/reference.h"
+
+#include <cstring>
+#include <numeric>
+
+#include "graph/error.h"
+#include "graph/op_table.h"
+#include "graph/random.h"
+#include "kernels/reference/families.h"
+
+namespace refluent::kernels::reference {
+namespace {
+
+using enum ir::OpKind;
+
+void copy(const Array& input, const Array& output) {
+  if (output.size() > 0) std::memmove(output.bytes(), input.bytes(), output.byte_size());
+}
+
+void check(std::span<const Array> inputs, const ir::Attributes& attributes) {
+  if (inputs.size() < 2) return;
+  for (const bool holds : inputs[1].values<bool>()) {
+    if (!holds) throw Error(attributes.text("message"));
+  }
+}
+
+void draw(int64_t key, const Array& output) {
+  dispatch(output.dtype(), [&]<typename T>(T) {
+    int64_t position = 0;
+    for (T& value : output.values<T>()) value = ir::random_element<T>(key, position++);
+  });
+}
+
+[[noreturn]] void refuse(ir::OpKind kind) {
+  throw Error("'" + std::string(ir::info(kind).name) + "' has no value outside a run of its program");
+}
+
+}  // namespace
+
+Array evaluate(ir::OpKind kind, std::span<const Array> inputs, const ir::Attributes& attributes) {
+  const ir::Family family = ir::info(kind).family;
+  if (family == ir::Family::kControlFlow || kind == kData || kind == kParameter || kind == kRandomKey) refuse(kind);
+  if (!inputs.empty() && kind != kCheck && family == ir::Family::kMarker) return inputs[0];
+  if (inputs.size() == 1 && kind == kCheck) return inputs[0];
+
+  std::vector<ir::Type> types;
+  for (const Array& input : inputs) types.push_back(ir::type_of(input));
+  const ir::Type type = ir::infer_type(kind, {types, attributes});
+  if (kind == kCheck) check(inputs, attributes);
+  if (kind == kCheck || kind == kReshape) return inputs[0].reshaped(type.shape);
+  if (kind == kConstant) return attributes.array("value");
+
+  Array output = Array::uninitialized(type.dtype, type.shape);
+  evaluate_into(kind, inputs, attributes, output);
+  return output;
+}
+
+void evaluate_into(ir::OpKind kind, std::span<const Array> inputs, const ir::Attributes& attributes,
+                   const Array& output) {
+  const Call call{kind, inputs, attributes, output};
+  // These check their inputs even for a result with no elements.
+  switch (kind) {
+    case kCheck:
+      check(inputs, attributes);
+      return copy(inputs[0], output);
+    case kGather:
+      return gather(call);
+    case kScatterAdd:
+      return scatter_add(call);
+    case kLastOccurrence:
+      return last_occurrence(call);
+    default:
+      if (output.size() == 0) return;
+  }
+  if (ir::is_elementwise(kind)) return elementwise(call);
+  switch (kind) {
+    case kTraining:
+      return copy(Array::scalar(true), output);
+    case kConstant:
+      return copy(attributes.array("value"), output);
+    case kShapeOf:
+      return copy(Array::scalar(inputs[0].shape()[call.axis()]), output);
+    case kIota:
+      return std::iota(output.values<int64_t>().begin(), output.values<int64_t>().end(), int64_t{0});
+    case kRandom:
+      return draw(inputs[0].values<int64_t>()[0], output);
+    case kIdentity:
+    case kStopGradient:
+    case kAssign:
+    case kGradient:
+    case kBarrier:
+    case kReshape:
+      return copy(inputs[0], output);
+    case kBroadcastTo:
+      return broadcast(inputs[0], output);
+    case kPermute:
+      return permute(call);
+    case kSlice:
+      return slice(call);
+    case kUnslice:
+      return unslice(call);
+    case kConcat:
+      return concat(call);
+    case kReduceTo:
+    case kSum:
+    case kMax:
+    case kMin:
+      return reduce(call);
+    case kArgMax:
+    case kArgMin:
+      return arg_extreme(call);
+    case kCumulativeSum:
+    case kCumulativeProd:
+      return cumulate(call);
+    case kArgSort:
+      return arg_sort(call);
+    case kSearchSorted:
+      return search_sorted(call);
+    case kWrapIndex:
+      return wrap_indices(call);
+    case kMatmul:
+      return matmul(call);
+    case kConv:
+    case kConvInputGradient:
+    case kConvFilterGradient:
+      return convolve(call);
+    case kWindowArgMax:
+      return window_arg_max(call);
+    default:
+      refuse(kind);
+  }
+}
+
+}  // namespace refluent::kernels::reference
