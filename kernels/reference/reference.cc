@@ -26,8 +26,10 @@ void check(std::span<const Array> inputs, const ir::Attributes& attributes) {
 
 void draw(int64_t key, const Array& output) {
   dispatch(output.dtype(), [&]<typename T>(T) {
-    int64_t position = 0;
-    for (T& value : output.values<T>()) value = ir::random_element<T>(key, position++);
+    if constexpr (!std::is_same_v<T, bool>) {
+      int64_t position = 0;
+      for (T& value : output.values<T>()) value = ir::random_element<T>(key, position++);
+    }
   });
 }
 
