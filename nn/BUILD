@@ -1,0 +1,24 @@
+INTERNAL_HEADERS = [
+    "arguments.h",
+    "building.h",
+    "masked_softmax.h",
+]
+
+cc_library(
+    name = "nn",
+    srcs = glob(["*.cc"]) + INTERNAL_HEADERS,
+    hdrs = glob(
+        ["*.h"],
+        exclude = INTERNAL_HEADERS,
+    ),
+    # These only build graphs, so small code that compiles quickly is worth more than fast code.
+    copts = ["-Os"],
+    visibility = ["//:__subpackages__"],
+    deps = [
+        "//backward",
+        "//control_flow",
+        "//graph",
+        "//ops",
+        "@conda//:fmt",
+    ],
+)

@@ -1,0 +1,127 @@
+// These are plain compositions, not calls, so that the mask of an enclosing `where` passes through their gradients.
+// Each side of a `where` is smooth, and so is right at every order wherever the whole is.
+#include "nn/activations.h"
+
+#include <numbers>
+
+#include "nn/arguments.h"
+#include "nn/building.h"
+#include "ops/manipulation.h"
+
+namespace refluent::nn {
+namespace {
+
+using internal::require;
+
+/// The site of an activation, whose input must be a float.
+class Activation {
+ public:
+  Activation(std::string_view function, const Input& x) : site_(function, x.location) {
+    internal::require_float("the input", x);
+  }
+
+ private:
+  ir::Site site_;
+};
+
+Variable scaled(const Variable& x, double factor) { return factor == 1 ? x : x * factor; }
+
+}  // namespace
+
+Variable relu6(const Input& x) {
+  const Activation site("relu6", x);
+  return hardtanh(x, 0, 6);
+}
+
+Variable leaky_relu(const Input& x, double negative_slope) {
+  const Activation site("leaky_relu", x);
+  return where(x > 0, x, x * negative_slope);
+}
+
+Variable prelu(const Input& x, const Variable& weight) {
+  const Activation site("prelu", x);
+  internal::require_rank("the weight", weight, 0, 1, "a scalar or [channels]");
+  const bool shared = weight.rank() == 0 || weight.shape()[0] == 1 || x.rank() < 2;
+  internal::require_weight("the weight", weight, x, shared ? Shape(weight.rank(), 1) : Shape{x.shape()[1]});
+  return where(x > 0, x, x * (shared ? reshape(weight, {}) : internal::along_axis(weight, 1, x.rank())));
+}
+
+Variable elu(const Input& x, double alpha) {
+  const Activation site("elu", x);
+  return where(x > 0, x, scaled(expm1(x), alpha));
+}
+
+Variable selu(const Input& x) {
+  const Activation site("selu", x);
+  constexpr double kAlpha = 1.6732632423543772848;
+  constexpr double kScale = 1.0507009873554804934;
+  return elu(x, kAlpha) * kScale;
+}
+
+Variable celu(const Input& x, double alpha) {
+  const Activation site("celu", x);
+  require(alpha != 0, "alpha must not be 0.");
+  return where(x > 0, x, scaled(expm1(scaled(x, 1 / alpha)), alpha));
+}
+
+Variable gelu(const Input& x, Approximation approximate) {
+  const Activation site("gelu", x);
+  if (approximate == Approximation::kNone) return x * (erf(x * (std::numbers::sqrt2 / 2)) * 0.5 + 0.5);
+  // (1 + tanh(u)) / 2 is sigmoid(2 * u), which takes fewer ops and does not cancel in the tail.
+  constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  constexpr double kCubic = 0.044715;
+  return x * sigmoid(x * (square(x) * (kSlope * kCubic) + kSlope));
+}
+
+Variable silu(const Input& x) {
+  const Activation site("silu", x);
+  return x * sigmoid(x);
+}
+
+Variable mish(const Input& x) {
+  const Activation site("mish", x);
+  return x * tanh(softplus(x));
+}
+
+Variable softplus(const Input& x, const SoftplusOptions& options) {
+  const Activation site("softplus", x);
+  require(options.beta != 0, "beta must not be 0.");
+  const Variable steep = scaled(x, options.beta);
+  return where(steep > options.threshold, x, logsigmoid(-steep) * (-1 / options.beta));
+}
+
+Variable softsign(const Input& x) {
+  const Activation site("softsign", x);
+  return x / (abs(x) + 1);
+}
+
+Variable hardtanh(const Input& x, double min_val, double max_val) {
+  const Activation site("hardtanh", x);
+  require(min_val <= max_val, "min_val is {}, but must be at most max_val, {}.", min_val, max_val);
+  return where(x <= min_val, min_val, where(x >= max_val, max_val, x));
+}
+
+Variable hardsigmoid(const Input& x) {
+  const Activation site("hardsigmoid", x);
+  return where(x <= -3, 0, where(x >= 3, 1, (x + 3) * (1.0 / 6)));
+}
+
+Variable hardswish(const Input& x) {
+  const Activation site("hardswish", x);
+  return x * hardsigmoid(x);
+}
+
+Variable logsigmoid(const Input& x) {
+  const Activation site("logsigmoid", x);
+  // With abs and minimum, the conventions at their kinks would spoil the derivatives at 0.
+  const Variable negative = x < 0;
+  return where(negative, x, 0) - log1p(exp(where(negative, x, -x)));
+}
+
+Variable glu(const Input& x, int64_t axis) {
+  const Activation site("glu", x);
+  const Variables halves = split(x, 2, ir::normalize_axis(axis, x.rank()));
+  return halves[0] * sigmoid(halves[1]);
+}
+
+}  // namespace refluent::nn

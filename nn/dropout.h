@@ -1,0 +1,19 @@
+#pragma once
+
+#include "graph/variable.h"
+
+namespace refluent::nn {
+
+struct DropoutOptions {
+  /// If false, x passes unchanged, as it always does in a test clone.
+  bool training = true;
+};
+
+/// Zeroes each element with probability p, and divides the others by 1 - p.
+Variable dropout(const Input& x, double p = 0.5, const DropoutOptions& options = {});
+
+/// Like `dropout`, but zeroes whole channels of x[batch, channels, spatial...] or of x[channels, spatial...].
+Variable dropout1d(const Input& x, double p = 0.5, const DropoutOptions& options = {});
+Variable dropout2d(const Input& x, double p = 0.5, const DropoutOptions& options = {});
+
+}  // namespace refluent::nn

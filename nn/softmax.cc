@@ -1,0 +1,85 @@
+#include "nn/softmax.h"
+
+#include <limits>
+
+#include "control_flow/call.h"
+#include "nn/arguments.h"
+#include "nn/masked_softmax.h"
+#include "ops/elementwise.h"
+#include "ops/manipulation.h"
+#include "ops/reduction.h"
+
+namespace refluent::nn {
+namespace {
+
+constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
+
+/// Reductions along one axis that keep it.
+struct Rows {
+  Variable total(const Variable& x) const { return sum(x, {.axis = axis, .keepdims = true}); }
+
+  /// The shift that keeps exp from overflowing. No result depends on it, so it needs no gradient.
+  Variable peak(const Variable& x) const {
+    const Variable fixed = stop_gradient(x);
+    const Branch of_rows = [&] { return Variables{max(fixed, {.axis = axis, .keepdims = true})}; };
+    const Branch of_empty_rows = [&] { return Variables{total(fixed)}; };
+    const Size size = x.size(axis);
+    if (!size.known()) return cond(size.scalar() > 0, of_rows, of_empty_rows).front();
+    return (size.known() == 0 ? of_empty_rows : of_rows)().front();
+  }
+
+  int axis;
+};
+
+using Forward = Variable (*)(const Rows& rows, const Variable& x);
+using Backward = Variable (*)(const Rows& rows, const Variable& y, const Variable& gradient);
+
+/// A call whose gradient needs only its result.
+Variable along_rows(const std::string& name, const Variable& x, int64_t axis, Forward forward, Backward backward) {
+  internal::require_float("the input", x);
+  const Rows rows{ir::normalize_axis(axis, x.rank())};
+  const auto body = [&](const Variables& arguments) { return Variables{forward(rows, arguments[0])}; };
+  const auto gradient = [&](const Variables& /*arguments*/, const Variables& outputs, const Variables& gradients) {
+    return Variables{backward(rows, outputs[0], gradients[0])};
+  };
+  return ir::call(x.program(), name, body, {x}, {.gradient = gradient}).front();
+}
+
+Variable softmax_gradient(const Rows& rows, const Variable& y, const Variable& gradient) {
+  return y * (gradient - rows.total(gradient * y));
+}
+
+}  // namespace
+
+Variable softmax(const Input& x, int64_t axis) {
+  const ir::Site site("softmax", x.location);
+  const auto forward = [](const Rows& rows, const Variable& scores) {
+    const Variable weights = exp(scores - rows.peak(scores));
+    return weights * reciprocal(rows.total(weights));
+  };
+  return along_rows("softmax", x, axis, forward, softmax_gradient);
+}
+
+Variable internal::masked_softmax(const Variable& x, int64_t axis) {
+  const auto forward = [](const Rows& rows, const Variable& scores) {
+    const Variable peak = rows.peak(scores);
+    const Variable hidden = peak == kMinusInfinity;
+    const Variable weights = exp(scores - where(hidden, 0, peak));
+    return weights * where(hidden, 0, reciprocal(rows.total(weights)));
+  };
+  return along_rows("masked_softmax", x, axis, forward, softmax_gradient);
+}
+
+Variable log_softmax(const Input& x, int64_t axis) {
+  const ir::Site site("log_softmax", x.location);
+  const auto forward = [](const Rows& rows, const Variable& scores) {
+    const Variable shifted = scores - rows.peak(scores);
+    return shifted - log(rows.total(exp(shifted)));
+  };
+  const auto backward = [](const Rows& rows, const Variable& y, const Variable& gradient) {
+    return gradient - exp(y) * rows.total(gradient);
+  };
+  return along_rows("log_softmax", x, axis, forward, backward);
+}
+
+}  // namespace refluent::nn
