@@ -1,0 +1,328 @@
+#include "ops/elementwise.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "ops/support.h"
+
+namespace refluent {
+
+using namespace ops;
+
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+/// Bools are below integers, which are below floats.
+int kind_of(DType dtype) { return is_float(dtype) ? 2 : static_cast<int>(is_integer(dtype)); }
+
+DType default_type(Number number) {
+  if (std::holds_alternative<bool>(number)) return DType::kBool;
+  return std::holds_alternative<int64_t>(number) ? DType::kInt64 : DType::kFloat32;
+}
+
+struct Pair {
+  Variable a;
+  Variable b;
+};
+
+Pair both_as(DType dtype, const Operand& x1, const Operand& x2) {
+  const Program program = program_of({x1, x2});
+  return {cast(program, x1, dtype), cast(program, x2, dtype)};
+}
+
+Pair both_as_floats(const Operand& x1, const Operand& x2) { return both_as(float_type(result_type({x1, x2})), x1, x2); }
+
+Variable binary(OpKind kind, DType dtype, const Operand& x1, const Operand& x2) {
+  const auto [a, b] = both_as(dtype, x1, x2);
+  return emit(kind, {a, b});
+}
+
+// Each family of ops differs only in the element type that it computes in.
+
+Variable numeric_op(std::string_view name, OpKind kind, const Input& x) {
+  const Site site(name, x.location);
+  numeric(x.dtype());
+  return emit(kind, {x});
+}
+
+Variable float_op(std::string_view name, OpKind kind, const Input& x) {
+  const Site site(name, x.location);
+  return emit(kind, {to_float(x)});
+}
+
+Variable rounding_op(std::string_view name, OpKind kind, const Input& x) {
+  const Site site(name, x.location);
+  return emit(is_float(x.dtype()) ? kind : OpKind::kIdentity, {x});
+}
+
+Variable numeric_op(std::string_view name, OpKind kind, const Operand& x1, const Operand& x2) {
+  const Site site(name, x1.location);
+  return binary(kind, numeric(result_type({x1, x2})), x1, x2);
+}
+
+Variable float_op(std::string_view name, OpKind kind, const Operand& x1, const Operand& x2) {
+  const Site site(name, x1.location);
+  return binary(kind, float_type(result_type({x1, x2})), x1, x2);
+}
+
+Variable promoting_op(std::string_view name, OpKind kind, const Operand& x1, const Operand& x2) {
+  const Site site(name, x1.location);
+  return binary(kind, result_type({x1, x2}), x1, x2);
+}
+
+Variable comparison_op(std::string_view name, OpKind kind, const Operand& x1, const Operand& x2) {
+  const Site site(name, x1.location);
+  const DType dtype = result_type({x1, x2});
+  // Integers that meet a float number would lose digits as float32, and the result is a bool either way.
+  const auto holds_floats = [](const Operand& x) { return !x.number && is_float(x.variable.dtype()); };
+  const bool widen = is_float(dtype) && !holds_floats(x1) && !holds_floats(x2);
+  return binary(kind, widen ? DType::kFloat64 : dtype, x1, x2);
+}
+
+Variable logical_op(std::string_view name, OpKind kind, const Operand& x1, const Operand& x2) {
+  const Site site(name, x1.location);
+  const auto truth = [](const Operand& x) { return x.number ? Operand(to_double(*x.number) != 0) : x; };
+  return binary(kind, DType::kBool, truth(x1), truth(x2));
+}
+
+/// log(x) / log(base), but exact at the powers of the base, where users go on to round it.
+Variable log_to_base(const Variable& x, double base, double log_of_base) {
+  const Variable y = log(x) / log_of_base;
+  const Variable estimate = stop_gradient(y);
+  const Variable nearest = round(estimate);
+  return y + where(isfinite(nearest) & (pow(base, nearest) == x), nearest - estimate, 0);
+}
+
+/// `bound` where it is `passed` or is NaN, and `x` elsewhere.
+Variable limited(const Variable& x, const Operand& bound, const Variable& passed) {
+  if (bound.number && !std::isnan(to_double(*bound.number))) return where(passed, bound, x);
+  return where(passed | isnan(cast(x.program(), bound, x.dtype())), bound, x);
+}
+
+}  // namespace
+
+DType result_type(const std::vector<Operand>& operands) {
+  DType of_variables = DType::kBool;
+  DType of_numbers = DType::kBool;
+  const auto order = [](DType dtype) { return std::pair(kind_of(dtype), size_of(dtype)); };
+  for (const Operand& operand : operands) {
+    DType& highest = operand.number ? of_numbers : of_variables;
+    const DType dtype = operand.number ? default_type(*operand.number) : operand.variable.dtype();
+    if (order(dtype) > order(highest)) highest = dtype;
+  }
+  return kind_of(of_numbers) > kind_of(of_variables) ? of_numbers : of_variables;
+}
+
+Variable astype(const Input& x, DType dtype) {
+  const Site site("astype", x.location);
+  return x.dtype() == dtype ? identity(x) : emit(OpKind::kAsType, {x}, {{"dtype", to_string(dtype)}});
+}
+
+Variable identity(const Input& x) {
+  const Site site("identity", x.location);
+  return emit(OpKind::kIdentity, {x});
+}
+
+Variable stop_gradient(const Input& x) {
+  const Site site("stop_gradient", x.location);
+  return emit(OpKind::kStopGradient, {x});
+}
+
+Variable check(const Input& x, const Input& condition, const std::string& message) {
+  const Site site("check", x.location);
+  return emit(OpKind::kCheck, {x, condition}, {{"message", message}});
+}
+
+Variable positive(const Input& x) { return numeric_op("positive", OpKind::kIdentity, x); }
+Variable negative(const Input& x) { return numeric_op("negative", OpKind::kNegative, x); }
+Variable abs(const Input& x) { return numeric_op("abs", OpKind::kAbs, x); }
+Variable sign(const Input& x) { return numeric_op("sign", OpKind::kSign, x); }
+Variable relu(const Input& x) { return numeric_op("relu", OpKind::kRelu, x); }
+
+Variable floor(const Input& x) { return rounding_op("floor", OpKind::kFloor, x); }
+Variable ceil(const Input& x) { return rounding_op("ceil", OpKind::kCeil, x); }
+Variable round(const Input& x) { return rounding_op("round", OpKind::kRound, x); }
+Variable trunc(const Input& x) { return rounding_op("trunc", OpKind::kTrunc, x); }
+
+Variable sqrt(const Input& x) { return float_op("sqrt", OpKind::kSqrt, x); }
+Variable exp(const Input& x) { return float_op("exp", OpKind::kExp, x); }
+Variable expm1(const Input& x) { return float_op("expm1", OpKind::kExpm1, x); }
+Variable log(const Input& x) { return float_op("log", OpKind::kLog, x); }
+Variable log1p(const Input& x) { return float_op("log1p", OpKind::kLog1p, x); }
+Variable sin(const Input& x) { return float_op("sin", OpKind::kSin, x); }
+Variable cos(const Input& x) { return float_op("cos", OpKind::kCos, x); }
+Variable tan(const Input& x) { return float_op("tan", OpKind::kTan, x); }
+Variable asin(const Input& x) { return float_op("asin", OpKind::kAsin, x); }
+Variable acos(const Input& x) { return float_op("acos", OpKind::kAcos, x); }
+Variable atan(const Input& x) { return float_op("atan", OpKind::kAtan, x); }
+Variable sinh(const Input& x) { return float_op("sinh", OpKind::kSinh, x); }
+Variable cosh(const Input& x) { return float_op("cosh", OpKind::kCosh, x); }
+Variable tanh(const Input& x) { return float_op("tanh", OpKind::kTanh, x); }
+Variable asinh(const Input& x) { return float_op("asinh", OpKind::kAsinh, x); }
+Variable acosh(const Input& x) { return float_op("acosh", OpKind::kAcosh, x); }
+Variable atanh(const Input& x) { return float_op("atanh", OpKind::kAtanh, x); }
+Variable erf(const Input& x) { return float_op("erf", OpKind::kErf, x); }
+Variable sigmoid(const Input& x) { return float_op("sigmoid", OpKind::kSigmoid, x); }
+Variable signbit(const Input& x) { return float_op("signbit", OpKind::kSignBit, x); }
+
+Variable square(const Input& x) {
+  const Site site("square", x.location);
+  return x * x;
+}
+
+Variable reciprocal(const Input& x) {
+  const Site site("reciprocal", x.location);
+  return 1 / x;
+}
+
+Variable log2(const Input& x) {
+  const Site site("log2", x.location);
+  return log_to_base(x, 2, std::numbers::ln2);
+}
+
+Variable log10(const Input& x) {
+  const Site site("log10", x.location);
+  return log_to_base(x, 10, std::numbers::ln10);
+}
+
+Variable isfinite(const Input& x) {
+  const Site site("isfinite", x.location);
+  return abs(to_float(x)) < kInfinity;
+}
+
+Variable isinf(const Input& x) {
+  const Site site("isinf", x.location);
+  return abs(to_float(x)) == kInfinity;
+}
+
+Variable isnan(const Input& x) {
+  const Site site("isnan", x.location);
+  return not_equal(x, x);
+}
+
+Variable logical_not(const Input& x) {
+  const Site site("logical_not", x.location);
+  return emit(OpKind::kInvert, {cast(x, DType::kBool)});
+}
+
+Variable bitwise_invert(const Input& x) {
+  const Site site("bitwise_invert", x.location);
+  return emit(OpKind::kInvert, {x});
+}
+
+Variable subtract(const Operand& x1, const Operand& x2) { return numeric_op("subtract", OpKind::kSubtract, x1, x2); }
+Variable floor_divide(const Operand& x1, const Operand& x2) {
+  return numeric_op("floor_divide", OpKind::kFloorDivide, x1, x2);
+}
+Variable remainder(const Operand& x1, const Operand& x2) { return numeric_op("remainder", OpKind::kRemainder, x1, x2); }
+Variable bitwise_left_shift(const Operand& x1, const Operand& x2) {
+  return numeric_op("bitwise_left_shift", OpKind::kShiftLeft, x1, x2);
+}
+Variable bitwise_right_shift(const Operand& x1, const Operand& x2) {
+  return numeric_op("bitwise_right_shift", OpKind::kShiftRight, x1, x2);
+}
+
+Variable divide(const Operand& x1, const Operand& x2) { return float_op("divide", OpKind::kDivide, x1, x2); }
+Variable atan2(const Operand& x1, const Operand& x2) { return float_op("atan2", OpKind::kAtan2, x1, x2); }
+Variable nextafter(const Operand& x1, const Operand& x2) { return float_op("nextafter", OpKind::kNextAfter, x1, x2); }
+
+Variable maximum(const Operand& x1, const Operand& x2) { return promoting_op("maximum", OpKind::kMaximum, x1, x2); }
+Variable minimum(const Operand& x1, const Operand& x2) { return promoting_op("minimum", OpKind::kMinimum, x1, x2); }
+Variable bitwise_and(const Operand& x1, const Operand& x2) { return promoting_op("bitwise_and", OpKind::kAnd, x1, x2); }
+Variable bitwise_or(const Operand& x1, const Operand& x2) { return promoting_op("bitwise_or", OpKind::kOr, x1, x2); }
+Variable bitwise_xor(const Operand& x1, const Operand& x2) { return promoting_op("bitwise_xor", OpKind::kXor, x1, x2); }
+
+Variable logical_and(const Operand& x1, const Operand& x2) { return logical_op("logical_and", OpKind::kAnd, x1, x2); }
+Variable logical_or(const Operand& x1, const Operand& x2) { return logical_op("logical_or", OpKind::kOr, x1, x2); }
+Variable logical_xor(const Operand& x1, const Operand& x2) { return logical_op("logical_xor", OpKind::kXor, x1, x2); }
+
+Variable equal(const Operand& x1, const Operand& x2) { return comparison_op("equal", OpKind::kEqual, x1, x2); }
+Variable not_equal(const Operand& x1, const Operand& x2) {
+  return comparison_op("not_equal", OpKind::kNotEqual, x1, x2);
+}
+Variable less(const Operand& x1, const Operand& x2) { return comparison_op("less", OpKind::kLess, x1, x2); }
+Variable less_equal(const Operand& x1, const Operand& x2) {
+  return comparison_op("less_equal", OpKind::kLessEqual, x1, x2);
+}
+
+Variable greater(const Operand& x1, const Operand& x2) { return comparison_op("greater", OpKind::kLess, x2, x1); }
+Variable greater_equal(const Operand& x1, const Operand& x2) {
+  return comparison_op("greater_equal", OpKind::kLessEqual, x2, x1);
+}
+
+Variable add(const Operand& x1, const Operand& x2) {
+  const Site site("add", x1.location);
+  const DType dtype = result_type({x1, x2});
+  return binary(dtype == DType::kBool ? OpKind::kOr : OpKind::kAdd, dtype, x1, x2);
+}
+
+Variable multiply(const Operand& x1, const Operand& x2) {
+  const Site site("multiply", x1.location);
+  const DType dtype = result_type({x1, x2});
+  return binary(dtype == DType::kBool ? OpKind::kAnd : OpKind::kMultiply, dtype, x1, x2);
+}
+
+Variable pow(const Operand& x1, const Operand& x2) {
+  const Site site("pow", x1.location);
+  const DType dtype = numeric(result_type({x1, x2}));
+  if (x2.number && !x1.number) {
+    // The commonest exponents are far cheaper this way, and so are their derivatives.
+    const Variable base = cast(x1.variable, dtype);
+    const double exponent = to_double(*x2.number);
+    if (exponent == 2) return base * base;
+    if (exponent == 3) return base * base * base;
+    if (exponent == 0.5) return sqrt(base);
+    return binary(OpKind::kPow, dtype, base, x2);
+  }
+  return binary(OpKind::kPow, dtype, x1, x2);
+}
+
+Variable copysign(const Operand& x1, const Operand& x2) {
+  const Site site("copysign", x1.location);
+  const auto [a, b] = both_as_floats(x1, x2);
+  const Variable magnitude = abs(a);
+  return where(signbit(b), -magnitude, magnitude);
+}
+
+Variable hypot(const Operand& x1, const Operand& x2) {
+  const Site site("hypot", x1.location);
+  const auto [a, b] = both_as_floats(x1, x2);
+  // The result does not depend on the scale, which only keeps the squares from overflowing.
+  const Variable larger = stop_gradient(maximum(abs(a), abs(b)));
+  const Variable scale = where((larger > 0) & (larger < kInfinity), larger, 1);
+  const Variable length = scale * pow_flat_at_zero(square(a / scale) + square(b / scale), 0.5);
+  return where(isinf(a) | isinf(b), kInfinity, length);
+}
+
+Variable logaddexp(const Operand& x1, const Operand& x2) {
+  const Site site("logaddexp", x1.location);
+  const auto [a, b] = both_as_floats(x1, x2);
+  // Either order is the same smooth function, so choosing by `where` leaves no kink at a == b. `maximum` would.
+  const Variable a_is_larger = a > b;
+  const Variable larger = where(a_is_larger, a, b);
+  const Variable smaller = where(a_is_larger, b, a);
+  return larger + log1p(exp(where(isinf(a) & (a == b), 0, smaller - larger)));
+}
+
+Variable clip(const Input& x, const ClipOptions& options) {
+  const Site site("clip", x.location);
+  Variable result = cast(x, result_type({x, options.min.value_or(x), options.max.value_or(x)}));
+  if (options.min) result = limited(result, *options.min, result < *options.min);
+  if (options.max) result = limited(result, *options.max, result > *options.max);
+  return fresh(result, x);
+}
+
+Variable where(const Input& condition, const Operand& x1, const Operand& x2) {
+  const Site site("where", condition.location);
+  if (condition.dtype() != DType::kBool) {
+    refuse("the condition must be bool, not " + type_text(condition) + ". Compare it with something, such as 0");
+  }
+  const Program program = condition.program();
+  const DType dtype = result_type({x1, x2});
+  return emit(OpKind::kWhere, {condition, cast(program, x1, dtype), cast(program, x2, dtype)});
+}
+
+}  // namespace refluent

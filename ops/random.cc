@@ -1,0 +1,84 @@
+#include "ops/random.h"
+
+#include <limits>
+#include <numbers>
+
+#include "ops/elementwise.h"
+#include "ops/manipulation.h"
+#include "ops/support.h"
+
+namespace refluent::random {
+
+using namespace ops;
+
+namespace {
+
+Variable draw(const Program& program, const Sizes& shape, DType dtype) {
+  for (const Size& size : shape) {
+    if (size.known()) non_negative(size, "a size");
+  }
+  return emit(program, OpKind::kRandom, {ir::fresh_random_key(program)}, {{"dtype", to_string(dtype)}}, shape);
+}
+
+DType float_dtype(std::optional<DType> asked, const Operand& first, const Operand& second) {
+  if (asked && !is_float(*asked)) refuse("it draws floats, not " + to_string(*asked) + ". Use random.integers");
+  return asked.value_or(float_type(result_type({first, second})));
+}
+
+/// Broadcasting first refuses an option that would make the result larger than `shape`.
+Variable fitted(const Program& program, const Operand& option, const Sizes& shape, DType dtype) {
+  const Variable value = cast(program, option, dtype);
+  return value.rank() == 0 ? value : broadcast_to(value, shape);
+}
+
+bool is_number(const Operand& operand, double value) { return operand.number && to_double(*operand.number) == value; }
+
+}  // namespace
+
+Variable uniform(const Program& program, const Sizes& shape, const UniformOptions& options, Location location) {
+  const Site site("random.uniform", location);
+  const DType dtype = float_dtype(options.dtype, options.low, options.high);
+  if (options.low.number && options.high.number && to_double(*options.low.number) > to_double(*options.high.number)) {
+    refuse("low cannot exceed high");
+  }
+  const Variable unit = draw(program, shape, dtype);
+  if (is_number(options.low, 0) && is_number(options.high, 1)) return unit;
+  const Variable low = fitted(program, options.low, shape, dtype);
+  const Variable high = fitted(program, options.high, shape, dtype);
+  const Variable scaled = low + (unit * (high - low));
+  // Rounding can reach the bound that is left out.
+  return where((scaled == high) & (low != high), low, scaled);
+}
+
+Variable normal(const Program& program, const Sizes& shape, const NormalOptions& options, Location location) {
+  const Site site("random.normal", location);
+  const DType dtype = float_dtype(options.dtype, options.mean, options.std);
+  if (options.std.number && to_double(*options.std.number) < 0) refuse("std cannot be negative");
+  // Box and Muller's transform. A draw may be 0 but never 1, so the logarithm is finite.
+  const Variable radius = sqrt(-2 * log(1 - draw(program, shape, dtype)));
+  Variable result = radius * cos(2 * std::numbers::pi * draw(program, shape, dtype));
+  if (!is_number(options.std, 1)) result *= fitted(program, options.std, shape, dtype);
+  if (!is_number(options.mean, 0)) result += fitted(program, options.mean, shape, dtype);
+  return result;
+}
+
+Variable integers(const Program& program, const Sizes& shape, const IntegersOptions& options, Location location) {
+  const Site site("random.integers", location);
+  if (!is_integer(options.dtype)) refuse("it draws integers, not " + to_string(options.dtype));
+  if (is_float(result_type({options.low, options.high}))) refuse("low and high must be integers");
+  const std::string empty_range = "low must be less than high";
+  if (options.low.number && options.high.number && to_size(options.low).known() >= to_size(options.high).known()) {
+    refuse(empty_range);
+  }
+  const Variable low = fitted(program, options.low, shape, DType::kInt64);
+  const Variable high = fitted(program, options.high, shape, DType::kInt64);
+  Variable span = check(high - low, low < high, empty_range);
+  span = check(span, span > 0, "high - low must fit in int64");
+  if (options.dtype == DType::kInt32) {
+    using Limits = std::numeric_limits<int32_t>;
+    span = check(span, (low >= Limits::min()) & (high - 1 <= Limits::max()), "low and high - 1 must fit in int32");
+  }
+  return cast(low + (draw(program, shape, DType::kInt64) % span), options.dtype);
+}
+
+}  // namespace refluent::random

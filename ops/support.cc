@@ -1,0 +1,199 @@
+#include "ops/support.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ops/elementwise.h"
+#include "ops/reduction.h"
+
+namespace refluent {
+
+std::vector<int64_t> Axes::resolve(int rank) const {
+  if (!listed_) return ops::axis_range(0, rank);
+  std::vector<int64_t> axes;
+  for (const int64_t listed : *listed_) {
+    const int axis = ir::normalize_axis(listed, rank);
+    if (std::ranges::find(axes, axis) != axes.end()) ir::refuse("axis " + std::to_string(axis) + " is given twice");
+    axes.push_back(axis);
+  }
+  return axes;
+}
+
+namespace ops {
+
+std::string type_text(const Variable& x) { return to_string(x.dtype()) + " " + to_string(x.shape()); }
+
+Program program_of(const std::vector<Operand>& operands) {
+  for (const Operand& operand : operands) {
+    if (!operand.number) return operand.variable.program();
+  }
+  refuse("at least one operand must be a variable");
+}
+
+const Array* constant_of(const Variable& x) { return ir::constant_of(ir::read(x.program(), x)); }
+
+DType numeric(DType dtype) {
+  if (dtype == DType::kBool) refuse("it takes floats or integers, not bool. Convert with astype, or use a logical op");
+  return dtype;
+}
+
+Variable cast(const Variable& x, DType dtype) { return x.dtype() == dtype ? x : astype(x, dtype); }
+
+Variable cast(const Program& program, const Operand& operand, DType dtype) {
+  return operand.number ? ir::scalar(program, *operand.number, dtype) : cast(operand.variable, dtype);
+}
+
+Variable to_indices(const Variable& x, std::string_view what) {
+  if (!is_integer(x.dtype())) {
+    refuse(std::string(what) + " must be integers, not " + type_text(x) + ". Convert them with astype");
+  }
+  return cast(x, DType::kInt64);
+}
+
+Variables promoted(const Variables& variables) {
+  if (variables.empty()) refuse("it needs at least one array");
+  const DType dtype = result_type({variables.begin(), variables.end()});
+  Variables results;
+  for (const Variable& x : variables) results.push_back(cast(x, dtype));
+  return results;
+}
+
+Variable stored_as(const Variable& destination, const Operand& values) {
+  const DType dtype = destination.dtype();
+  if (!values.number) {
+    const DType given = values.variable.dtype();
+    if ((is_float(given) && !is_float(dtype)) || (is_integer(given) && dtype == DType::kBool)) {
+      refuse("an array of " + to_string(dtype) + " cannot hold values of " + to_string(given) +
+             ". Convert one of them with astype");
+    }
+  }
+  return cast(destination.program(), values, dtype);
+}
+
+double to_double(Number number) {
+  return std::visit([](auto value) { return static_cast<double>(value); }, number);
+}
+
+Operand to_operand(const Size& size) {
+  const std::optional<int64_t> known = size.known();
+  return known ? Operand(*known) : Operand(size.scalar());
+}
+
+Size to_size(const Operand& operand) {
+  if (!operand.number) return operand.variable;
+  if (const auto* integer = std::get_if<int64_t>(&*operand.number)) return *integer;
+  if (const auto* flag = std::get_if<bool>(&*operand.number)) return *flag;
+  refuse("a count must be an integer, not the float " + std::to_string(to_double(*operand.number)));
+}
+
+Size product(const Sizes& sizes) {
+  if (sizes.empty()) return 1;
+  if (std::ranges::any_of(sizes, [](const Size& size) { return size.known() == 0; })) return 0;
+  return std::accumulate(sizes.begin() + 1, sizes.end(), sizes.front(), std::multiplies<>());
+}
+
+Sizes sizes_along(const Variable& x, const Integers& axes) {
+  Sizes sizes;
+  for (const int64_t axis : axes) sizes.push_back(x.size(static_cast<int>(axis)));
+  return sizes;
+}
+
+Sizes joined(Sizes first, const Sizes& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Size broadcast_size(const Size& a, const Size& b) {
+  if (a.known() == 1) return b;
+  if (b.known() == 1) return a;
+  if (a.known() && b.known() && a.known() != b.known()) {
+    refuse("sizes " + std::to_string(*a.known()) + " and " + std::to_string(*b.known()) + " do not broadcast");
+  }
+  if (a.known()) return a;
+  if (b.known()) return b;
+  return where(a.scalar() == 1, b.scalar(), a.scalar());
+}
+
+Size non_negative(const Size& size, const std::string& what) {
+  const std::string message = what + " cannot be negative";
+  const std::optional<int64_t> known = size.known();
+  if (!known) return check(size.scalar(), size.scalar() >= 0, message);
+  if (*known < 0) refuse(message + ", but it is " + std::to_string(*known));
+  return size;
+}
+
+Variable require_equal(const Variable& x, const Size& a, const Size& b, const std::string& message) {
+  if (!a.known() || !b.known()) return check(x, to_operand(a) == to_operand(b), message);
+  if (a.known() != b.known()) refuse(message);
+  return x;
+}
+
+Integers axis_range(int64_t first, int64_t last) {
+  Integers axes;
+  for (int64_t axis = first; axis < last; ++axis) axes.push_back(axis);
+  return axes;
+}
+
+Integers other_axes(const Integers& axes, int rank) {
+  Integers others = axis_range(0, rank);
+  std::erase_if(others, [&](int64_t axis) { return std::ranges::find(axes, axis) != axes.end(); });
+  return others;
+}
+
+Integers joined(Integers first, const Integers& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Variable iota(const Program& program, const Size& count) { return emit(program, OpKind::kIota, {}, {}, {count}); }
+
+Variable reshaped(const Variable& x, const Sizes& sizes) { return emit(x.program(), OpKind::kReshape, {x}, {}, sizes); }
+
+Variable permuted(const Variable& x, const Integers& axes) {
+  return std::ranges::is_sorted(axes) ? x : emit(OpKind::kPermute, {x}, {{"axes", axes}});
+}
+
+Variable moved(const Variable& x, int source, int destination) {
+  Integers axes = other_axes({source}, x.rank());
+  axes.insert(axes.begin() + destination, source);
+  return permuted(x, axes);
+}
+
+Variable merged(const Variable& x, int first, int last) {
+  if (last - first == 1) return x;
+  Sizes sizes = sizes_along(x, axis_range(0, first));
+  sizes.push_back(product(sizes_along(x, axis_range(first, last))));
+  return reshaped(x, joined(sizes, sizes_along(x, axis_range(last, x.rank()))));
+}
+
+Variable sliced(const Variable& x, int axis, const Size& start, const Size& count, int64_t step) {
+  return emit(x.program(), OpKind::kSlice, {x}, {{"axis", axis}, {"step", step}}, {start, count});
+}
+
+Variable gathered(const Variable& x, const Variable& indices, int axis, int batch) {
+  return emit(OpKind::kGather, {x, indices}, {{"axis", axis}, {"batch", batch}});
+}
+
+Variable repeated_positions(const Variable& counts, const Size& total) {
+  return emit(OpKind::kSearchSorted, {cumulative_sum(counts), iota(counts.program(), total)}, {{"right", 1}});
+}
+
+Variable flat_nonzero(const Variable& x) {
+  const Variable flags = flattened(cast(x, DType::kBool));
+  const Array* constant = constant_of(x);
+  if (constant == nullptr) return repeated_positions(flags, sum(flags));
+  const Array known_flags = constant->astype(DType::kBool);
+  return repeated_positions(flags, std::ranges::count(known_flags.values<bool>(), true));
+}
+
+Variable pow_flat_at_zero(const Variable& x, double exponent) {
+  const Variable is_zero = x == 0;
+  return where(is_zero, 0, pow(where(is_zero, 1, x), exponent));
+}
+
+Variable fresh(const Variable& result, const Variable& argument) {
+  return result.is(argument) ? identity(argument) : result;
+}
+
+}  // namespace ops
+}  // namespace refluent

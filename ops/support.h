@@ -1,0 +1,91 @@
+// What the implementations of the ops share. Unlike a public op, these return their argument if there is nothing to do.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/builder.h"
+#include "ops/axes.h"
+
+namespace refluent::ops {
+
+using ir::emit;
+using ir::Integers;
+using ir::OpKind;
+using ir::refuse;
+using ir::Site;
+
+/// "float32 [8, ?]".
+std::string type_text(const Variable& x);
+
+/// The program of the first variable. It is an error if there are only numbers.
+Program program_of(const std::vector<Operand>& operands);
+
+/// The elements, if the variable is a constant.
+const Array* constant_of(const Variable& x);
+
+// Element types.
+
+inline DType float_type(DType dtype) { return is_float(dtype) ? dtype : DType::kFloat32; }
+/// Returns `dtype`, and refuses bool.
+DType numeric(DType dtype);
+Variable cast(const Variable& x, DType dtype);
+Variable cast(const Program& program, const Operand& operand, DType dtype);
+inline Variable to_float(const Variable& x) { return cast(x, float_type(x.dtype())); }
+/// Integers as int64. `what` names them in the error if they are not integers.
+Variable to_indices(const Variable& x, std::string_view what = "indices");
+/// Each variable, in the type that they all promote to.
+Variables promoted(const Variables& variables);
+/// `values` in the type of the array that will hold them. It refuses to put floats into integers, or either into bools.
+Variable stored_as(const Variable& destination, const Operand& values);
+double to_double(Number number);
+
+// Sizes.
+
+Operand to_operand(const Size& size);
+/// An integer or an integer scalar.
+Size to_size(const Operand& operand);
+Size product(const Sizes& sizes);
+Sizes sizes_along(const Variable& x, const Integers& axes);
+Sizes joined(Sizes first, const Sizes& second);
+/// The size that two broadcast to. One that is not known is checked when its array is broadcast.
+Size broadcast_size(const Size& a, const Size& b);
+/// Returns `size`. It is an error if it is negative, now or when it becomes known.
+Size non_negative(const Size& size, const std::string& what);
+/// Returns `x`. It is an error unless the sizes are equal, now or when they become known.
+Variable require_equal(const Variable& x, const Size& a, const Size& b, const std::string& message);
+
+// Axes.
+
+/// From `first` up to but without `last`.
+Integers axis_range(int64_t first, int64_t last);
+/// The axes of an array of this rank that are not among `axes`, ascending.
+Integers other_axes(const Integers& axes, int rank);
+Integers joined(Integers first, const Integers& second);
+
+// Primitives.
+
+Variable iota(const Program& program, const Size& count);
+Variable reshaped(const Variable& x, const Sizes& sizes);
+Variable permuted(const Variable& x, const Integers& axes);
+Variable moved(const Variable& x, int source, int destination);
+/// Joins the axes from `first` up to but without `last` into one, which has size 1 if there are none.
+Variable merged(const Variable& x, int first, int last);
+inline Variable flattened(const Variable& x) { return merged(x, 0, x.rank()); }
+Variable sliced(const Variable& x, int axis, const Size& start, const Size& count, int64_t step = 1);
+Variable gathered(const Variable& x, const Variable& indices, int axis, int batch = 0);
+
+/// A vector that holds each position of the vector `counts` as many times as it says. `total` is their sum.
+Variable repeated_positions(const Variable& counts, const Size& total);
+/// The positions of the elements that are not zero in the flattened `x`.
+Variable flat_nonzero(const Variable& x);
+
+/// `x` to a positive power, with every derivative 0 where `x` is 0. This gives a norm its gradient at the origin.
+Variable pow_flat_at_zero(const Variable& x, double exponent);
+
+/// `result`, or a new value with the same elements if it is `argument` itself.
+Variable fresh(const Variable& result, const Variable& argument);
+
+}  // namespace refluent::ops
