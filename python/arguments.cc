@@ -1,0 +1,217 @@
+#include "python/arguments.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "graph/error.h"
+#include "ops/elementwise.h"
+#include "ops/indexing.h"
+#include "ops/manipulation.h"
+
+namespace refluent::python {
+namespace {
+
+/// Deeper lists are no array, and a list that holds itself has no end.
+constexpr int kMaxNesting = kMaxRank;
+
+/// Text for a message. A lone surrogate, which UTF-8 cannot hold, is escaped.
+std::string printable(nb::handle text) { return nb::bytes(text.attr("encode")("utf-8", "backslashreplace")).c_str(); }
+
+std::string describe(nb::handle value) {
+  constexpr size_t kLongest = 60;
+  const nb::str text = nb::repr(value);
+  return nb::len(text) <= kLongest ? printable(text) : "this " + printable(value.type().attr("__name__"));
+}
+
+bool is_numpy(nb::handle value, const char* type) {
+  return nb::isinstance(value, nb::module_::import_("numpy").attr(type));
+}
+
+bool holds_variable(nb::handle value, int depth = 0) {
+  if (as_variable(value) != nullptr) return true;
+  if (depth == kMaxNesting || !is_list_or_tuple(value)) return false;
+  for (const nb::handle item : value) {
+    if (holds_variable(item, depth + 1)) return true;
+  }
+  return false;
+}
+
+/// A list that mixes variables and numbers, as one array.
+Variable stack_items(const Argument& argument, int depth) {
+  if (depth == kMaxNesting) argument.refuse("a list with fewer levels");
+  std::vector<Operand> operands;
+  for (const nb::object& item : argument.items("a list")) {
+    const bool nests = is_list_or_tuple(item) && holds_variable(item);
+    operands.push_back(nests ? stack_items(argument.with(item), depth + 1)
+                             : Converter<Operand>::from(argument.with(item)));
+  }
+  const DType dtype = result_type(operands);
+  Variables parts;
+  for (const Operand& part : operands) {
+    parts.push_back(part.number ? ir::scalar(argument.call.program(), *part.number, dtype) : part.variable);
+  }
+  return stack(parts);
+}
+
+}  // namespace
+
+std::vector<Program>& open_programs() {
+  thread_local std::vector<Program> programs;
+  return programs;
+}
+
+Call::Call(std::string_view function, std::span<const nb::handle> arguments) {
+  if (PyFrameObject* frame = PyEval_GetFrame()) {
+    const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+    site_.emplace(function, printable(code.attr("co_filename")), std::max(PyFrame_GetLineNumber(frame), 0));
+  } else {
+    site_.emplace(function, "<python>", 0);
+  }
+  for (const nb::handle argument : arguments) note_variables(argument, 0);
+}
+
+void Call::note_variables(nb::handle argument, int depth) {
+  constexpr int kDeepest = 3;
+  if (const Variable* variable = as_variable(argument)) {
+    if (!program_) program_ = variable->program();
+    if (variable->dtype() == DType::kFloat64) float_type_ = DType::kFloat64;
+  } else if (depth < kDeepest && is_list_or_tuple(argument)) {
+    for (const nb::handle item : argument) note_variables(item, depth + 1);
+  }
+}
+
+Program Call::program() const {
+  if (program_) return *program_;
+  if (open_programs().empty()) ir::refuse("no program is open. Call it inside `with refluent.Program() as program:`");
+  return open_programs().back();
+}
+
+void Argument::refuse(std::string_view expected) const {
+  ir::refuse(std::string(name) + " must be " + std::string(expected) + ", not " + describe(value));
+}
+
+bool Argument::is_sequence() const {
+  if (is_list_or_tuple(value)) return true;
+  if (as_variable(value) != nullptr || nb::isinstance<nb::str>(value) || nb::isinstance<nb::bytes>(value)) return false;
+  return nb::hasattr(value, "__iter__") && !nb::getattr(value, "ndim", nb::none()).equal(nb::int_(0));
+}
+
+std::vector<nb::object> Argument::items(std::string_view expected) const {
+  if (!is_sequence()) refuse(expected);
+  std::vector<nb::object> objects;
+  for (const nb::handle item : value) objects.push_back(nb::borrow(item));
+  return objects;
+}
+
+std::optional<Number> as_number(const Argument& argument) {
+  PyObject* object = argument.value.ptr();
+  if (PyBool_Check(object)) return object == Py_True;
+  if (PyFloat_Check(object)) return PyFloat_AsDouble(object);
+  if (PyLong_Check(object)) return Converter<int64_t>::from(argument);
+  if (as_variable(argument.value) != nullptr) return std::nullopt;
+  if (is_numpy(argument.value, "bool_")) return PyObject_IsTrue(object) == 1;
+  if (is_numpy(argument.value, "integer")) return Converter<int64_t>::from(argument);
+  if (is_numpy(argument.value, "floating")) return PyFloat_AsDouble(object);
+  return std::nullopt;
+}
+
+bool Converter<bool>::from(const Argument& argument) {
+  const std::optional<Number> number = as_number(argument);
+  if (number == Number(true) || number == Number(int64_t{1})) return true;
+  if (number == Number(false) || number == Number(int64_t{0})) return false;
+  argument.refuse("True or False");
+}
+
+int64_t Converter<int64_t>::from(const Argument& argument) {
+  const nb::object integer = nb::steal(PyNumber_Index(argument.value.ptr()));
+  if (!integer.is_valid()) {
+    PyErr_Clear();
+    argument.refuse("an integer");
+  }
+  int overflow = 0;
+  const int64_t result = PyLong_AsLongLongAndOverflow(integer.ptr(), &overflow);
+  if (overflow != 0) argument.refuse("within the range of int64");
+  return result;
+}
+
+int Converter<int>::from(const Argument& argument) {
+  const int64_t wide = Converter<int64_t>::from(argument);
+  if (!std::in_range<int>(wide)) argument.refuse("within the range of int32");
+  return static_cast<int>(wide);
+}
+
+double Converter<double>::from(const Argument& argument) {
+  const double number = PyFloat_AsDouble(argument.value.ptr());
+  if (PyErr_Occurred() != nullptr) {
+    PyErr_Clear();
+    argument.refuse("a number");
+  }
+  return number;
+}
+
+std::string Converter<std::string>::from(const Argument& argument) {
+  std::string text;
+  if (!nb::isinstance<nb::str>(argument.value)) argument.refuse("a string");
+  if (!nb::try_cast(argument.value, text)) argument.refuse("valid Unicode");
+  return text;
+}
+
+std::filesystem::path Converter<std::filesystem::path>::from(const Argument& argument) {
+  PyObject* encoded = nullptr;
+  if (PyUnicode_FSConverter(argument.value.ptr(), static_cast<void*>(&encoded)) == 0) {
+    PyErr_Clear();
+    argument.refuse("a path");
+  }
+  return nb::steal<nb::bytes>(encoded).c_str();
+}
+
+Axes Converter<Axes>::from(const Argument& argument) {
+  return argument.value.is_none() ? Axes() : Axes(Converter<std::vector<int64_t>>::from(argument));
+}
+
+Variable Converter<Variable>::from(const Argument& argument) {
+  if (const Variable* variable = as_variable(argument.value)) return *variable;
+  if (argument.value.is_none()) argument.refuse("a variable, an array or a number");
+  if (holds_variable(argument.value)) return stack_items(argument, 0);
+  const Array array = Converter<Array>::from(argument);
+  // Python's own floats have no element type, alone or in lists.
+  const bool untyped = is_float(array.dtype()) && !nb::hasattr(argument.value, "dtype");
+  return argument.call.program().constant(untyped ? array.astype(argument.call.float_type()) : array);
+}
+
+Operand Converter<Operand>::from(const Argument& argument) {
+  if (const std::optional<Number> number = as_number(argument)) return *number;
+  return Converter<Variable>::from(argument);
+}
+
+Size Converter<Size>::from(const Argument& argument) {
+  if (const Variable* variable = as_variable(argument.value)) return *variable;
+  if (argument.value.is_none()) {
+    ir::refuse(std::string(argument.name) +
+               " holds None. For a size that only a run decides, use refluent.shape(x)[axis]");
+  }
+  return Converter<int64_t>::from(argument);
+}
+
+Sizes Converter<Sizes>::from(const Argument& argument) {
+  Sizes sizes;
+  if (const Variable* vector = as_variable(argument.value); vector != nullptr && vector->rank() == 1) {
+    const int64_t count = vector->shape()[0];
+    if (count == kUnknown || count > static_cast<int64_t>(kMaxRank))
+      argument.refuse("a vector with one size for each axis");
+    for (int64_t i = 0; i < count; ++i) sizes.emplace_back(index(*vector, {i}));
+  } else if (argument.is_sequence()) {
+    for (const nb::object& item : argument.items("sizes")) sizes.push_back(Converter<Size>::from(argument.with(item)));
+  } else {
+    sizes.push_back(Converter<Size>::from(argument));
+  }
+  return sizes;
+}
+
+Initializer Converter<Initializer>::from(const Argument& argument) {
+  if (argument.value.is_none()) return {};
+  if (nb::isinstance<Initializer>(argument.value)) return nb::cast<Initializer>(argument.value);
+  return Converter<Array>::from(argument).copy();
+}
+
+}  // namespace refluent::python

@@ -1,0 +1,113 @@
+// Arrays and element types, to and from NumPy. The buffer protocol does the work, so NumPy's headers are not needed.
+#include <nanobind/ndarray.h>
+
+#include <array>
+#include <limits>
+#include <memory>
+
+#include "python/arguments.h"
+
+namespace refluent::python {
+namespace {
+
+constexpr std::array kDTypes{DType::kBool, DType::kInt32, DType::kInt64, DType::kFloat32, DType::kFloat64};
+
+nb::module_ numpy() { return nb::module_::import_("numpy"); }
+
+/// An exported buffer, which keeps its array alive and its size fixed.
+struct Buffer {
+  Buffer() = default;
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer() {
+    if (view.obj == nullptr || !nb::is_alive()) return;
+    const nb::gil_scoped_acquire lock;
+    PyBuffer_Release(&view);
+  }
+
+  Py_buffer view{};
+};
+
+std::optional<DType> native_type(const Py_buffer& view) {
+  const std::string_view format = view.format == nullptr ? "" : view.format;
+  if (format == "f") return DType::kFloat32;
+  if (format == "d") return DType::kFloat64;
+  if (format == "?") return DType::kBool;
+  if (format == "i" || format == "l" || format == "q") return view.itemsize == 4 ? DType::kInt32 : DType::kInt64;
+  return std::nullopt;
+}
+
+/// The object's own elements, if they are dense, aligned and of a type that programs have.
+std::optional<Array> share(nb::handle object) {
+  if (PyObject_CheckBuffer(object.ptr()) == 0) return std::nullopt;
+  auto buffer = std::make_shared<Buffer>();
+  Py_buffer& view = buffer->view;
+  if (PyObject_GetBuffer(object.ptr(), &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  const std::optional<DType> dtype = native_type(view);
+  if (!dtype || reinterpret_cast<uintptr_t>(view.buf) % size_of(*dtype) != 0) return std::nullopt;
+  return Array(*dtype, Shape(view.shape, view.shape + view.ndim), view.buf, std::move(buffer));
+}
+
+/// The smallest type of a program that holds the elements of a NumPy array.
+DType holding_type(const Argument& argument, nb::handle array) {
+  const nb::object dtype = array.attr("dtype");
+  const auto kind = nb::cast<std::string>(dtype.attr("kind"));
+  const auto bytes = nb::cast<int>(dtype.attr("itemsize"));
+  if (kind == "b") return DType::kBool;
+  if (kind == "f") return bytes <= 4 ? DType::kFloat32 : DType::kFloat64;
+  if (kind == "i") return bytes <= 4 ? DType::kInt32 : DType::kInt64;
+  if (kind != "u") argument.refuse("an array of real numbers or bools");
+  if (bytes == 8 && nb::cast<uint64_t>(array.attr("max")(nb::arg("initial") = 0).attr("item")()) >
+                        uint64_t{std::numeric_limits<int64_t>::max()}) {
+    argument.refuse("within the range of int64");
+  }
+  return bytes < 4 ? DType::kInt32 : DType::kInt64;
+}
+
+}  // namespace
+
+Array Converter<Array>::from(const Argument& argument) {
+  if (std::optional<Array> shared = share(argument.value)) return *std::move(shared);
+  if (as_variable(argument.value) != nullptr)
+    argument.refuse("an array, whose elements are known before the program runs");
+  nb::object array;
+  try {
+    array = numpy().attr("asarray")(argument.value);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_ValueError) && !error.matches(PyExc_TypeError)) throw;
+    ir::refuse(std::string(argument.name) + " is not an array: " + nb::str(error.value()).c_str());
+  }
+  const nb::object dtype = to_numpy(holding_type(argument, array));
+  if (std::optional<Array> shared = share(array)) return *std::move(shared);
+  return share(array.attr("astype")(dtype, "C")).value();
+}
+
+DType Converter<DType>::from(const Argument& argument) {
+  // The default, which Python's `float` also stands for, as a Python float does in an op.
+  if (argument.value.is_none() || argument.value.is(nb::handle(&PyFloat_Type))) return DType::kFloat32;
+  try {
+    const auto name = nb::cast<std::string>(numpy().attr("dtype")(argument.value).attr("name"));
+    for (const DType dtype : kDTypes) {
+      if (name == to_string(dtype)) return dtype;
+    }
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+  }
+  argument.refuse("float32, float64, int32, int64 or bool");
+}
+
+nb::object to_numpy(DType dtype) { return numpy().attr("dtype")(to_string(dtype)); }
+
+nb::object to_numpy(const Array& array) {
+  const std::vector<size_t> shape(array.shape().begin(), array.shape().end());
+  const nb::dlpack::dtype dtype = dispatch(array.dtype(), [](auto zero) { return nb::dtype<decltype(zero)>(); });
+  auto kept = std::make_unique<Array>(array);
+  const nb::capsule owner(kept.get(), [](void* pointer) noexcept { delete static_cast<Array*>(pointer); });
+  std::byte* elements = kept.release()->bytes();
+  return nb::ndarray<nb::numpy>(elements, shape.size(), shape.data(), owner, nullptr, dtype).cast();
+}
+
+}  // namespace refluent::python
