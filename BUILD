@@ -4,5 +4,7 @@ cc_library(
     visibility = ["//visibility:public"],
     deps = [
         "//graph",
+        "//graph:printer",
+        "//graph:serialization",
     ],
 )

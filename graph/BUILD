@@ -40,3 +40,42 @@ cc_library(
     ],
     deps = ["@conda//:fmt"],
 )
+
+cc_library(
+    name = "file",
+    srcs = ["file.cc"],
+    hdrs = ["file.h"],
+    deps = [":graph"],
+)
+
+cc_library(
+    name = "verifier",
+    srcs = ["verifier.cc"],
+    hdrs = ["verifier.h"],
+    deps = [":graph"],
+)
+
+# Defines to_string(const Program&).
+cc_library(
+    name = "printer",
+    srcs = ["printer.cc"],
+    hdrs = ["printer.h"],
+    deps = [":graph"],
+)
+
+# Defines Program::save and Program::load. No other target sees protobuf's headers.
+cc_library(
+    name = "serialization",
+    srcs = [
+        "deserialize.cc",
+        "program_file.cc",
+        "serialization.h",
+        "serialize.cc",
+    ],
+    implementation_deps = ["//proto:program"],
+    deps = [
+        ":file",
+        ":graph",
+        ":verifier",
+    ],
+)
