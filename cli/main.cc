@@ -1,0 +1,106 @@
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <csignal>
+#include <iostream>
+
+#include "cli/commands.h"
+
+namespace refluent::cli {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kWrongUsage = 2;
+
+// CLI11 alone would read "010" as octal.
+CLI::Validator positive_count() {
+  const auto normalize = [](std::string& text) {
+    int64_t count = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+    if (error != std::errc() || *end != '\0' || count < 1) return "'" + text + "' is not a positive whole number";
+    text = std::to_string(count);
+    return std::string();
+  };
+  return {normalize, ""};
+}
+
+void add_program(CLI::App& command, std::string& path) {
+  command.add_option("PROGRAM", path, "A program file, binary (.pb) or text (.pbtxt)")->required()->type_name("");
+}
+
+void add_executor_options(CLI::App& command, ExecutorOptions& options) {
+  command.add_option("--device", options.device, "cpu (the default), or reference for the plain interpreter")
+      ->type_name("NAME");
+  command.add_option("--threads", options.threads, "By default, one for each processor")
+      ->type_name("N")
+      ->transform(positive_count());
+  command.add_flag("--check-numerics", options.check_numerics, "Stop at a NaN, and name the op that made it");
+}
+
+void add_run(CLI::App& app, RunArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("run", "Run a program file, and print or write what it computes");
+  add_program(command, arguments.program);
+  command
+      .add_option("--feed", arguments.feeds,
+                  "An input: x=x.npy, x=data.npz, lr=0.1 or x=[1,2]. A lone data.npz feeds every input that it "
+                  "names. May be repeated")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false);
+  command
+      .add_option("--fetch", arguments.fetches,
+                  "A value to compute, such as loss or w@GRAD. By default, the program's outputs. May be repeated")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+  command.add_option("--state", arguments.state, "Start from the parameters in this safetensors file")
+      ->type_name("FILE");
+  command.add_option("--save-state", arguments.save_state, "Afterwards, write the state to this safetensors file")
+      ->type_name("FILE");
+  command.add_option("--steps", arguments.steps, "Run this many times on the same feeds, and report the last")
+      ->type_name("N")
+      ->transform(positive_count());
+  command.add_option("--out", arguments.out, "Write the fetches to a .npz, .npy or .safetensors file instead")
+      ->type_name("FILE");
+  add_executor_options(command, arguments.executor);
+  command.footer("Example: refluent run train.pb --feed x=x.npy --feed lr=0.1 --steps 100 --fetch loss");
+  command.callback([&arguments] { run(arguments); });
+}
+
+void add_show(CLI::App& app, ShowArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("show", "Print a program file for people to read");
+  add_program(command, arguments.program);
+  command.footer("Example: refluent show train.pb");
+  command.callback([&arguments] { show(arguments); });
+}
+
+int parse_and_run(int argc, char** argv) {
+  CLI::App app("Runs, trains and prints Refluent's program files.", "refluent");
+  app.set_version_flag("--version", "refluent 0.1.0");
+  app.require_subcommand(0, 1);
+  RunArguments run_arguments;
+  add_run(app, run_arguments);
+  ShowArguments show_arguments;
+  add_show(app, show_arguments);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongUsage;
+  }
+  if (!app.get_subcommands().empty()) return 0;
+  std::cerr << app.help();
+  return kWrongUsage;
+}
+
+}  // namespace
+}  // namespace refluent::cli
+
+int main(int argc, char** argv) {
+  // A write past the limit on file sizes should fail with a message and tidy up, not end the process.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    return refluent::cli::parse_and_run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    std::cerr << "error: out of memory\n";
+  } catch (const std::exception& error) {
+    std::cerr << "error: " << error.what() << '\n';
+  }
+  return refluent::cli::kFailed;
+}

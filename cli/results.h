@@ -1,0 +1,26 @@
+// Where fetched values go: the terminal or a file.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "executor/executor.h"
+
+namespace refluent::cli {
+
+/// Writes to standard output. It is an error if that fails, as on a full disk.
+void print(std::string_view text);
+
+/// Prints "NAME = VALUE" for each fetch.
+void print_results(const std::vector<std::string>& names, const std::vector<Fetched>& results);
+
+/// Fails now if `write_results` could not write this many fetches to the file.
+void require_room_for_results(const std::filesystem::path& path, size_t count);
+
+/// Writes .npy or .safetensors if the name ends so, and otherwise .npz. A value whose steps differ becomes "NAME/0",
+/// "NAME/1" and so on. An absent value is left out, with a warning.
+void write_results(const std::filesystem::path& path, const std::vector<std::string>& names,
+                   const std::vector<Fetched>& results);
+
+}  // namespace refluent::cli
