@@ -4,15 +4,19 @@ cache="${XDG_CACHE_HOME:-$HOME/.cache}/refluent"
 
 # solve SPECIFICATION PREFIX: installs the packages with whichever installer the machine has.
 solve() {
+  local python="${REFLUENT_BOOTSTRAP_PYTHON:-python3}"
   if command -v micromamba >/dev/null; then
     micromamba create --yes --quiet --override-channels --channel conda-forge --file "$1" --prefix "$2"
   elif command -v mamba >/dev/null; then
     mamba env create --yes --quiet --file "$1" --prefix "$2"
   elif command -v conda >/dev/null; then
     conda env create --quiet --file "$1" --prefix "$2"
-  elif command -v python3 >/dev/null; then
-    python3 -m pip install --quiet --upgrade --target "$cache/rattler" 'py-rattler==0.26.*'
-    PYTHONPATH="$cache/rattler" python3 "$root/tools/create_environment.py" "$1" "$2"
+  elif command -v "$python" >/dev/null; then
+    local -x PYTHONPATH="$cache/rattler${PYTHONPATH:+:$PYTHONPATH}"
+    if ! "$python" -c 'import rattler' 2>/dev/null; then
+      "$python" -m pip install --quiet --upgrade --target "$cache/rattler" 'py-rattler==0.26.*'
+    fi
+    "$python" "$root/tools/create_environment.py" "$1" "$2"
   else
     echo "dev: making the environment needs micromamba, mamba, conda, or python3 with pip." >&2
     return 1

@@ -1,0 +1,28 @@
+"""What pyproject.toml says about the package, in the forms that wheels and source archives need."""
+
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+
+
+def stem() -> str:
+    """Such as "refluent-0.1.0"."""
+    return f"{PROJECT['name']}-{PROJECT['version']}"
+
+
+def render() -> str:
+    """The text of METADATA and PKG-INFO."""
+    fields = [
+        ("Metadata-Version", "2.2"),
+        ("Name", PROJECT["name"]),
+        ("Version", PROJECT["version"]),
+        ("Summary", PROJECT["description"]),
+        ("Requires-Python", PROJECT["requires-python"]),
+        *(("Requires-Dist", dependency) for dependency in PROJECT["dependencies"]),
+        ("Description-Content-Type", "text/markdown"),
+    ]
+    readme = ROOT / PROJECT["readme"]
+    description = readme.read_text(encoding="utf-8") if readme.exists() else ""
+    return "".join(f"{name}: {value}\n" for name, value in fields) + "\n" + description
