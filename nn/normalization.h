@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/variable.h"
+#include "ops/axes.h"
 
 namespace refluent::nn {
 
@@ -53,11 +54,11 @@ Variable rms_norm(const Input& x, const Shape& normalized_shape, const Variable&
 
 struct NormalizeOptions {
   double p = 2;
-  int64_t axis = 1;
+  Axes axis = 1;
   double eps = 1e-12;
 };
 
-/// Divides x by its p-norm along an axis, or by `eps` if that is greater.
+/// Divides x by its p-norm along some axes, or by `eps` if that is greater.
 Variable normalize(const Input& x, const NormalizeOptions& options = {});
 
 struct CosineSimilarityOptions {

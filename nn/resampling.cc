@@ -27,8 +27,8 @@ Variable resize_axis(const Variable& x, int axis, const Size& count, std::option
                      const InterpolateOptions& options) {
   const Program program = x.program();
   const Size size = x.size(axis);
-  // Places are rounded in the input's own precision, as PyTorch rounds them.
-  const DType dtype = x.dtype();
+  // The nearest pixel is found in float32, as PyTorch finds it, and so is the same one in either precision.
+  const DType dtype = options.mode == Interpolation::kLinear ? x.dtype() : DType::kFloat32;
   const auto ratio = [&](const Size& a, const Size& b) {
     return as_float(program, a, dtype) / as_float(program, b, dtype);
   };
