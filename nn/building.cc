@@ -23,17 +23,18 @@ Variable composite(const std::string& name, const Variables& arguments,
   return ir::call(arguments.front().program(), name, with_gaps, given).front();
 }
 
-Variable by_mode(const Program& program, const std::function<Variable()>& in_training,
-                 const std::function<Variable()>& in_test) {
-  // `cond` takes its branches for the user's code, with lines of its own. These belong to the layer.
+Variable either(const Variable& flag, const std::function<Variable()>& if_true,
+                const std::function<Variable()>& if_false) {
   const auto branch = [source = ir::Site::current()](const std::function<Variable()>& build) {
     return [&build, source] {
       const ir::Site site(source);
       return Variables{build()};
     };
   };
-  return cond(ir::emit(program, ir::OpKind::kTraining, {}, {}), branch(in_training), branch(in_test)).front();
+  return cond(flag, branch(if_true), branch(if_false)).front();
 }
+
+Variable is_training(const Program& program) { return ir::emit(program, ir::OpKind::kTraining, {}, {}); }
 
 Variable along_axis(const Variable& vector, int axis, int rank) {
   if (!vector.valid() || axis == rank - 1) return vector;

@@ -13,9 +13,12 @@ namespace refluent::nn::internal {
 Variable composite(const std::string& name, const Variables& arguments,
                    const std::function<Variable(const Variables&)>& body);
 
-/// What `in_training` builds, or in a test clone what `in_test` builds.
-Variable by_mode(const Program& program, const std::function<Variable()>& in_training,
-                 const std::function<Variable()>& in_test);
+/// A `cond` with one result, whose branches belong to the current layer and so keep its caller's line.
+Variable either(const Variable& flag, const std::function<Variable()>& if_true,
+                const std::function<Variable()>& if_false);
+
+/// A bool scalar that is true, except in a test clone.
+Variable is_training(const Program& program);
 
 /// A vector, shaped to broadcast along one axis of an array of this rank. Nothing, if it is left out.
 Variable along_axis(const Variable& vector, int axis, int rank);

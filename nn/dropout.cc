@@ -21,7 +21,7 @@ Variable drop(const Variable& x, double p, const DropoutOptions& options, int sh
     // The draws are float32 whatever x is, so a program has the same masks in either precision.
     return where(random::uniform(x.program(), sizes) >= p, x * (p < 1 ? 1 / (1 - p) : 1), 0);
   };
-  return internal::by_mode(x.program(), dropped, [&] { return x; });
+  return internal::either(internal::is_training(x.program()), dropped, [&] { return x; });
 }
 
 }  // namespace

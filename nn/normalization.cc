@@ -65,7 +65,8 @@ struct ChannelNorm {
       const auto from_input = [&] { return with_input_statistics(inside[0], inside[1], inside[2]); };
       const auto from_running = [&] { return with_running_statistics(inside[0], inside[1], inside[2]); };
       if (!running_mean.valid()) return from_input();
-      return options.training ? internal::by_mode(x.program(), from_input, from_running) : from_running();
+      if (!options.training) return from_running();
+      return internal::either(internal::is_training(x.program()), from_input, from_running);
     });
     if (options.training && running_mean.valid()) {  // Weight decay would otherwise eat into them.
       running_mean.set_trainable(false);

@@ -4,9 +4,9 @@
 
 #include "control_flow/call.h"
 #include "nn/arguments.h"
+#include "nn/building.h"
 #include "nn/masked_softmax.h"
 #include "ops/elementwise.h"
-#include "ops/manipulation.h"
 #include "ops/reduction.h"
 
 namespace refluent::nn {
@@ -21,11 +21,11 @@ struct Rows {
   /// The shift that keeps exp from overflowing. No result depends on it, so it needs no gradient.
   Variable peak(const Variable& x) const {
     const Variable fixed = stop_gradient(x);
-    const Branch of_rows = [&] { return Variables{max(fixed, {.axis = axis, .keepdims = true})}; };
-    const Branch of_empty_rows = [&] { return Variables{total(fixed)}; };
+    const auto of_rows = [&] { return max(fixed, {.axis = axis, .keepdims = true}); };
+    const auto of_empty_rows = [&] { return total(fixed); };
     const Size size = x.size(axis);
-    if (!size.known()) return cond(size.scalar() > 0, of_rows, of_empty_rows).front();
-    return (size.known() == 0 ? of_empty_rows : of_rows)().front();
+    if (!size.known()) return internal::either(size.scalar() > 0, of_rows, of_empty_rows);
+    return size.known() == 0 ? of_empty_rows() : of_rows();
   }
 
   int axis;
