@@ -4,11 +4,11 @@ channels: [conda-forge]
 dependencies:
   - python=3.12
   - pytorch-cpu>=2.10
-  - jaxlib>=0.9=*cpu*
+  - jaxlib >=0.9 *cpu*
   - jax
   - numpy
   - onnx=1.21.0
-  - onnxruntime=*=*cpu*
+  - onnxruntime * *cpu*
   - safetensors
   - scikit-learn
   - pillow
