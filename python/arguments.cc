@@ -37,18 +37,19 @@ bool holds_variable(nb::handle value, int depth = 0) {
 }
 
 /// A list that mixes variables and numbers, as one array.
-Variable stack_items(const Argument& argument, int depth) {
+Variable stack_items(const Argument& argument, std::optional<DType> asked, int depth) {
   if (depth == kMaxNesting) argument.refuse("a list with fewer levels");
   std::vector<Operand> operands;
   for (const nb::object& item : argument.items("a list")) {
     const bool nests = is_list_or_tuple(item) && holds_variable(item);
-    operands.push_back(nests ? stack_items(argument.with(item), depth + 1)
+    operands.push_back(nests ? stack_items(argument.with(item), asked, depth + 1)
                              : Converter<Operand>::from(argument.with(item)));
   }
-  const DType dtype = result_type(operands);
+  const DType dtype = asked.value_or(result_type(operands));
   Variables parts;
   for (const Operand& part : operands) {
-    parts.push_back(part.number ? ir::scalar(argument.call.program(), *part.number, dtype) : part.variable);
+    parts.push_back(part.number ? ir::scalar(argument.call.program(), *part.number, dtype)
+                                : astype(part.variable, dtype));
   }
   return stack(parts);
 }
@@ -169,15 +170,17 @@ Axes Converter<Axes>::from(const Argument& argument) {
   return argument.value.is_none() ? Axes() : Axes(Converter<std::vector<int64_t>>::from(argument));
 }
 
-Variable Converter<Variable>::from(const Argument& argument) {
+Variable to_variable(const Argument& argument, std::optional<DType> dtype) {
   if (const Variable* variable = as_variable(argument.value)) return *variable;
   if (argument.value.is_none()) argument.refuse("a variable, an array or a number");
-  if (holds_variable(argument.value)) return stack_items(argument, 0);
+  if (holds_variable(argument.value)) return stack_items(argument, dtype, 0);
   const Array array = Converter<Array>::from(argument);
   // Python's own floats have no element type, alone or in lists.
-  const bool untyped = is_float(array.dtype()) && !nb::hasattr(argument.value, "dtype");
-  return argument.call.program().constant(untyped ? array.astype(argument.call.float_type()) : array);
+  if (!dtype && is_float(array.dtype()) && !nb::hasattr(argument.value, "dtype")) dtype = argument.call.float_type();
+  return argument.call.program().constant(array.astype(dtype.value_or(array.dtype())));
 }
+
+Variable Converter<Variable>::from(const Argument& argument) { return to_variable(argument, std::nullopt); }
 
 Operand Converter<Operand>::from(const Argument& argument) {
   if (const std::optional<Number> number = as_number(argument)) return *number;
@@ -206,6 +209,24 @@ Sizes Converter<Sizes>::from(const Argument& argument) {
     sizes.push_back(Converter<Size>::from(argument));
   }
   return sizes;
+}
+
+ArraysByName Converter<ArraysByName>::from(const Argument& argument) {
+  ArraysByName arrays;
+  if (argument.value.is_none()) return arrays;
+  const bool is_dict = nb::isinstance<nb::dict>(argument.value);
+  if (!is_dict && !nb::hasattr(argument.value, "keys")) argument.refuse("a dictionary of arrays by input name");
+  const auto items =
+      nb::borrow<nb::dict>(is_dict ? nb::borrow(argument.value) : nb::handle(&PyDict_Type)(argument.value));
+  for (const auto [key, value] : items) {
+    const Variable* input = as_variable(key);
+    const std::string name =
+        input != nullptr ? input->name() : argument.call.get<std::string>(key, "each key of the feed");
+    if (!arrays.emplace(name, argument.call.get<Array>(value, "the feed for '" + name + "'")).second) {
+      throw Error("'" + name + "' is fed twice: by its name, and by its variable");
+    }
+  }
+  return arrays;
 }
 
 Initializer Converter<Initializer>::from(const Argument& argument) {

@@ -9,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -37,6 +38,9 @@ class Call {
   explicit Call(std::string_view function, std::span<const nb::handle> arguments = {});
   Call(std::string_view function, std::initializer_list<nb::handle> arguments)
       : Call(function, std::span(arguments.begin(), arguments.size())) {}
+
+  /// For a call that builds no op, and must be quick. Its refusals name no place.
+  Call() = default;
 
   /// That of the first variable among the arguments, or else of the innermost `with` block.
   Program program() const;
@@ -74,6 +78,8 @@ struct Argument {
 template <typename T>
 struct Converter;
 
+using ArraysByName = std::map<std::string, Array>;
+
 #define REFLUENT_CONVERTER(Type, text)               \
   template <>                                        \
   struct Converter<Type> {                           \
@@ -100,6 +106,9 @@ REFLUENT_CONVERTER(Size, "refluent.typing.Size");
 REFLUENT_CONVERTER(Sizes, "refluent.typing.Sizes");
 REFLUENT_CONVERTER(Initializer, "refluent.Initializer | numpy.typing.ArrayLike | None");
 
+/// A mapping from inputs, or their names, to arrays. None is an empty one.
+REFLUENT_CONVERTER(ArraysByName, "refluent.typing.Feed | None");
+
 #undef REFLUENT_CONVERTER
 
 /// Left as it is, for a function that reads it in its own way.
@@ -122,7 +131,8 @@ struct Converter<std::optional<T>> {
 template <typename T>
 struct Converter<std::vector<T>> {
   static std::vector<T> from(const Argument& argument) {
-    const bool is_one_array = std::is_same_v<T, Variable> && nb::hasattr(argument.value, "__array__");
+    constexpr bool kOfVariables = std::is_same_v<T, Variable> || std::is_same_v<T, std::optional<Variable>>;
+    const bool is_one_array = kOfVariables && nb::hasattr(argument.value, "__array__");
     if (is_one_array || !argument.is_sequence()) return {Converter<T>::from(argument)};
     std::vector<T> values;
     for (const nb::object& item : argument.items("a list")) values.push_back(Converter<T>::from(argument.with(item)));
@@ -141,6 +151,9 @@ T Call::get(nb::handle value, std::string_view parameter) const {
 
 /// The number, if the object is one of Python's or NumPy's scalars.
 std::optional<Number> as_number(const Argument& argument);
+
+/// A variable as it is. Anything else becomes a constant or a stack, of `dtype` if that is given.
+Variable to_variable(const Argument& argument, std::optional<DType> dtype);
 
 /// A NumPy array that shares the elements, and keeps them alive.
 nb::object to_numpy(const Array& array);

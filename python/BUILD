@@ -1,0 +1,44 @@
+cc_binary(
+    name = "_core.abi3.so",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    additional_linker_inputs = ["exports.lds"],
+    # The bindings only convert arguments, so small code that compiles quickly is worth more than fast code.
+    copts = [
+        "-Os",
+        "-fno-strict-aliasing",
+        "-fvisibility=hidden",
+    ],
+    linkopts = ["-Wl,--version-script=$(location exports.lds)"],
+    linkshared = True,
+    deps = [
+        "//backward",
+        "//control_flow",
+        "//executor",
+        "//graph",
+        "//nn",
+        "//ops",
+        "@conda//:nanobind",
+    ],
+)
+
+# The package's type stubs, written from the module itself so that the two cannot differ.
+genrule(
+    name = "stubs",
+    srcs = glob(["refluent/*.py"]) + [
+        "write_stubs.py",
+        ":_core.abi3.so",
+    ],
+    outs = ["stubs/{}.pyi".format(module) for module in [
+        "__init__",
+        "init",
+        "linalg",
+        "nn",
+        "optim",
+        "random",
+    ]],
+    cmd = "$(location @conda//:bin/python) -B $(location write_stubs.py) $(location :_core.abi3.so) $(OUTS)",
+    tools = ["@conda//:bin/python"],
+)

@@ -1,0 +1,186 @@
+// Scopes and runs. Each releases the global interpreter lock before it takes any of its own: a run that holds one may
+// be waiting for Python's, to check for signals.
+#include "executor/executor.h"
+#include "graph/error.h"
+#include "python/binding.h"
+
+namespace refluent::python {
+namespace {
+
+/// An executor, and the scope for runs that name none.
+struct Runner {
+  Executor executor;
+  Scope scope;
+};
+
+template <typename Function>
+auto unlocked(const Function& function) {
+  const nb::gil_scoped_release release;
+  return function();
+}
+
+void check_signals() {
+  const nb::gil_scoped_acquire lock;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+nb::object to_result(const Fetched& fetched) {
+  if (fetched.valid()) return to_numpy(fetched);
+  if (fetched.steps.empty()) return nb::none();
+  nb::list steps;
+  for (const Fetched& step : fetched.steps) steps.append(to_result(step));
+  return steps;
+}
+
+/// A fetch list, and the place in the result where each of its values goes. The result is laid out before the run,
+/// because another thread may change the list during it.
+class FetchList {
+ public:
+  FetchList(const Call& call, nb::handle fetch) : call_(call) {
+    root_.append(nb::none());
+    lay_out(fetch.is_none() ? nb::list() : nb::borrow(fetch), root_, nb::int_(0), 0);
+  }
+
+  const std::vector<Fetch>& targets() const { return targets_; }
+
+  nb::object result(const std::vector<Fetched>& fetched) {
+    for (size_t i = 0; i < fetched.size(); ++i) places_[i].first[places_[i].second] = to_result(fetched[i]);
+    return root_[0];
+  }
+
+ private:
+  void lay_out(nb::handle fetch, nb::handle parent, nb::handle key, int depth) {
+    constexpr int kDeepest = 32;
+    if (depth > kDeepest) throw Error("the fetch list nests too deeply");
+    if (is_list_or_tuple(fetch)) {
+      nb::list items;
+      for (const nb::handle item : fetch) {
+        items.append(nb::none());
+        lay_out(item, items, nb::int_(items.size() - 1), depth + 1);
+      }
+      parent[key] = items;
+    } else if (nb::isinstance<nb::dict>(fetch)) {
+      const nb::dict items;
+      for (const auto [name, item] : nb::borrow<nb::dict>(fetch)) {
+        items[name] = nb::none();
+        lay_out(item, items, name, depth + 1);
+      }
+      parent[key] = items;
+    } else {
+      const Argument argument{fetch, "each fetch", call_};
+      const Variable* variable = as_variable(fetch);
+      if (variable == nullptr && !nb::isinstance<nb::str>(fetch))
+        argument.refuse("a variable, a name or a list of those");
+      targets_.push_back(variable != nullptr ? Fetch(*variable) : Fetch(Converter<std::string>::from(argument)));
+      places_.emplace_back(nb::borrow(parent), nb::borrow(key));
+    }
+  }
+
+  const Call& call_;
+  nb::list root_;
+  std::vector<Fetch> targets_;
+  std::vector<std::pair<nb::object, nb::object>> places_;
+};
+
+nb::object run(const Runner& self, const Program& program, nb::handle feed, nb::handle fetch, const Scope* scope,
+               bool commit) {
+  const Call call;
+  const Feed arrays = call.get<Feed>(feed, "feed");
+  FetchList fetches(call, fetch);
+  return fetches.result(unlocked([&] {
+    return self.executor.run(program, arrays, fetches.targets(), scope != nullptr ? *scope : self.scope,
+                             {.commit = commit, .poll = check_signals});
+  }));
+}
+
+/// A name, or the parameter that has it.
+std::string key_of(const Call& call, nb::handle key) {
+  const Variable* parameter = as_variable(key);
+  return parameter != nullptr ? parameter->name() : call.get<std::string>(key, "a scope's key");
+}
+
+std::vector<std::string> names_of(const Scope& scope) {
+  return unlocked([&] { return scope.names(); });
+}
+
+void bind_scope(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<Scope> type(module, "Scope",
+                         "Named arrays that outlive a run: parameters, optimizer state and random counters.");
+  type.def(nb::init<>())
+      .def("new_scope", &Scope::new_scope, nb::call_guard<nb::gil_scoped_release>(),
+           "A scope that sees this one's values, until it is given its own.")
+      .def(
+          "__getitem__",
+          [](const Scope& self, nb::handle key) {
+            const std::string name = key_of({}, key);
+            return to_numpy(unlocked([&] { return self.get(name); }));
+          },
+          nb::sig("def __getitem__(self, name: str | refluent.Variable, /) -> numpy.typing.NDArray[typing.Any]"),
+          "A copy of the value, from here or the nearest parent that has it.")
+      .def(
+          "__setitem__",
+          [](const Scope& self, nb::handle key, nb::handle value) {
+            const Call call;
+            const std::string name = key_of(call, key);
+            const auto array = call.get<Array>(value, "the value for '" + name + "'");
+            unlocked([&] { self.set(name, array); });
+          },
+          nb::sig("def __setitem__(self, name: str | refluent.Variable, value: numpy.typing.ArrayLike, /) -> None"),
+          "Stores a copy here, hiding any value in a parent.")
+      .def(
+          "__contains__",
+          [](const Scope& self, nb::handle key) {
+            const std::string name = key_of({}, key);
+            return unlocked([&] { return self.contains(name); });
+          },
+          nb::sig("def __contains__(self, name: str | refluent.Variable, /) -> bool"))
+      .def("keys", names_of, "Every name here and in the parents, sorted.")
+      .def(
+          "__iter__", [](const Scope& self) { return nb::iter(nb::cast(names_of(self))); },
+          nb::sig("def __iter__(self) -> collections.abc.Iterator[str]"));
+
+  const auto define_file_method = [&](const std::string& name,
+                                      void (Scope::*method)(const std::filesystem::path&) const, const char* doc) {
+    const auto apply = [method](const Scope& self, nb::handle path) {
+      const auto file = Call().get<std::filesystem::path>(path, "path");
+      unlocked([&] { (self.*method)(file); });
+    };
+    type.def(name.c_str(), apply, "path"_a,
+             nb::sig(("def " + name + "(self, path: str | os.PathLike[str]) -> None").c_str()), doc);
+  };
+  define_file_method("save", &Scope::save, "Writes every value here and in the parents, as safetensors.");
+  define_file_method("load", &Scope::load, "Sets every value in a safetensors file or, if it is damaged, none.");
+}
+
+}  // namespace
+
+void bind_executor(nb::module_& module) {
+  using namespace nb::literals;
+  bind_scope(module);
+  nb::class_<Runner>(module, "Executor", "Compiles programs on first use, and runs them.")
+      .def(
+          "__init__",
+          [](Runner* self, const std::string& device, std::optional<int> threads, bool check_numerics) {
+            new (self)
+                Runner{Executor({.device = device, .threads = threads.value_or(0), .check_numerics = check_numerics}),
+                       Scope()};
+          },
+          "device"_a = "cpu", "threads"_a = nb::none(), "check_numerics"_a = false,
+          "`device` is \"cpu\", or \"reference\" for the plain interpreter. By default there is a thread for each "
+          "processor.\n\n"
+          "`check_numerics` stops a run whose results hold a NaN, with an error that names the op that made it.")
+      .def_ro("scope", &Runner::scope, "The scope for runs that name none.")
+      .def("run", run, "program"_a, "feed"_a = nb::none(), "fetch"_a = nb::none(), "scope"_a = nb::none(),
+           nb::kw_only(), "commit"_a = true,
+           nb::sig("def run(self, program: refluent.Program, feed: refluent.typing.Feed | None = None, fetch: "
+                   "refluent.typing.Fetch | None = None, "
+                   "scope: refluent.Scope | None = None, *, commit: bool = True) -> typing.Any"),
+           "Computes the fetches and the program's updates, then stores all of the updates or, if it fails, none.\n\n"
+           "`fetch` is a variable, a name, or nested lists and dictionaries of those, and the result nests alike. A "
+           "value\n"
+           "from a loop's body has a leading axis for the loop, or is a list if its steps differ in shape. One from a\n"
+           "branch that did not run is None. With `commit=False` the scope stays as it is.");
+}
+
+}  // namespace refluent::python

@@ -1,0 +1,105 @@
+#include "graph/error.h"
+#include "python/binding.h"
+
+namespace refluent::python {
+namespace {
+
+/// None and -1 are sizes that only a run decides.
+Shape declared_shape(const Argument& shape) {
+  Shape sizes;
+  for (const auto& size : Converter<std::vector<std::optional<int64_t>>>::from(shape))
+    sizes.push_back(size.value_or(kUnknown));
+  return sizes;
+}
+
+std::filesystem::path to_path(nb::handle path, const char* function) {
+  return Call(function).get<std::filesystem::path>(path, "path");
+}
+
+void bind_program_class(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<Program>(module, "Program", "A graph of ops. Within `with program:`, new inputs and constants go to it.")
+      .def(
+          "__init__",
+          [](Program* self, const std::string& name, int64_t seed) {
+            new (self) Program({.name = name, .seed = seed});
+          },
+          "name"_a = "main", "seed"_a = 0, "The seed decides initial values and random draws.")
+      .def(
+          "__enter__",
+          [](nb::pointer_and_handle<Program> self) {
+            open_programs().push_back(*self.p);
+            return self.h;
+          },
+          nb::sig("def __enter__(self) -> refluent.Program"))
+      .def("__exit__",
+           [](const Program& self, const nb::args& /*exception*/) {
+             // Generators can leave their blocks out of order.
+             std::vector<Program>& open = open_programs();
+             const auto last = std::find(open.rbegin(), open.rend(), self);
+             if (last != open.rend()) open.erase(std::next(last).base());
+           })
+      .def_prop_ro("name", &Program::name)
+      .def_prop_ro("seed", &Program::seed)
+      .def_prop_ro("inputs", &Program::inputs, "The inputs, in the order that they were declared.")
+      .def_prop_ro("parameters", &Program::parameters, "Every parameter but the optimizers' state.")
+      .def_prop_rw(
+          "outputs", &Program::outputs,
+          [](const Program& self, const Variables& outputs) {
+            const Call call("outputs");
+            self.set_outputs(outputs);
+          },
+          "The values that the program is for. There are none until they are set.")
+      .def("var", &Program::var, "name"_a, "The variable with this name, which may end in \"@GRAD\".")
+      .def(
+          "clone", [](const Program& self, bool for_test) { return self.clone({.for_test = for_test}); },
+          "for_test"_a = false,
+          "A copy, from which this program's variables can also be fetched.\n\n"
+          "A test clone drops updates and dropout, and gives batch norm its running statistics.")
+      .def(
+          "save", [](const Program& self, nb::handle path) { self.save(to_path(path, "save")); }, "path"_a,
+          nb::sig("def save(self, path: str | os.PathLike[str]) -> None"),
+          "Writes text if the name ends in \".pbtxt\", and binary if not.")
+      .def_static(
+          "load", [](nb::handle path) { return Program::load(to_path(path, "load")); }, "path"_a,
+          nb::sig("def load(path: str | os.PathLike[str]) -> refluent.Program"), "Reads a file that `save` wrote.")
+      .def(
+          "__eq__", [](const Program& self, const Program& other) { return self == other; }, nb::is_operator(),
+          nb::sig("def __eq__(self, other: object, /) -> bool"))
+      .def("__hash__", [](const Program& self) { return ir::Access::graph(self)->identity; })
+      .def("__str__", [](const Program& self) { return to_string(self); })
+      .def("__repr__", [](const Program& self) { return "<Program '" + self.name() + "'>"; });
+}
+
+}  // namespace
+
+void bind_program(nb::module_& module) {
+  bind_program_class(module);
+  nb::class_<Initializer>(
+      module, "Initializer",
+      "A rule for a parameter's first value, as `refluent.init` makes.");  // NOLINT(bugprone-unused-raii)
+  for (const DType dtype : {DType::kBool, DType::kInt32, DType::kInt64, DType::kFloat32, DType::kFloat64}) {
+    module.attr(to_string(dtype).c_str()) = to_numpy(dtype);
+  }
+
+  define_function(module, "data", "name, shape: collections.abc.Sequence[int | None], dtype='float32'",
+                  "Declares an input, which a run feeds. A size of -1 or None is one that only the run decides.",
+                  [](const Call& call, const std::string& name, const Argument& shape, DType dtype) {
+                    return call.program().data(name, declared_shape(shape), dtype);
+                  });
+  define_function(
+      module, "parameter", "name, shape: collections.abc.Sequence[int], dtype='float32', init=None, trainable=True",
+      "Declares a value that lives in the scope.\n\n"
+      "`init` is a rule from `refluent.init`, an array or a number. By default a float matrix or filter is\n"
+      "Xavier uniform, and anything else is zeros.",
+      [](const Call& call, const std::string& name, const Argument& shape, DType dtype, const Initializer& init,
+         bool trainable) {
+        return call.program().parameter(name, declared_shape(shape),
+                                        {.dtype = dtype, .init = init, .trainable = trainable});
+      });
+  define_op(module, "assign", "parameter: refluent.Variable, value",
+            "Makes a new version of a parameter. Ops built later read that version, and a run stores the last.",
+            [](const Variable& parameter, const Operand& value) { return assign(parameter, value); });
+}
+
+}  // namespace refluent::python
