@@ -18,6 +18,8 @@ cc_binary(
         "//control_flow",
         "//executor",
         "//graph",
+        "//graph:printer",
+        "//graph:serialization",
         "//nn",
         "//ops",
         "@conda//:nanobind",

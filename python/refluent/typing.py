@@ -22,5 +22,7 @@ type Index = Operand | slice | EllipsisType | tuple[Index, ...] | None
 type Name = str | Sequence[str] | None
 
 type Function = Callable[..., Any]
-type Feed = Mapping[str, ArrayLike] | Mapping[refluent.Variable, ArrayLike] | Mapping[str | refluent.Variable, ArrayLike]
+type Feed = (
+    Mapping[str, ArrayLike] | Mapping[refluent.Variable, ArrayLike] | Mapping[str | refluent.Variable, ArrayLike]
+)
 type Fetch = refluent.Variable | str | Sequence[Fetch] | Mapping[Any, Fetch]

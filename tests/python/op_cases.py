@@ -137,7 +137,9 @@ cases(
 cases(each("abs bitwise_invert ceil floor isfinite isinf isnan negative relu round sign square", "xp.{}(x)"), whole(N))
 cases(each("+ - * // % & | ^ == != < <= > >=", "x {} y"), whole(N, 1), integers(-4, 5, "int32")(6))
 cases("x << y; x >> y; x**y; xp.bitwise_left_shift(x, y); xp.bitwise_right_shift(x, y)", whole(N), integers(0, 4)(N))
-cases(each("add multiply maximum bitwise_and bitwise_or bitwise_xor less", "xp.{}(x, y)") + "; ~x", flags(N, 1), flags(6))
+cases(
+    each("add multiply maximum bitwise_and bitwise_or bitwise_xor less", "xp.{}(x, y)") + "; ~x", flags(N, 1), flags(6)
+)
 
 # Creation.
 cases(each("zeros ones empty", "xp.{}((xp.shape(x)[0], 2), dtype='int32')"), whole(N))
@@ -167,7 +169,9 @@ cases(
     xp.split(x, 2, axis=2)""",
     real(N, 2, 4),
 )
-cases("xp.unstack(xp.reshape(x, (-1, 2)), axis=1); xp.squeeze(x, axis=1); xp.squeeze(x, axis=(1, -1))", real(N, 1, 2, 1))
+cases(
+    "xp.unstack(xp.reshape(x, (-1, 2)), axis=1); xp.squeeze(x, axis=1); xp.squeeze(x, axis=(1, -1))", real(N, 1, 2, 1)
+)
 cases("xp.repeat(x, y, axis=0)", real(N, 2), integers(0, 4)(N), data_decides_shape=True)
 cases("xp.broadcast_arrays(x, y, z)", real(N, 1), real(4), real(2, 1, 1))
 cases("xp.concat([x, y]); xp.concat([y, x, y], axis=None)", real(N, 4), real(2, 4))
@@ -191,7 +195,10 @@ for options in ["", ", axis=0", ", axis=(0, -1), keepdims=True", ", axis=1", ", 
     cases(each("sum prod max min mean", "xp.{}(x" + options + ")"), real(N, 2, 4))
     cases(each("all any count_nonzero sum", "xp.{}(x" + options + ")"), flags(N, 2, 2))
 cases(each("var std", "xp.{0}(x); xp.{0}(x, axis=0, correction=1); xp.{0}(x, axis=-1, keepdims=True)"), real(N, 4))
-cases("xp.sum(x); xp.prod(x, axis=1); xp.sum(x, dtype='int32'); xp.cumulative_sum(x, axis=0)", integers(-3, 4, "int32")(N, 4))
+cases(
+    "xp.sum(x); xp.prod(x, axis=1); xp.sum(x, dtype='int32'); xp.cumulative_sum(x, axis=0)",
+    integers(-3, 4, "int32")(N, 4),
+)
 cases("xp.prod(x, axis=1); xp.cumulative_prod(x, axis=1)", exactly([[2.0, 0, 1.5], [0, 0, 0.5], [0, 0, 0]]))
 cases(each("cumulative_sum cumulative_prod", "xp.{0}(x, axis=0); xp.{0}(x, axis=-1, include_initial=True)"), real(N, 4))
 cases("xp.diff(x); xp.diff(x, axis=0, n=2); xp.diff(x, n=0); xp.diff(x, prepend=x[:, :2], append=x[:, :1])", real(N, 4))
@@ -206,7 +213,9 @@ cases(each("argmax argmin", "xp.{0}(x); xp.{0}(x, keepdims=True); xp.{0}(x, axis
 cases("xp.argmax(x); xp.argmin(x); xp.sort(xp.flip(x)); xp.max(x); xp.min(x)", exactly(SPECIAL), differentiable=False)
 cases("xp.nonzero(x)", integers(0, 2)(N, 2, 4), data_decides_shape=True)
 cases("xp.argsort(x); xp.argsort(x, axis=0); xp.argsort(x, descending=True); xp.top_k(x, 5)", integers(0, 4)(N, 20))
-cases("xp.sort(x); xp.sort(x, axis=0, descending=True); xp.top_k(x, 2); xp.top_k(x, 1, axis=0, largest=False)", real(N, 4))
+cases(
+    "xp.sort(x); xp.sort(x, axis=0, descending=True); xp.top_k(x, 2); xp.top_k(x, 1, axis=0, largest=False)", real(N, 4)
+)
 cases(
     "xp.searchsorted(xp.sort(x), y); xp.searchsorted(x, y, side='right', sorter=xp.argsort(x))",
     integers(0, 3)(N),
@@ -226,12 +235,22 @@ for left, right in [
     ((2, 1, 5, 4), (N, 4, 2)),
 ]:
     cases("xp.matmul(x, y)", real(*left), real(*right))
-cases("x @ y; xp.vecdot(x, y.T); xp.einsum('ij,jk', x, y)", integers(-3, 4, "int32")(N, 4), integers(-3, 4, "int32")(4, 1))
-cases("xp.tensordot(x, y); xp.tensordot(x, y, axes=0); xp.tensordot(x, y, axes=([2, 1], [1, 0]))", real(2, N, 4), real(N, 4, 5))
+cases(
+    "x @ y; xp.vecdot(x, y.T); xp.einsum('ij,jk', x, y)", integers(-3, 4, "int32")(N, 4), integers(-3, 4, "int32")(4, 1)
+)
+cases(
+    "xp.tensordot(x, y); xp.tensordot(x, y, axes=0); xp.tensordot(x, y, axes=([2, 1], [1, 0]))",
+    real(2, N, 4),
+    real(N, 4, 5),
+)
 cases("xp.vecdot(x, y); xp.vecdot(x, y, axis=-2)", real(2, N, 4), real(N, 4))
 cases(each("iij iij->ji iij-> ii...->...i ijk ikj->kj", "xp.einsum('{}', x)"), real(N, N, 2))
 cases("xp.einsum('iii->i', x); xp.einsum('iji', x); xp.einsum('cBa', x)", real(N, N, N))
-cases(each("bij,bjk->bik bij,bjk bij,bjk->kb ...ij,...jk bij,ckl->il", "xp.einsum('{}', x, y)"), real(N, 2, 4), real(N, 4, 5))
+cases(
+    each("bij,bjk->bik bij,bjk bij,bjk->kb ...ij,...jk bij,ckl->il", "xp.einsum('{}', x, y)"),
+    real(N, 2, 4),
+    real(N, 4, 5),
+)
 cases("xp.einsum('...i,...i->...', x, y); xp.einsum('abi, bi -> bia', x, y)", real(2, 1, 4), real(N, 4))
 cases("xp.einsum('ij,jk,k->i', x, y, z); xp.einsum('ij,jk,k,k,ij->ki', x, y, z, z, x)", real(N, 4), real(4, 2), real(2))
 cases("xp.einsum(',i->i', x, y)", real(), real(N))

@@ -63,7 +63,13 @@ def test_a_variable_is_a_dictionary_key_however_it_was_reached():
 
 @pytest.mark.parametrize(
     ("use", "remedy"),
-    [(bool, "cond"), (float, "Executor.run"), (np.asarray, "Executor.run"), (list, "scan"), (lambda x: x.__setitem__(0, 1), r"\.at")],
+    [
+        (bool, "cond"),
+        (float, "Executor.run"),
+        (np.asarray, "Executor.run"),
+        (list, "scan"),
+        (lambda x: x.__setitem__(0, 1), r"\.at"),
+    ],
 )
 def test_reading_or_changing_a_variable_points_at_the_remedy(use, remedy):
     with rf.Program(), pytest.raises(rf.Error, match=remedy):
@@ -119,7 +125,9 @@ def test_any_real_array_can_be_fed(fed):
     np.testing.assert_array_equal(got, 2 * np.asarray(fed, "float32"), strict=True)
 
 
-@pytest.mark.parametrize("fed", [[["a"]], [[1j]], [[1], [1, 2]], None, np.full((1, 1), 2**63, "u8"), [[0.5]], [[2**40]]])
+@pytest.mark.parametrize(
+    "fed", [[["a"]], [[1j]], [[1], [1, 2]], None, np.full((1, 1), 2**63, "u8"), [[0.5]], [[2**40]]]
+)
 def test_a_feed_that_does_not_fit_is_refused_by_name(fed):
     with pytest.raises(rf.Error, match="'x'"):
         rf.Executor().run(doubling("int32"), {"x": fed}, "y")
