@@ -66,6 +66,8 @@ conda_library(
 
 conda_library(
     name = "protobuf",
+    # Under a sanitizer Abseil's headers would lay out their tables differently from the prebuilt library.
+    defines = ["NDEBUG_SANITIZER"],
     headers = [
         "absl/**",
         "google/protobuf/**",
