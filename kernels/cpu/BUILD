@@ -1,0 +1,55 @@
+# Each instruction set is another compilation of the vector code. These are the ones that add little to another.
+UNUSED_TARGETS = [
+    "HWY_SSSE3",
+    "HWY_SSE4",
+    "HWY_AVX3_DL",
+    "HWY_AVX3_ZEN4",
+    "HWY_AVX3_SPR",
+    "HWY_AVX10_2",
+    "HWY_ALL_SVE",
+]
+
+cc_library(
+    name = "cpu",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = [
+            "cpu_device.h",
+            "thread_pool.*",
+        ],
+    ),
+    hdrs = ["cpu_device.h"],
+    copts = [
+        "-DHWY_DISABLED_TARGETS='({})'".format("|".join(UNUSED_TARGETS)),
+        # A product and a sum round alike whether or not they fall in one step.
+        "-ffp-contract=off",
+    ],
+    # Highway's files include themselves, once for each instruction set.
+    textual_hdrs = [
+        "product_kernels.cc",
+        "tile_arithmetic.cc",
+        "tile_copies.cc",
+        "tile_reductions.cc",
+    ],
+    visibility = ["//:__subpackages__"],
+    deps = [
+        ":thread_pool",
+        "//graph",
+        "//kernels",
+        "//kernels:window",
+        "//kernels/reference",
+        "@conda//:highway",
+        "@conda//:onednn",
+    ],
+)
+
+cc_library(
+    name = "thread_pool",
+    srcs = ["thread_pool.cc"],
+    hdrs = ["thread_pool.h"],
+    visibility = ["//tests/kernels:__pkg__"],
+    deps = ["@conda//:highway"],
+)

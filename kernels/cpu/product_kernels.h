@@ -1,0 +1,59 @@
+// The innermost loops of matrix products, for float and double.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "kernels/cpu/offsets.h"
+
+namespace refluent::kernels::cpu {
+
+/// The most rows of a product that are computed together, in registers.
+inline constexpr int64_t kStripRows = 6;
+
+/// c[i][j] = the sum over k of a[i][a_depth[k]] * b(k, j), for a few rows i.
+/// `b` is in panels, each some vectors wide. Its rows can be read up to a whole number of vectors.
+template <typename T>
+struct Strip {
+  std::array<const T*, kStripRows> a;
+  std::array<T*, kStripRows> c;
+  const int64_t* a_depth;
+  const T* b;
+  int64_t b_row_pitch, panel_pitch;
+  int64_t depth, columns;
+  bool accumulates;  // Adds to `c`, where it would otherwise overwrite it.
+};
+
+/// c[i * c_pitch] = the dot product of `vector` with row i of `matrix`. Both are contiguous in depth.
+template <typename T>
+struct Dots {
+  const T* matrix;
+  const T* vector;
+  T* c;
+  int64_t matrix_pitch, c_pitch, rows, depth;
+};
+
+/// Copies rows `first` onward of a matrix into panels, and pads the last panel with zeros to whole vectors.
+template <typename T>
+struct Packing {
+  const T* b;
+  const Offsets& rows;
+  int64_t first, depth, columns, column_pitch;
+  T* panels;
+  int64_t panel_width, panel_pitch;
+};
+
+template <typename T>
+struct ProductKernels {
+  int64_t lanes, panel_width;
+  std::array<void (*)(const Strip<T>&), kStripRows + 1> strips;  // By rows.
+  void (*dots)(const Dots<T>&);
+  void (*pack)(const Packing<T>&);
+  void (*add)(T* total, const T* part, int64_t count);
+};
+
+/// The kernels for a product of so many rows. The fewer there are, the wider a panel fits in registers.
+template <typename T>
+ProductKernels<T> product_kernels(int64_t rows);
+
+}  // namespace refluent::kernels::cpu
