@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <utility>
 
 #include "ops/support.h"
 
@@ -35,8 +36,23 @@ Pair both_as(DType dtype, const Operand& x1, const Operand& x2) {
 
 Pair both_as_floats(const Operand& x1, const Operand& x2) { return both_as(float_type(result_type({x1, x2})), x1, x2); }
 
+/// Does arithmetic on known sizes at once, so that `shape(x)[1] * 2` is a known size too.
+std::optional<Size> fold_sizes(OpKind kind, const Variable& a, const Variable& b) {
+  const auto is_known_size = [](const Variable& x) {
+    const Array* constant = x.dtype() == DType::kInt64 && x.rank() == 0 ? constant_of(x) : nullptr;
+    return constant != nullptr && std::in_range<int32_t>(constant->item<int64_t>());  // So nothing overflows.
+  };
+  if (!is_known_size(a) || !is_known_size(b)) return std::nullopt;
+  if (kind == OpKind::kAdd) return Size(a) + Size(b);
+  if (kind == OpKind::kSubtract) return Size(a) - Size(b);
+  if (kind == OpKind::kMultiply) return Size(a) * Size(b);
+  if (kind == OpKind::kFloorDivide && Size(b).known() != 0) return Size(a) / Size(b);
+  return std::nullopt;
+}
+
 Variable binary(OpKind kind, DType dtype, const Operand& x1, const Operand& x2) {
   const auto [a, b] = both_as(dtype, x1, x2);
+  if (const std::optional<Size> size = fold_sizes(kind, a, b)) return size->in(a.program());
   return emit(kind, {a, b});
 }
 

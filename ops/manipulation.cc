@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/elementwise.h"
+#include "ops/indexing.h"
 #include "ops/reduction.h"
 #include "ops/support.h"
 
@@ -168,9 +169,12 @@ Variables unstack(const Input& x, int axis) {
     refuse("the size of axis " + std::to_string(axis) + " of " + type_text(x) +
            " is not known until the program runs. Loop over it with scan");
   }
-  const Sizes sizes = sizes_along(x, other_axes({axis}, x.rank()));
+  std::vector<Index> indices(axis + 1, Slice{});
   Variables slices;
-  for (int64_t i = 0; i < count; ++i) slices.push_back(reshaped(sliced(x, axis, i, 1), sizes));
+  for (int64_t i = 0; i < count; ++i) {
+    indices.back() = i;
+    slices.push_back(index(x, indices));
+  }
   return slices;
 }
 

@@ -175,9 +175,13 @@ Variable to_variable(const Argument& argument, std::optional<DType> dtype) {
   if (argument.value.is_none()) argument.refuse("a variable, an array or a number");
   if (holds_variable(argument.value)) return stack_items(argument, dtype, 0);
   const Array array = Converter<Array>::from(argument);
-  // Python's own floats have no element type, alone or in lists.
-  if (!dtype && is_float(array.dtype()) && !nb::hasattr(argument.value, "dtype")) dtype = argument.call.float_type();
-  return argument.call.program().constant(array.astype(dtype.value_or(array.dtype())));
+  // Python's own numbers have no element type, alone or in lists.
+  const bool untyped = !nb::hasattr(argument.value, "dtype");
+  if (untyped && !dtype && is_float(array.dtype())) dtype = argument.call.float_type();
+  const Array converted = array.astype(dtype.value_or(array.dtype()));
+  if (untyped && is_integer(array.dtype()) && dtype == DType::kInt32 && converted.astype(array.dtype()) != array)
+    argument.refuse("within the range of int32");
+  return argument.call.program().constant(converted);
 }
 
 Variable Converter<Variable>::from(const Argument& argument) { return to_variable(argument, std::nullopt); }

@@ -7,6 +7,12 @@ namespace {
 
 using OptionalType = std::optional<DType>;
 
+/// One array in place of the list is a mistake, which would otherwise pass for a list of one.
+Variables to_arrays(const Argument& arrays) {
+  if (!arrays.is_sequence() || nb::hasattr(arrays.value, "__array__")) arrays.refuse("a list of arrays");
+  return Converter<Variables>::from(arrays);
+}
+
 /// As in NumPy: one width, one pair, or a pair for each axis.
 std::vector<PadWidth> to_widths(const Argument& widths) {
   const auto pair = [](const Argument& item) {
@@ -103,11 +109,12 @@ void bind_manipulation(nb::module_& module) {
             [](const Variable& x, const std::vector<int64_t>& from, const std::vector<int64_t>& to) {
               return moveaxis(x, from, to);
             });
-  define_op(module, "concat", "arrays, axis=0",
+  define_op(module, "concat", "arrays: collections.abc.Iterable[refluent.typing.Operand], axis=0",
             "Joins arrays along an axis that they have. With None it flattens them first.",
-            [](const Variables& arrays, std::optional<int> axis) { return concat(arrays, axis); });
-  define_op(module, "stack", "arrays, axis=0", "Joins arrays of one shape along a new axis.",
-            [](const Variables& arrays, int axis) { return stack(arrays, axis); });
+            [](const Argument& arrays, std::optional<int> axis) { return concat(to_arrays(arrays), axis); });
+  define_op(module, "stack", "arrays: collections.abc.Iterable[refluent.typing.Operand], axis=0",
+            "Joins arrays of one shape along a new axis.",
+            [](const Argument& arrays, int axis) { return stack(to_arrays(arrays), axis); });
   define_op(module, "unstack", "x, axis=0 -> tuple[refluent.Variable, ...]",
             "The slices along an axis, whose size must be known.",
             [](const Variable& x, int axis) { return nb::tuple(nb::cast(unstack(x, axis))); });

@@ -202,10 +202,17 @@ void bind_static_rnn(nb::module_& module) {
              const Call call("StaticRNN");
              self.rnn->begin(call.program());
            })
-      .def("__exit__", [](const StepBlock& self, const nb::args& exception) {
-        const Call call("StaticRNN");
-        exception.size() > 0 && !nb::handle(exception[0]).is_none() ? self.rnn->abandon() : self.rnn->end();
-      });
+      .def(
+          "__exit__",
+          [](const StepBlock& self, const nb::args& exception) {
+            const Call call("StaticRNN");
+            if (exception.size() > 0 && !nb::handle(exception[0]).is_none()) {
+              self.rnn->abandon();
+            } else {
+              self.rnn->end();
+            }
+          },
+          nb::sig("def __exit__(self, *exception: object) -> None"));
   type.def(
           "__init__", [](StaticRNN* self, bool recompute) { new (self) StaticRNN({.recompute = recompute}); },
           nb::kw_only(), "recompute"_a = false,

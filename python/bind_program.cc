@@ -6,6 +6,7 @@ namespace {
 
 /// None and -1 are sizes that only a run decides.
 Shape declared_shape(const Argument& shape) {
+  if (shape.value.is_none()) shape.refuse("a list with a size for each axis");
   Shape sizes;
   for (const auto& size : Converter<std::vector<std::optional<int64_t>>>::from(shape))
     sizes.push_back(size.value_or(kUnknown));
@@ -32,13 +33,15 @@ void bind_program_class(nb::module_& module) {
             return self.h;
           },
           nb::sig("def __enter__(self) -> refluent.Program"))
-      .def("__exit__",
-           [](const Program& self, const nb::args& /*exception*/) {
-             // Generators can leave their blocks out of order.
-             std::vector<Program>& open = open_programs();
-             const auto last = std::find(open.rbegin(), open.rend(), self);
-             if (last != open.rend()) open.erase(std::next(last).base());
-           })
+      .def(
+          "__exit__",
+          [](const Program& self, const nb::args& /*exception*/) {
+            // Generators can leave their blocks out of order.
+            std::vector<Program>& open = open_programs();
+            const auto last = std::find(open.rbegin(), open.rend(), self);
+            if (last != open.rend()) open.erase(std::next(last).base());
+          },
+          nb::sig("def __exit__(self, *exception: object) -> None"))
       .def_prop_ro("name", &Program::name)
       .def_prop_ro("seed", &Program::seed)
       .def_prop_ro("inputs", &Program::inputs, "The inputs, in the order that they were declared.")

@@ -154,6 +154,14 @@ std::optional<int64_t> element_count_of(const Held& self) {
   return std::ranges::count(shape, kUnknown) > 0 ? std::nullopt : std::optional(element_count(shape));
 }
 
+int64_t length_of(const Held& self) {
+  const Shape& shape = self.variable.shape();
+  if (!shape.empty() && shape[0] != kUnknown) return shape[0];
+  // Python asks for a length before it iterates, and goes on only after this kind of error.
+  throw nb::type_error(shape.empty() ? "a scalar has no len()"
+                                     : "only a run decides this len(). Use refluent.shape(x)[0]");
+}
+
 [[noreturn]] void refuse_to_read(const char* function, const Held& self, const std::string& remedy) {
   const Call call(function);
   ir::refuse("'" + self.variable.name() + "' has no value until the program runs. " + remedy);
@@ -166,8 +174,9 @@ void define_refusals(nb::class_<Held>& type) {
     refuse_to_read("bool", self, "Branch with cond, loop with while_loop, select with where, and combine with & and |");
   });
   type.def("__float__", [](const Held& self) -> double { refuse_to_read("float", self, kFetch); });
-  type.def("__array__",
-           [](const Held& self, const nb::args&, const nb::kwargs&) { refuse_to_read("numpy", self, kFetch); });
+  type.def(
+      "__array__", [](const Held& self, const nb::args&, const nb::kwargs&) { refuse_to_read("numpy", self, kFetch); },
+      nb::sig("def __array__(self, *args: object, **kwargs: object) -> typing.NoReturn"));
   type.def(
       "__setitem__",
       [](const Held&, nb::handle, nb::handle) {
@@ -270,6 +279,7 @@ void bind_variable(nb::module_& module) {
             return nb::iter(nb::cast(unstack(self.variable)));
           },
           nb::sig("def __iter__(self) -> collections.abc.Iterator[refluent.Variable]"))
+      .def("__len__", length_of)
       .def("__hash__", [](const Held& self) { return reinterpret_cast<intptr_t>(identity_of(self.variable).first); })
       .def("__repr__", [](const Held& self) {
         const Variable& x = self.variable;

@@ -126,7 +126,7 @@ cases("xp.check(x, x == x, 'a NaN'); xp.astype(x, x.dtype)", real(N, 4))
 cases(each("int32 int64 bool float32", "xp.astype(3 * x, '{}')"), real(N, 4), differentiable=False)
 
 UNARY = SMOOTH + " " + STEPPED + " log log10 log1p log2 sqrt acos asin atanh acosh"
-cases(each(UNARY, "xp.{}(x)") + "; xp.clip(x, -1, 1); xp.clip(x, np.nan)", exactly(SPECIAL), differentiable=False)
+cases(each(UNARY, "xp.{}(x)") + "; xp.clip(x, -1, 1); xp.clip(x, min=np.nan)", exactly(SPECIAL), differentiable=False)
 cases(
     each(f"{BINARY} {TESTS} copysign nextafter pow", "xp.{}(x, y)"),
     exactly(SPECIAL[:, None]),

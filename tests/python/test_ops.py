@@ -156,6 +156,7 @@ def test_sizes_that_are_known_stay_known():
         x = rf.data("x", [None, 3, 4])
         rows, columns, _ = rf.shape(x)
         assert rf.zeros((rows, columns)).shape == (None, 3)
+        assert rf.zeros((columns * 4 + 1) // 2 - 1).shape == (5,)
         assert rf.zeros(rf.shape(x)).shape == (None, 3, 4)
         assert rf.reshape(x, (rows, -1)).shape == (None, 12)
         assert rf.roll(x, rows, axis=1).shape == (None, 3, 4)
@@ -182,6 +183,9 @@ REFUSALS = [
     ("rf.zeros((-1, 2))", "cannot be negative"),
     ("rf.squeeze(x, 0)", "must have size 1"),
     ("rf.stack([x, x.T])", "one shape"),
+    ("rf.concat(x)", "must be a list"),
+    ("rf.data('y', None)", "must be a list"),
+    ("rf.asarray([2**40], dtype='int32')", "range of int32"),
     ("rf.concat([])", "at least one"),
     ("rf.split(x, 2, axis=1)", "2 equal sections"),
     ("rf.pad(x, -1)", "cannot be negative"),
