@@ -14,12 +14,8 @@ cc_binary(
     linkopts = ["-Wl,--version-script=$(location exports.lds)"],
     linkshared = True,
     deps = [
-        "//backward",
-        "//control_flow",
-        "//executor",
+        "//:refluent",
         "//graph",
-        "//graph:printer",
-        "//graph:serialization",
         "//nn",
         "//ops",
         "@conda//:nanobind",
