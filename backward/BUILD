@@ -1,0 +1,36 @@
+cc_library(
+    name = "backward",
+    srcs = [
+        "backward.cc",
+        "chunked_loop.cc",
+        "chunked_loop.h",
+        "cotangent.cc",
+        "cotangent.h",
+        "diagnosis.cc",
+        "paths.cc",
+        "reverse_blocks.cc",
+        "reverse_loop.cc",
+        "reverse_primitive.cc",
+        "rules.cc",
+        "sweep.cc",
+        "sweep.h",
+    ],
+    hdrs = [
+        "backward.h",
+        "diagnosis.h",
+        "paths.h",
+        "rules.h",
+    ],
+    visibility = [
+        "//:__pkg__",
+        "//inspect:__pkg__",
+        "//nn:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//control_flow",
+        "//graph",
+        "//ops",
+        "@conda//:fmt",
+    ],
+)

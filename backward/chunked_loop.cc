@@ -1,0 +1,128 @@
+#include "backward/chunked_loop.h"
+
+#include <cmath>
+
+#include "backward/rules.h"
+#include "backward/sweep.h"
+#include "control_flow/block_builder.h"
+#include "control_flow/copier.h"
+#include "ops/elementwise.h"
+
+namespace refluent::ir {
+namespace {
+
+Size chunk_length(const Size& steps) {
+  if (steps.known()) return std::max<int64_t>(1, std::llround(std::sqrt(*steps.known())));
+  return Size::max(1, astype(round(sqrt(astype(steps.scalar(), DType::kFloat64))), DType::kInt64));
+}
+
+// Replaces the first `dropped` axes of `x`.
+Variable with_leading(const Variable& x, int dropped, Sizes sizes) {
+  for (int axis = dropped; axis < x.rank(); ++axis) sizes.push_back(x.size(axis));
+  return reshape_to(x, sizes);
+}
+
+class ChunkedLoop {
+ public:
+  ChunkedLoop(const Program& program, const Op& op, const Variables& given)
+      : program_(program), loop_(op), given_(given), steps_(steps_taken(program, op)), chunk_(chunk_length(steps_)) {}
+
+  Values build() const {
+    const Size chunks = steps_ / chunk_;
+    const Size whole = chunks * chunk_;
+    Variables carries(given_.begin(), given_.begin() + static_cast<ptrdiff_t>(loop_.carries));
+    Variables heads;
+    Variables tails;
+    for (size_t i = 0; i < loop_.sequences; ++i) {
+      const Variable& sequence = given_[loop_.carries + i];
+      heads.push_back(with_leading(slice_along(sequence, 0, 0, whole), 1, {chunks, chunk_}));
+      tails.push_back(slice_along(sequence, 0, whole, steps_ - whole));
+    }
+
+    LoopValues head;
+    LoopValues tail;
+    const auto run_head = [&] {
+      head = scan_over(carries, heads, chunks, kOverChunks, [&](const Variable& index, const Variables& arguments) {
+        const auto first_slice = arguments.begin() + static_cast<ptrdiff_t>(loop_.carries);
+        return run_steps({arguments.begin(), first_slice}, {first_slice, arguments.end()}, Size(index) * chunk_,
+                         chunk_);
+      });
+      carries = head.carries;
+    };
+    if (!loop_.reverse) run_head();
+    tail = run_steps(carries, tails, whole, steps_ - whole);
+    carries = tail.carries;
+    if (loop_.reverse) run_head();
+
+    Values results;
+    for (const Variable& carry : carries) results.push_back(Access::value(carry));
+    for (size_t i = 0; i < loop_.outputs; ++i) {
+      // Either part may have no steps, and so may not know its other sizes.
+      const auto fitted = [&](const Variable& part, const Size& length) {
+        Sizes sizes = {length};
+        const Variable whole_output = Access::variable(program_, loop_.stacked(i));
+        for (int axis = 1; axis < whole_output.rank(); ++axis) sizes.push_back(whole_output.size(axis));
+        return reshape_to(part, sizes);
+      };
+      const Variables parts = {fitted(head.outputs[i], whole), fitted(tail.outputs[i], steps_ - whole)};
+      results.push_back(Access::value(emit(OpKind::kConcat, parts, {{"axis", 0}})));
+    }
+    return results;
+  }
+
+ private:
+  using Body = std::function<LoopValues(const Variable& index, const Variables& arguments)>;
+
+  LoopValues scan_over(const Variables& initial, const Variables& sequences, const Size& length, int64_t recompute,
+                       const Body& body) const {
+    LoopBuilder builder(program_);
+    Variables arguments;
+    for (const Variable& value : initial) arguments.push_back(builder.carry(value));
+    for (const Variable& sequence : sequences) arguments.push_back(builder.slice(sequence));
+    const LoopValues step = body(builder.index(), arguments);
+    for (size_t i = 0; i < initial.size(); ++i) builder.update(arguments[i], step.carries[i]);
+    for (const Variable& output : step.outputs) builder.output(output);
+    Attributes attributes;
+    if (loop_.reverse) attributes.set("reverse", 1);
+    if (recompute != 0) attributes.set("recompute", recompute);
+    return builder.finish(OpKind::kScan, length, std::move(attributes));
+  }
+
+  // Each step keeps its index in the whole loop, and with it its random numbers.
+  LoopValues run_steps(const Variables& initial, const Variables& sequences, const Size& first,
+                       const Size& count) const {
+    return scan_over(initial, sequences, count, 0, [&](const Variable& index, const Variables& arguments) {
+      Copier copier(*Access::graph(program_), false);
+      copier.map(loop_.index(), Access::value((first + Size(index)).in(program_)));
+      for (size_t i = 0; i < arguments.size(); ++i)
+        copier.map(loop_.body.arguments[1 + i], Access::value(arguments[i]));
+      for (size_t i = 0; i < loop_.op.captures.size(); ++i) {
+        copier.map(loop_.op.captures[i], Access::value(given_[arguments.size() + i]));
+      }
+      LoopValues step;
+      for (Value* result : copier.inline_block(loop_.body)) {
+        (step.carries.size() < loop_.carries ? step.carries : step.outputs)
+            .push_back(Access::variable(program_, result));
+      }
+      return step;
+    });
+  }
+
+  const Program& program_;
+  const Loop loop_;
+  const Variables& given_;
+  const Size steps_;
+  const Size chunk_;
+};
+
+}  // namespace
+
+Size steps_taken(const Program& program, const Op& loop) {
+  return loop.kind == OpKind::kWhile ? Access::variable(program, Loop(loop).last(1)) : decode_sizes(program, loop)[0];
+}
+
+Values repeat_in_chunks(const Program& program, const Op& loop, const Variables& given) {
+  return ChunkedLoop(program, loop, given).build();
+}
+
+}  // namespace refluent::ir

@@ -1,0 +1,55 @@
+// How values lead to the targets of a backward pass.
+#pragma once
+
+#include <array>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "graph/dependencies.h"
+
+namespace refluent::ir {
+
+/// `for_each_source` as derivatives see it: a call with a gradient block leads from its arguments, whatever its body
+/// does. What that body captures is visited as kAssigned, since no derivative can follow it either.
+void for_each_gradient_source(const Value* value, const EdgeVisitor& visit);
+
+enum class Path : uint8_t {
+  kSmooth,           // Differentiable all the way.
+  kThroughGradient,  // Differentiable up to something whose gradient the targets use, so that zero is a true answer.
+  kCut,              // Through floor, a comparison or the like.
+  kStopped,          // Through stop_gradient.
+  kStored,           // Through a stop_gradient that is then assigned, as an optimizer's update is.
+  kLost,             // Differentiable, but through an assign or a capture that the backward pass cannot follow.
+};
+
+/// For every value, the kinds of path that lead from it to the targets.
+class Paths {
+ public:
+  explicit Paths(const Values& targets);
+
+  bool has(const Value* from, Path kind) const { return witness(from, kind) != nullptr; }
+  /// The op that makes some path of this kind what it is, or null if there is no such path.
+  const Op* witness(const Value* from, Path kind) const;
+  bool reaches(const Value* from) const { return witnesses_.contains(from); }
+
+  /// The forward values whose gradient would lack a term, because they or their recomputations have a kLost path.
+  std::unordered_set<const Value*> incomplete() const;
+
+ private:
+  static constexpr size_t kKinds = 6;
+  std::unordered_map<const Value*, std::array<const Op*, kKinds>> witnesses_;
+};
+
+/// The values on differentiable paths from the inputs to the targets, inside blocks too. With `within`, values from
+/// outside that block are where paths begin.
+class Activity {
+ public:
+  Activity(const Values& targets, const Values& inputs, const Block* within = nullptr);
+
+  bool contains(const Value* value) const { return active_.contains(value); }
+
+ private:
+  std::unordered_set<const Value*> active_;
+};
+
+}  // namespace refluent::ir

@@ -1,0 +1,50 @@
+#include "control_flow/call.h"
+
+#include "control_flow/block_builder.h"
+#include "graph/messages.h"
+
+namespace refluent::ir {
+namespace {
+
+Variables arguments_like(const BlockBuilder& builder, const Values& values) {
+  Variables arguments;
+  for (const Value* value : values) arguments.push_back(builder.argument(value->type));
+  return arguments;
+}
+
+Block* build_gradient(const Program& program, const GradientFunction& gradient, const Values& inputs,
+                      const Values& results) {
+  BlockBuilder builder(program);
+  const Variables arguments = arguments_like(builder, inputs);
+  const Variables outputs = arguments_like(builder, results);
+  Variables gradients = gradient(arguments, outputs, arguments_like(builder, results));
+  for (size_t i = 0; i < std::min(gradients.size(), arguments.size()); ++i) {
+    if (!is_float(arguments[i].dtype())) gradients[i] = arguments[i];
+    if (!gradients[i].valid()) refuse(fmt::format("its gradient function gives nothing for argument {}", i));
+  }
+  if (!builder.close(gradients).empty()) refuse("a gradient function cannot assign a parameter");
+  return builder.block();
+}
+
+}  // namespace
+
+Variables call(const Program& program, const std::string& name, const Function& body, const Variables& arguments,
+               const CallOptions& options) {
+  Values inputs;
+  for (const Variable& argument : arguments) inputs.push_back(read(program, argument));
+
+  BlockBuilder builder(program);
+  const std::map<size_t, Assigned> assigned = builder.close(body(arguments_like(builder, inputs)));
+  std::vector<Block*> blocks = {builder.block()};
+  for (const auto& entry : assigned) builder.block()->results.push_back(entry.second.after);
+  if (options.gradient) {
+    if (!assigned.empty())
+      refuse("a function with a gradient of its own cannot assign a parameter. Assign it outside.");
+    blocks.push_back(build_gradient(program, options.gradient, inputs, builder.block()->results));
+  }
+  Attributes attributes = {{"name", name}};
+  if (options.recompute) attributes.set("recompute", 1);
+  return append_owner(program, OpKind::kCall, std::move(inputs), std::move(attributes), std::move(blocks), assigned);
+}
+
+}  // namespace refluent::ir

@@ -1,0 +1,128 @@
+#include "control_flow/control_flow.h"
+
+#include "control_flow/block_builder.h"
+#include "control_flow/call.h"
+#include "graph/messages.h"
+
+namespace refluent {
+namespace {
+
+using ir::Access;
+using ir::OpKind;
+
+Variable as_flag(const Variable& flag) {
+  const bool may_be_one = std::ranges::all_of(flag.shape(), [](int64_t size) { return size == 1 || size == kUnknown; });
+  if (flag.dtype() != DType::kBool || !may_be_one) {
+    const ir::Value* value = Access::value(flag);
+    ir::refuse(fmt::format("the condition must be one bool, but {} is {}", describe(value), to_string(value->type)));
+  }
+  return flag.rank() == 0 ? flag : ir::emit(flag.program(), OpKind::kReshape, {flag}, {}, {});
+}
+
+Variables begin_carries(ir::LoopBuilder& loop, const Variables& initial) {
+  Variables carries;
+  for (const Variable& value : initial) carries.push_back(loop.carry(value));
+  return carries;
+}
+
+void end_step(ir::LoopBuilder& loop, const Variables& carries, const LoopValues& step) {
+  if (step.carries.size() != carries.size()) {
+    ir::refuse(fmt::format("the loop has {} carries, but its body gives {}", carries.size(), step.carries.size()));
+  }
+  for (size_t i = 0; i < carries.size(); ++i) loop.update(carries[i], step.carries[i]);
+  for (const Variable& output : step.outputs) loop.output(output);
+}
+
+ir::Attributes flags(bool reverse, bool recompute) {
+  ir::Attributes attributes;
+  if (reverse) attributes.set("reverse", 1);
+  if (recompute) attributes.set("recompute", 1);
+  return attributes;
+}
+
+// A length is read before the body, which may assign the parameter that gives it.
+std::optional<Size> pinned(const Program& program, const std::optional<Size>& size) {
+  if (!size || size->known()) return size;
+  return Access::variable(program, ir::read(program, size->scalar()));
+}
+
+}  // namespace
+
+LoopValues scan(const Program& program, const ScanBody& body, const Variables& initial, const Variables& sequences,
+                const ScanOptions& options, Location location) {
+  const ir::Site site("scan", location);
+  const std::optional<Size> length = pinned(program, options.length);
+  ir::LoopBuilder loop(program);
+  const Variables carries = begin_carries(loop, initial);
+  Variables slices;
+  for (const Variable& sequence : sequences) slices.push_back(loop.slice(sequence));
+  end_step(loop, carries, ir::call_user(body, carries, slices));
+  return loop.finish(OpKind::kScan, length, flags(options.reverse, options.recompute));
+}
+
+LoopValues while_loop(const Program& program, const WhileCondition& condition, const WhileBody& body,
+                      const Variables& initial, const WhileOptions& options, Location location) {
+  const ir::Site site("while_loop", location);
+  const Size most_steps = pinned(program, options.max_iterations).value_or(std::numeric_limits<int64_t>::max());
+  Variables start;
+  for (const Variable& value : initial) start.push_back(Access::variable(program, ir::read(program, value)));
+  const Variable first_flag = as_flag(ir::call_user(condition, start));
+
+  ir::LoopBuilder loop(program);
+  const Variable flag = loop.carry(first_flag);
+  const Variable count = loop.carry(ir::scalar(program, 0, DType::kInt64));
+  const Variables carries = begin_carries(loop, start);
+  const LoopValues step = ir::call_user(body, carries);
+  end_step(loop, carries, step);
+  loop.update(flag, as_flag(ir::call_user(condition, step.carries)));
+  loop.update(count, ir::emit(OpKind::kAdd, {count, ir::scalar(program, 1, DType::kInt64)}));
+  LoopValues values = loop.finish(OpKind::kWhile, most_steps, flags(false, options.recompute));
+  values.carries.erase(values.carries.begin(), values.carries.begin() + 2);
+  return values;
+}
+
+Variables cond(const Input& flag, const Branch& if_true, const Branch& if_false) {
+  const ir::Site site("cond", flag.location);
+  const Program program = flag.program();
+  ir::Value* selector = ir::read(program, as_flag(flag));
+
+  std::vector<ir::Block*> blocks;
+  std::vector<std::map<size_t, ir::Assigned>> assigned;
+  for (const Branch* branch : {&if_true, &if_false}) {
+    ir::BlockBuilder builder(program);
+    assigned.push_back(builder.close(ir::call_user(*branch)));
+    blocks.push_back(builder.block());
+  }
+  if (blocks[0]->results.size() != blocks[1]->results.size()) {
+    ir::refuse(fmt::format("the true branch gives {} values, and the false branch {}", blocks[0]->results.size(),
+                           blocks[1]->results.size()));
+  }
+
+  std::map<size_t, ir::Assigned> by_either = assigned[0];
+  by_either.insert(assigned[1].begin(), assigned[1].end());
+  for (size_t side = 0; side < 2; ++side) {
+    for (const auto& [parameter, versions] : by_either) {
+      const auto own = assigned[side].find(parameter);
+      blocks[side]->results.push_back(own == assigned[side].end() ? versions.before : own->second.after);
+    }
+  }
+  return ir::append_owner(program, OpKind::kCond, {selector}, {}, blocks, by_either);
+}
+
+Variables recompute(const Program& program, const Function& function, const Variables& arguments, Location location) {
+  const ir::Site site("recompute", location);
+  const auto body = [&](const Variables& inside) { return ir::call_user(function, inside); };
+  return ir::call(program, "recompute", body, arguments, {.recompute = true});
+}
+
+Variables custom_gradient(const Program& program, const Function& forward, const GradientFunction& backward,
+                          const Variables& arguments, Location location) {
+  const ir::Site site("custom_gradient", location);
+  const auto body = [&](const Variables& inside) { return ir::call_user(forward, inside); };
+  const auto gradient = [&](const Variables& inside, const Variables& outputs, const Variables& output_gradients) {
+    return ir::call_user(backward, inside, outputs, output_gradients);
+  };
+  return ir::call(program, "custom_gradient", body, arguments, {.gradient = gradient});
+}
+
+}  // namespace refluent
