@@ -3,8 +3,13 @@ cc_library(
     hdrs = ["refluent.h"],
     visibility = ["//visibility:public"],
     deps = [
+        "//backward",
+        "//control_flow",
+        "//executor",
         "//graph",
         "//graph:printer",
         "//graph:serialization",
+        "//nn",
+        "//ops",
     ],
 )

@@ -2,10 +2,16 @@
 #pragma once
 
 // IWYU pragma: begin_exports
+#include "backward/backward.h"
+#include "control_flow/control_flow.h"
+#include "control_flow/static_rnn.h"
+#include "executor/executor.h"
 #include "graph/array.h"
 #include "graph/error.h"
 #include "graph/program.h"
 #include "graph/variable.h"
+#include "nn/nn.h"
+#include "ops/ops.h"
 // IWYU pragma: end_exports
 
 namespace rf = refluent;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <map>
 #include <memory>
@@ -41,6 +42,17 @@ struct ExecutorOptions {
   int threads = 0;
   /// Stops a run whose results hold a NaN, with an error that names the op that made it.
   bool check_numerics = false;
+  /// Optimisations to leave out, for tracking down a fault. An unknown name is an error that lists them all.
+  std::vector<std::string> disabled_passes = {};
+};
+
+/// One call of a kernel.
+struct KernelRun {
+  std::string ops;     // Such as "add, tanh".
+  std::string source;  // Such as "tanh at model.py:12".
+  std::chrono::steady_clock::time_point start;
+  std::chrono::steady_clock::duration duration;
+  size_t plan_bytes = 0;  // What its plan holds while it runs: arguments, intermediate values and results.
 };
 
 struct RunOptions {
@@ -48,6 +60,8 @@ struct RunOptions {
   bool commit = true;
   /// Called every so often while a loop runs. It may throw, to stop the run with the scope unchanged.
   std::function<void()> poll = nullptr;
+  /// Called after each kernel of a plan.
+  std::function<void(const KernelRun&)> trace = nullptr;
 };
 
 /// Compiles programs on first use, and runs them. Copies share one cache of plans, and threads take turns with it.

@@ -161,15 +161,20 @@ void bind_executor(nb::module_& module) {
   nb::class_<Runner>(module, "Executor", "Compiles programs on first use, and runs them.")
       .def(
           "__init__",
-          [](Runner* self, const std::string& device, std::optional<int> threads, bool check_numerics) {
-            new (self)
-                Runner{Executor({.device = device, .threads = threads.value_or(0), .check_numerics = check_numerics}),
-                       Scope()};
+          [](Runner* self, const std::string& device, std::optional<int> threads, bool check_numerics,
+             nb::handle disabled_passes) {
+            new (self) Runner{
+                Executor({.device = device,
+                          .threads = threads.value_or(0),
+                          .check_numerics = check_numerics,
+                          .disabled_passes = Call().get<std::vector<std::string>>(disabled_passes, "disabled_passes")}),
+                Scope()};
           },
-          "device"_a = "cpu", "threads"_a = nb::none(), "check_numerics"_a = false,
+          "device"_a = "cpu", "threads"_a = nb::none(), "check_numerics"_a = false, "disabled_passes"_a = nb::tuple(),
           "`device` is \"cpu\", or \"reference\" for the plain interpreter. By default there is a thread for each "
           "processor.\n\n"
-          "`check_numerics` stops a run whose results hold a NaN, with an error that names the op that made it.")
+          "`check_numerics` stops a run whose results hold a NaN, with an error that names the op that made it.\n"
+          "`disabled_passes` names optimisations to leave out, for tracking down a fault.")
       .def_ro("scope", &Runner::scope, "The scope for runs that name none.")
       .def("run", run, "program"_a, "feed"_a = nb::none(), "fetch"_a = nb::none(), "scope"_a = nb::none(),
            nb::kw_only(), "commit"_a = true,

@@ -1,0 +1,24 @@
+// Where a run's arguments come from: the feed, the scope and initial values.
+#pragma once
+
+#include "executor/executor.h"
+#include "graph/ir.h"
+
+namespace refluent::execution {
+
+/// Refuses a feed that names no input of the program.
+void check_feed_names(const ir::Graph& graph, const Feed& feed);
+
+/// The feed for an input, in the input's type.
+Array fed_value(const ir::Value* input, const Feed& feed);
+
+/// Refuses a stored value that is not of the parameter's type.
+void check_stored(const ir::Parameter& parameter, const Array& stored);
+
+/// A parameter's first value, which depends on the seed and its name alone.
+Array initial_value(const ir::Parameter& parameter, int64_t seed);
+
+/// The name of the scope's counter of the runs that drew random numbers.
+std::string random_counter_name(const ir::Graph& graph);
+
+}  // namespace refluent::execution

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <set>
+
+#include "executor/array_pool.h"
+#include "executor/executor.h"
+#include "kernels/device.h"
+
+namespace refluent::execution {
+
+using Arrays = std::vector<Array>;
+
+/// What all of an executor's plans share.
+struct Context {
+  std::unique_ptr<kernels::Device> device;  // Null for the reference interpreter.
+  std::set<std::string> disabled_passes;
+  /// No plan runs inside another, so one arena, as large as the largest needs, serves them all.
+  Array arena;
+  ArrayPool pool;
+
+  const RunOptions* options = nullptr;  // Of the run in progress.
+  std::chrono::steady_clock::time_point last_poll;
+
+  /// Gives the caller a chance to stop the run. Loops call it at each step.
+  void poll() {
+    constexpr std::chrono::milliseconds kInterval(20);
+    if (!options->poll) return;
+    const auto now = std::chrono::steady_clock::now();
+    if (now - last_poll < kInterval) return;
+    last_poll = now;
+    options->poll();
+  }
+};
+
+}  // namespace refluent::execution

@@ -1,0 +1,167 @@
+#include "executor/job.h"
+
+#include "executor/arguments.h"
+#include "executor/interpreter.h"
+#include "executor/nan_search.h"
+#include "graph/messages.h"
+#include "graph/op_table.h"
+#include "graph/random.h"
+#include "kernels/reference/reference.h"
+
+namespace refluent::execution {
+namespace {
+
+using ir::Value;
+
+// Below this, the reference kernel is done before a plan for one op could be made.
+constexpr int64_t kElementsWorthPlanning = 2048;
+
+bool holds_nan(const Fetched& fetched) { return has_nan(fetched) || std::ranges::any_of(fetched.steps, holds_nan); }
+
+int64_t draws_so_far(const std::string& name, const ScopeTransaction& transaction) {
+  const Array* counter = transaction.find(name);
+  if (counter == nullptr) return 0;
+  if (counter->dtype() != DType::kInt64 || counter->rank() != 0) {
+    ir::fail("'{}' counts random draws and must be an int64 scalar, not {}", name, to_string(ir::type_of(*counter)));
+  }
+  return counter->item<int64_t>();
+}
+
+}  // namespace
+
+Job::Job(Context& context, const ir::Graph& graph, const std::vector<ir::Values>& fetches, bool commits,
+         bool checks_numerics)
+    : context_(context), graph_(graph), commits_(commits), checks_numerics_(checks_numerics) {
+  for (const ir::Values& parts : fetches) {
+    wanted_.insert(wanted_.end(), parts.begin(), parts.end());
+    part_counts_.push_back(parts.size());
+  }
+  const bool looks_inside = wanted_.size() != fetches.size() || std::ranges::any_of(wanted_, [&](const Value* value) {
+                              return value->block != graph.root();
+                            });
+  Overwrites overwrites;
+  for (const ir::Parameter& parameter : graph.parameters) {
+    if (!commits || parameter.latest == parameter.initial) continue;
+    overwrites[wanted_.size()] = parameter.initial;
+    wanted_.push_back(parameter.latest);
+    updated_.push_back(&parameter);
+  }
+
+  const ir::Liveness live(graph, wanted_);
+  std::ranges::copy_if(graph.inputs, std::back_inserter(given_),
+                       [&](const Value* input) { return live.contains(input); });
+  for (const ir::Parameter& parameter : graph.parameters) {
+    needs_parameter_.push_back(live.contains(parameter.initial));
+    if (needs_parameter_.back()) given_.push_back(parameter.initial);
+  }
+  passes::Fragment fragment{.graph = &graph, .results = wanted_};
+  for (ir::Op* op : graph.root()->ops) {
+    if (!live.contains(op) || op->kind == ir::OpKind::kData || op->kind == ir::OpKind::kParameter) continue;
+    draws_ |= op->kind == ir::OpKind::kRandomKey;
+    op->kind == ir::OpKind::kRandomKey ? given_.push_back(op->output()) : fragment.ops.push_back(op);
+  }
+  if (!context.device || looks_inside) return;
+  fragment.arguments = given_;
+  // An update that is written in place could not be checked before it was too late.
+  if (checks_numerics || context.disabled_passes.contains("update_in_place")) overwrites.clear();
+  runner_ = std::make_unique<Runner>(context, std::move(fragment), std::move(overwrites));
+}
+
+bool Job::writes(const Scope& scope) const {
+  if (!commits_) return false;
+  if (draws_ || !updated_.empty()) return true;
+  const ScopeTransaction reading(scope, false);
+  const auto is_missing = [&](const ir::Parameter& parameter) { return reading.find(parameter.name()) == nullptr; };
+  return graph_.initializes && std::ranges::any_of(graph_.parameters, is_missing);
+}
+
+Arrays Job::gather_arguments(const Feed& feed, ScopeTransaction& transaction) const {
+  check_feed_names(graph_, feed);
+  Arrays arguments;
+  arguments.reserve(given_.size());
+  for (const Value* value : given_) {
+    if (value->op->kind == ir::OpKind::kData) arguments.push_back(fed_value(value, feed));
+  }
+  for (size_t i = 0; i < graph_.parameters.size(); ++i) {
+    const ir::Parameter& parameter = graph_.parameters[i];
+    const Array* stored = transaction.find(parameter.name());
+    if (stored != nullptr) {
+      if (needs_parameter_[i] || parameter.latest != parameter.initial) check_stored(parameter, *stored);
+      if (needs_parameter_[i]) arguments.push_back(*stored);
+    } else if (graph_.initializes && (commits_ || needs_parameter_[i])) {
+      const Array value = initial_value(parameter, graph_.seed);
+      transaction.stage(parameter.name(), value);
+      if (needs_parameter_[i]) arguments.push_back(value);
+    } else if (needs_parameter_[i]) {
+      ir::fail("the scope has no value for the parameter '{}', and {} never makes one up. Train or load it first.",
+               parameter.name(), graph_.for_test ? "a test clone" : "this program");
+    }
+  }
+  if (draws_) {
+    const std::string name = random_counter_name(graph_);
+    const int64_t count = draws_so_far(name, transaction);
+    transaction.stage(name, Array::scalar(static_cast<int64_t>(static_cast<uint64_t>(count) + 1)));
+    arguments.resize(given_.size(), Array::scalar(ir::fold_key(graph_.seed, count)));
+  }
+  return arguments;
+}
+
+std::vector<Fetched> Job::run(const Feed& feed, const Scope& scope) {
+  // Values are never removed from a scope, so a run that has nothing to initialise now will have nothing later.
+  const bool will_write = writes(scope);
+  ScopeTransaction transaction(scope, will_write);
+  const Arrays arguments = gather_arguments(feed, transaction);
+
+  Runner::Outcome outcome;
+  if (runner_) outcome = runner_->run(arguments);
+  std::vector<Fetched> results =
+      runner_ ? std::vector<Fetched>(outcome.results.begin(), outcome.results.end()) : interpret(arguments);
+  if (checks_numerics_ && std::ranges::any_of(results, holds_nan))
+    blame_first_nan(context_, graph_, wanted_, given_, arguments);
+
+  for (size_t i = 0; i < updated_.size(); ++i) {
+    const Array& value = results[part_counts_.size() + i];
+    if (!value.valid()) continue;
+    const ir::Parameter& parameter = *updated_[i];
+    if (value.shape() != parameter.initial->type.shape) {
+      ir::fail("the parameter '{}' has the shape {}, but is assigned a value of shape {}", parameter.name(),
+               to_string(parameter.initial->type.shape), to_string(value.shape()));
+    }
+    transaction.stage(parameter.name(), value);
+  }
+  results.resize(part_counts_.size());
+  if (will_write) {
+    if (runner_) outcome.commit(context_);
+    transaction.commit();
+  }
+  return results;
+}
+
+std::vector<Fetched> Job::interpret(const Arrays& arguments) {
+  const auto evaluator = [this](const ir::Op& op, const Arrays& operands, const ir::Attributes& attributes,
+                                const ir::Integers& /*indices*/) { return evaluate(op, operands, attributes); };
+  const std::vector<Record> records = Interpreter(context_, graph_, wanted_, evaluator).run(given_, arguments);
+  std::vector<Fetched> results;
+  for (size_t first = 0; first < records.size();) {
+    const size_t count = results.size() < part_counts_.size() ? part_counts_[results.size()] : 1;
+    results.push_back(assemble(std::span(records).subspan(first, count), wanted_[first]));
+    first += count;
+  }
+  return results;
+}
+
+Array Job::evaluate(const ir::Op& op, const Arrays& operands, const ir::Attributes& attributes) {
+  const bool is_large =
+      std::ranges::any_of(operands, [](const Array& array) { return array.size() >= kElementsWorthPlanning; });
+  const bool is_costly =
+      op.kind >= ir::OpKind::kMatmul || op.kind == ir::OpKind::kPermute || ir::is_elementwise(op.kind);
+  if (!context_.device || !is_large || !is_costly || !op.size_operands().empty()) {
+    return kernels::reference::evaluate(op.kind, operands, attributes);
+  }
+  std::unique_ptr<Runner>& runner = single_ops_[&op];
+  if (!runner)
+    runner = std::make_unique<Runner>(context_, passes::Fragment{&graph_, {op.output()->op}, op.inputs, op.outputs});
+  return runner->run(operands).results[0];
+}
+
+}  // namespace refluent::execution

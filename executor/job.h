@@ -1,0 +1,41 @@
+#pragma once
+
+#include "executor/runner.h"
+#include "executor/scope_transaction.h"
+
+namespace refluent::execution {
+
+/// A program with a list of fetches, ready to be run any number of times.
+class Job {
+ public:
+  /// Each fetch is the sum of its values, of which there is usually one.
+  Job(Context& context, const ir::Graph& graph, const std::vector<ir::Values>& fetches, bool commits,
+      bool checks_numerics);
+
+  std::vector<Fetched> run(const Feed& feed, const Scope& scope);
+
+ private:
+  bool writes(const Scope& scope) const;
+  Arrays gather_arguments(const Feed& feed, ScopeTransaction& transaction) const;
+  std::vector<Fetched> interpret(const Arrays& arguments);
+  Array evaluate(const ir::Op& op, const Arrays& operands, const ir::Attributes& attributes);
+
+  Context& context_;
+  const ir::Graph& graph_;
+  bool commits_;
+  bool checks_numerics_;
+
+  // The parts of each fetch, then the last version of each updated parameter.
+  ir::Values wanted_;
+  std::vector<size_t> part_counts_;
+  std::vector<const ir::Parameter*> updated_;
+  // The inputs, parameters and random keys that are needed, in that order.
+  ir::Values given_;
+  std::vector<bool> needs_parameter_;
+  bool draws_ = false;
+
+  std::unique_ptr<Runner> runner_;  // Null if the program is interpreted.
+  std::unordered_map<const ir::Op*, std::unique_ptr<Runner>> single_ops_;
+};
+
+}  // namespace refluent::execution

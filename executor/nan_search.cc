@@ -1,0 +1,153 @@
+// Each NaN carries, in its payload bits, the number of the event that made it. Copies and arithmetic keep those bits,
+// so a NaN in a result names its own origin, element by element.
+#include "executor/nan_search.h"
+
+#include <fmt/ranges.h>
+
+#include <bit>
+#include <cmath>
+
+#include "executor/interpreter.h"
+#include "graph/messages.h"
+#include "graph/op_table.h"
+#include "kernels/reference/reference.h"
+
+namespace refluent::execution {
+namespace {
+
+using ir::Op;
+
+// The payload is at the top of the fraction, where converting between float32 and float64 keeps it.
+constexpr uint32_t kQuietNan = 0x7fc00000;
+constexpr uint32_t kLargestTag = 0x3fffff;
+constexpr uint32_t kUntagged = 0;
+
+template <typename T>
+uint32_t tag_of(T nan) {
+  return std::bit_cast<uint32_t>(static_cast<float>(nan)) & kLargestTag;
+}
+
+// Calls `visit(place, element)` on each NaN, which it may change.
+template <typename Visit>
+void for_each_nan(const Array& array, const Visit& visit) {
+  if (!array.valid()) return;
+  dispatch(array.dtype(), [&]<typename T>(T) {
+    if constexpr (std::is_floating_point_v<T>) {
+      const std::span<T> values = array.values<T>();
+      for (size_t i = 0; i < values.size(); ++i) {
+        if (std::isnan(values[i])) visit(i, values[i]);
+      }
+    }
+  });
+}
+
+uint32_t earliest_tag(const Array& array, uint32_t earliest = kUntagged) {
+  for_each_nan(array, [&](size_t, auto nan) {
+    if (tag_of(nan) != kUntagged && (earliest == kUntagged || tag_of(nan) < earliest)) earliest = tag_of(nan);
+  });
+  return earliest;
+}
+
+std::string describe_range(const Array& array) {
+  if (array.size() == 0) return "empty";
+  const Array numbers = array.astype(DType::kFloat64);
+  double least = NAN;
+  double greatest = NAN;
+  for (const double number : numbers.values<double>()) {
+    least = std::fmin(least, number);
+    greatest = std::fmax(greatest, number);
+  }
+  return fmt::format("from {:.6g} to {:.6g}", least, greatest);
+}
+
+std::string describe_event(const Op& op, const Arrays& operands, const ir::Integers& indices) {
+  const ir::Source& source = *op.source;
+  std::string text = fmt::format("the first NaN comes from {}, in {}", info(op.kind).name, describe(source));
+  if (source.forward) text += fmt::format(" (built by {} at {})", source.function, place(source));
+  if (!indices.empty()) text += fmt::format(", at loop iteration {}", fmt::join(indices, ", inner iteration "));
+  text += '.';
+  for (size_t i = 0; i < operands.size(); ++i) {
+    text += fmt::format("\n  Input {} is {}: {}, {}.", i, describe(op.inputs[i]), to_string(ir::type_of(operands[i])),
+                        describe_range(operands[i]));
+  }
+  return text;
+}
+
+class Tagger {
+ public:
+  Array given(const ir::Value* value, const Array& array) {
+    if (!has_nan(array)) return array;
+    const bool fed = value->op->kind == ir::OpKind::kData;
+    const uint32_t tag =
+        add_event(fmt::format("the first NaN is in {} {}", fed ? "the feed" : "the scope's value of", describe(value)));
+    Array tagged = array.copy();
+    for_each_nan(tagged, [&](size_t, auto& nan) { nan = std::bit_cast<float>(kQuietNan | tag); });
+    return tagged;
+  }
+
+  Array evaluate(const Op& op, const Arrays& operands, const ir::Attributes& attributes, const ir::Integers& indices) {
+    Array result = kernels::reference::evaluate(op.kind, operands, attributes);
+    if (!has_nan(result)) return result;
+    result = result.copy();
+
+    // A function may return a NaN of its own for one that it was given. Such a NaN takes its operand's tag.
+    std::vector<uint32_t> inherited(result.size(), kUntagged);
+    for (const Array& operand : operands) {
+      if (!ir::is_elementwise(op.kind)) {
+        const uint32_t tag = inherited.empty() ? kUntagged : earliest_tag(operand, inherited[0]);
+        std::ranges::fill(inherited, tag);
+        continue;
+      }
+      const Array whole =
+          kernels::reference::evaluate(ir::OpKind::kBroadcastTo, {&operand, 1}, {{"sizes", result.shape()}});
+      for_each_nan(whole, [&](size_t i, auto nan) { inherited[i] = tag_of(nan); });
+    }
+    uint32_t own = kUntagged;
+    for_each_nan(result, [&](size_t i, auto& nan) {
+      if (tag_of(nan) != kUntagged && op.kind != ir::OpKind::kConstant) return;
+      if (inherited[i] == kUntagged && own == kUntagged) own = add_event(describe_event(op, operands, indices));
+      nan = std::bit_cast<float>(kQuietNan | (inherited[i] != kUntagged ? inherited[i] : own));
+    });
+    return result;
+  }
+
+  const std::string& event(uint32_t tag) const { return events_.at(std::min<size_t>(tag, events_.size() - 1)); }
+
+ private:
+  uint32_t add_event(std::string text) {
+    if (events_.size() == kLargestTag) text = "a result holds a NaN, after too many masked ones to tell its origin";
+    if (events_.size() <= kLargestTag) events_.push_back(std::move(text));
+    return static_cast<uint32_t>(events_.size() - 1);
+  }
+
+  std::vector<std::string> events_ = {
+      "a result holds a NaN, but not when the ops run one by one with wider sums. A float32 sum probably overflowed."};
+};
+
+uint32_t earliest_tag(const Record& record, uint32_t earliest) {
+  earliest = earliest_tag(record.array, earliest);
+  if (!record.steps) return earliest;
+  for (const Record& step : *record.steps) earliest = earliest_tag(step, earliest);
+  return earliest;
+}
+
+}  // namespace
+
+bool has_nan(const Array& array) {
+  bool found = false;
+  for_each_nan(array, [&](size_t, auto) { found = true; });
+  return found;
+}
+
+void blame_first_nan(Context& context, const ir::Graph& graph, const ir::Values& wanted, const ir::Values& given,
+                     const Arrays& arguments) {
+  Tagger tagger;
+  Arrays tagged;
+  for (size_t i = 0; i < given.size(); ++i) tagged.push_back(tagger.given(given[i], arguments[i]));
+  Interpreter interpreter(context, graph, wanted, std::bind_front(&Tagger::evaluate, &tagger));
+  uint32_t earliest = kUntagged;
+  for (const Record& record : interpreter.run(given, tagged)) earliest = earliest_tag(record, earliest);
+  throw Error(tagger.event(earliest));
+}
+
+}  // namespace refluent::execution

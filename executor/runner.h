@@ -1,0 +1,47 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "executor/lower.h"
+#include "executor/recent.h"
+
+namespace refluent::execution {
+
+/// Runs a fragment on arguments of any shapes, with a cached plan for each set of shapes.
+///
+/// Where a size depends on what the run computes, the plan goes only as far as that size. The rest is a fragment with a
+/// runner of its own, which is planned once the size is known.
+class Runner {
+ public:
+  Runner(Context& context, passes::Fragment fragment, Overwrites overwrites = {});
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+  ~Runner();
+
+  struct Outcome {
+    /// Each has memory of its own. Those that `commit` writes over an argument are not valid.
+    Arrays results;
+    Plan* last_plan = nullptr;
+    Arrays last_arguments;
+
+    /// Must be called before anything else runs, if at all.
+    void commit(Context& context) const { last_plan->commit(context); }
+  };
+
+  Outcome run(Arrays arguments);
+
+ private:
+  struct Stage;
+
+  Stage& stage_for(const Arrays& arguments);
+  std::unique_ptr<Stage> compile(const Arrays& arguments) const;
+
+  Context& context_;
+  passes::Fragment fragment_;
+  Overwrites overwrites_;
+  std::vector<bool> decides_sizes_;
+  ir::Integers key_;
+  Recent<ir::Integers, std::unique_ptr<Stage>> stages_;
+};
+
+}  // namespace refluent::execution

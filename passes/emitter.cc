@@ -1,0 +1,107 @@
+#include "passes/emitter.h"
+
+#include <numeric>
+#include <ranges>
+
+#include "graph/error.h"
+#include "graph/op_table.h"
+#include "kernels/reference/reference.h"
+#include "passes/simplify.h"
+
+namespace refluent::passes {
+namespace {
+
+using ir::Op;
+using ir::OpKind;
+using ir::Value;
+
+constexpr int64_t kMaxFoldedElements = 4096;
+
+void absorb_known_sizes(Op& op) {
+  if (op.size_operands().empty()) return;
+  ir::Integers sizes = op.attributes.integers("sizes");
+  auto operand = op.inputs.begin() + static_cast<ptrdiff_t>(op.operands().size());
+  for (int64_t& size : sizes) {
+    if (size != ir::kFromOperand) continue;
+    if (const Array* known = ir::constant_of(*operand)) {
+      // The one number that the attribute cannot hold is as wrong a size as its neighbour.
+      size = std::max(known->item<int64_t>(), ir::kFromOperand + 1);
+      operand = op.inputs.erase(operand);
+    } else {
+      ++operand;
+    }
+  }
+  op.attributes.set("sizes", std::move(sizes));
+}
+
+std::optional<Array> fold(const Op& op, const ir::Type& type) {
+  if (op.kind == OpKind::kShapeOf) {
+    const int64_t size = op.inputs[0]->type.shape[op.attributes.integer("axis")];
+    if (size != kUnknown) return Array::scalar(size);
+  }
+  if (op.kind == OpKind::kConstant || !type.is_static() || !op.size_operands().empty()) return std::nullopt;
+  // A broadcast costs nothing to run, and shows other rules that all of its elements are equal.
+  if (element_count(type.shape) > (op.kind == OpKind::kBroadcastTo ? 1 : kMaxFoldedElements)) return std::nullopt;
+  std::vector<Array> operands;
+  for (const Value* input : op.inputs) {
+    const Array* known = ir::constant_of(input);
+    if (known == nullptr) return std::nullopt;
+    operands.push_back(*known);
+  }
+  try {
+    return kernels::reference::evaluate(op.kind, operands, op.attributes);
+  } catch (const Error&) {
+    return std::nullopt;  // It may lie in a branch that never runs. If it does run, it fails then.
+  }
+}
+
+}  // namespace
+
+Emitter::Emitter(ir::Graph& graph, ir::Block* block, bool simplifies) : graph_(graph), simplifies_(simplifies) {
+  scopes_.push_back({block, Runs::kPerhapsOnce});
+}
+
+Value* Emitter::emit(OpKind kind, ir::Values inputs, ir::Attributes attributes) {
+  Op draft{.kind = kind, .inputs = std::move(inputs), .attributes = std::move(attributes), .source = source};
+  absorb_known_sizes(draft);
+  const ir::Type type = infer_types(draft).front();
+  if (const std::optional<Array> value = fold(draft, type)) return constant(*value);
+  const bool is_static = type.is_static() && draft.size_operands().empty() &&
+                         std::ranges::all_of(draft.inputs, [](const Value* input) { return input->type.is_static(); });
+  if (is_static && simplifies_) {
+    if (Value* simpler = simplify(*this, draft, type)) return simpler;
+  }
+  for (const Scope& scope : std::views::reverse(scopes_)) {
+    if (const Op* equal = scope.ops.find(kind, draft.inputs, draft.attributes)) return equal->output();
+  }
+  Scope& scope = is_static ? home(draft) : scopes_.back();
+  Op* op = graph_.append(scope.block, kind, std::move(draft.inputs), std::move(draft.attributes), source);
+  scope.ops.insert(op);
+  return op->output();
+}
+
+Emitter::Scope& Emitter::home(const Op& op) {
+  if (op.kind == OpKind::kConstant) return scopes_.front();
+  size_t level = scopes_.size() - 1;
+  for (; level > 0; --level) {
+    const Scope& scope = scopes_[level];
+    const bool may_leave =
+        scope.runs == Runs::kSurelyOften || (scope.runs == Runs::kPerhapsOften && !info(op.kind).can_fail);
+    if (!may_leave || std::ranges::find(op.inputs, scope.block, &Value::block) != op.inputs.end()) break;
+  }
+  return scopes_[level];
+}
+
+Value* Emitter::transpose(Value* x) {
+  ir::Integers axes(x->type.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::swap(axes[axes.size() - 2], axes.back());
+  return permute(x, axes);
+}
+
+ir::Block* Emitter::enter(Runs runs) {
+  scopes_.push_back({graph_.new_block(block()), runs});
+  return block();
+}
+
+}  // namespace refluent::passes

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <unordered_set>
+
+#include "graph/ir.h"
+
+namespace refluent::passes {
+
+/// Some ops of one block, taken as a function. Whatever they read and do not define is among the arguments.
+struct Fragment {
+  const ir::Graph* graph = nullptr;
+  std::vector<ir::Op*> ops;
+  ir::Values arguments;
+  ir::Values results;
+};
+
+/// A block as a function of its arguments, followed by its owner's captures.
+Fragment fragment_of(const ir::Graph& graph, const ir::Block& block);
+
+/// What is known of an argument when a fragment is planned.
+struct Fact {
+  ir::Type type;
+  Array value = {};  // Valid only for an argument that decides a size.
+};
+
+/// The small integer and bool values that the fragment's sizes are computed from, back to its arguments.
+std::unordered_set<const ir::Value*> size_deciders(const Fragment& fragment);
+
+/// A graph of its own, whose root block has arguments and results. Passes work on these, never on a program.
+using Function = std::unique_ptr<ir::Graph>;
+
+}  // namespace refluent::passes

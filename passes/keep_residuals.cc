@@ -1,0 +1,102 @@
+#include <ranges>
+#include <utility>
+
+#include "graph/op_table.h"
+#include "passes/loop_edits.h"
+#include "passes/loop_passes.h"
+
+namespace refluent::passes {
+namespace {
+
+using ir::Loop;
+using ir::Op;
+using ir::Value;
+using enum ir::OpKind;
+
+// A loop whose length only a run decides is taken to be about this long.
+constexpr int64_t kAssumedSteps = 256;
+
+// Anything else is cheaper to repeat inside a fused region than to store and load.
+bool is_costly(ir::OpKind kind) {
+  return (kind >= kExp && kind <= kSigmoid) || kind == kPow || kind == kAtan2 ||
+         (kind >= kSum && kind <= kSearchSorted) || (kind >= kMatmul && kind <= kWindowArgMax);
+}
+
+// The values of `later`'s body that equal, at each index, some argument or output of `earlier`'s.
+Replacements match_arguments(const Loop& earlier, const Loop& later) {
+  Replacements equal = {{later.index(), earlier.index()}};
+  for (size_t i = 0; i < later.sequences; ++i) {
+    const Value* sequence = later.sequence(i);
+    for (size_t j = 0; j < earlier.sequences; ++j) {
+      if (earlier.sequence(j) == sequence) equal[later.slice(i)] = earlier.slice(j);
+    }
+    if (sequence->op == &earlier.op) {
+      if (std::cmp_greater_equal(sequence->index, earlier.carries))
+        equal[later.slice(i)] = earlier.body.results[sequence->index];
+    }
+  }
+  return equal;
+}
+
+bool reuse(ir::Graph& graph, Op& earlier_op, Op& later_op) {
+  const Loop earlier(earlier_op);
+  const Loop later(later_op);
+  OpSet earlier_ops;
+  for (Op* op : earlier.body.ops) {
+    if (op->blocks.empty()) earlier_ops.insert(op);
+  }
+  Replacements equal = match_arguments(earlier, later);
+  std::vector<std::pair<Value*, Value*>> repeated;
+  std::unordered_map<const Value*, int> other_uses = count_uses(later.body);
+  for (const Op* op : later.body.ops) {
+    ir::Values inputs = op->inputs;
+    for (Value*& input : inputs) {
+      if (const auto found = equal.find(input); found != equal.end()) input = found->second;
+    }
+    const Op* twin = op->blocks.empty() ? earlier_ops.find(op->kind, inputs, op->attributes) : nullptr;
+    if (twin != nullptr) repeated.emplace_back(op->output(), equal[op->output()] = twin->output());
+  }
+
+  // From last to first, so that what only fed a stored value is seen to be unused, and spends no budget.
+  const int64_t steps = later.length >= 0 ? later.length : kAssumedSteps;
+  double budget = kStackBudgetBytes;
+  Replacements stored;
+  for (const auto& [value, original] : std::views::reverse(repeated)) {
+    if (other_uses[value] > 0) {
+      if (!original->type.is_static() || original->type.shape.size() == kMaxRank) continue;
+      const double bytes = is_stacked(earlier, original) ? 0 : stack_bytes(original, steps);
+      if (bytes > (is_costly(value->op->kind) ? budget : 0)) continue;
+      budget -= bytes;
+      stored[value] = add_sequence(graph, later_op, stack_of(graph, earlier_op, original));
+    }
+    for (const Value* input : value->op->inputs) --other_uses[input];
+  }
+  replace_uses(later.body, stored);
+  return !stored.empty();
+}
+
+}  // namespace
+
+bool keep_residuals(ir::Graph& function) {
+  std::vector<Op*> scans;
+  ir::walk(*function.root(), [&](Op& op) {
+    if (op.kind == kScan && !op.attributes.flag("recompute")) scans.push_back(&op);
+  });
+  // A second gradient repeats the first, so it is matched against the first before that is changed.
+  bool changed = false;
+  for (Op* scan : std::views::reverse(scans)) {
+    const Loop loop(*scan);
+    std::map<int, Op*, std::greater<>> sources;
+    for (size_t i = 0; i < loop.sequences; ++i) {
+      Op* source = loop.sequence(i)->op;
+      if (source != nullptr && ir::is_loop(source->kind) && !source->attributes.flag("recompute") &&
+          std::cmp_greater_equal(loop.sequence(i)->index, Loop(*source).carries)) {
+        sources[source->output()->id] = source;
+      }
+    }
+    for (const auto& entry : sources) changed |= reuse(function, *entry.second, *scan);
+  }
+  return changed;
+}
+
+}  // namespace refluent::passes

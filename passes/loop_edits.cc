@@ -1,0 +1,92 @@
+#include "passes/loop_edits.h"
+
+#include <utility>
+
+namespace refluent::passes {
+namespace {
+
+using ir::Block;
+using ir::Op;
+using ir::Value;
+
+void replace(ir::Values& values, const Replacements& replacements) {
+  for (Value*& value : values) {
+    if (const auto found = replacements.find(value); found != replacements.end()) value = found->second;
+  }
+}
+
+void replace_uses(Op& op, const Replacements& replacements) {
+  replace(op.inputs, replacements);
+  for (Block* block : op.blocks) passes::replace_uses(*block, replacements);
+}
+
+bool edit_scans(ir::Graph& graph, Block& block, Side side, const std::function<bool(const ScanEdit&)>& edit) {
+  bool changed = false;
+  Replacements replacements;
+  Emitter outside(graph, &block);
+  for (Op* op : std::exchange(block.ops, {})) {
+    if (!replacements.empty()) replace_uses(*op, replacements);
+    for (Block* inner : op->blocks) changed |= edit_scans(graph, *inner, side, edit);
+    if (side == Side::kAfter) block.ops.push_back(op);
+    if (op->kind == ir::OpKind::kScan && ir::Loop(*op).length >= 2 && !op->attributes.flag("recompute")) {
+      outside.source = op->source;
+      changed |= edit({graph, *op, outside, replacements});
+    }
+    if (side == Side::kBefore) block.ops.push_back(op);
+  }
+  replace(block.results, replacements);
+  return changed;
+}
+
+}  // namespace
+
+double stack_bytes(const Value* value, int64_t steps) {
+  return static_cast<double>(element_count(value->type.shape) * size_of(value->type.dtype)) *
+         static_cast<double>(steps);
+}
+
+void replace_uses(Block& block, const Replacements& replacements) {
+  for (Op* op : block.ops) replace_uses(*op, replacements);
+  replace(block.results, replacements);
+}
+
+bool is_stacked(const ir::Loop& loop, const Value* value) {
+  const ir::Values& results = loop.body.results;
+  return std::find(results.begin() + static_cast<ptrdiff_t>(loop.carries), results.end(), value) != results.end();
+}
+
+Value* stack_of(ir::Graph& graph, Op& loop, Value* value) {
+  const ir::Loop parts(loop);
+  for (size_t i = 0; i < parts.outputs; ++i) {
+    if (parts.output(i) == value) return parts.stacked(i);
+  }
+  ir::Type type = value->type;
+  const bool counted = loop.kind == ir::OpKind::kScan && parts.length != ir::kFromOperand;
+  type.shape.insert(type.shape.begin(), counted ? parts.length : kUnknown);
+  parts.body.results.push_back(value);
+  return graph.add_output(&loop, std::move(type));
+}
+
+Value* add_sequence(ir::Graph& graph, Op& loop, Value* sequence) {
+  loop.inputs.insert(loop.inputs.begin() + std::ssize(loop.operands()), sequence);
+  const Shape& shape = sequence->type.shape;
+  return graph.add_argument(loop.blocks[0], {sequence->type.dtype, {shape.begin() + 1, shape.end()}});
+}
+
+std::unordered_map<const Value*, int> count_uses(const Block& block) {
+  std::unordered_map<const Value*, int> uses;
+  for (const Value* result : block.results) ++uses[result];
+  ir::walk(block, [&](const Op& op) {
+    for (const Value* input : op.inputs) ++uses[input];
+    for (const Block* inner : op.blocks) {
+      for (const Value* result : inner->results) ++uses[result];
+    }
+  });
+  return uses;
+}
+
+bool edit_scans(ir::Graph& graph, Side side, const std::function<bool(const ScanEdit&)>& edit) {
+  return edit_scans(graph, *graph.root(), side, edit);
+}
+
+}  // namespace refluent::passes

@@ -1,0 +1,26 @@
+// Passes that leave in a loop only the ops on a carry's cycle. Each edits a function in place, and says if it did.
+#pragma once
+
+#include "graph/ir.h"
+
+namespace refluent::passes {
+
+/// Where a gradient loop repeats a costly op of its forward loop, stacks the forward value and reads that instead.
+bool keep_residuals(ir::Graph& function);
+
+/// Turns a carry that only adds up a product at each step into one product after the loop.
+bool merge_accumulations(ir::Graph& function);
+
+/// Moves products that only feed the stacked outputs to after the loop.
+bool sink_outputs(ir::Graph& function);
+
+/// Moves products that depend only on the sequences to before the loop.
+bool hoist_inputs(ir::Graph& function);
+
+/// Turns `concat(x, h) @ w` in a loop into `x @ w[:n] + h @ w[n:]`, if only `h` depends on a carry.
+bool split_products(ir::Graph& function);
+
+/// Where a stacked output is only summed over the steps, adds it up in a carry instead of storing it.
+bool sum_in_loops(ir::Graph& function);
+
+}  // namespace refluent::passes

@@ -1,0 +1,232 @@
+#include "passes/simplify.h"
+
+#include <optional>
+
+#include "graph/op_table.h"
+
+namespace refluent::passes {
+namespace {
+
+using ir::Integers;
+using ir::Op;
+using ir::Type;
+using ir::Value;
+using ir::Values;
+using enum ir::OpKind;
+
+// The one element that a broadcast repeats.
+Value* repeated_element(const Value* value) {
+  const Op* broadcast = made_by(value, kBroadcastTo);
+  return broadcast != nullptr && element_count(broadcast->inputs[0]->type.shape) == 1 ? broadcast->inputs[0] : nullptr;
+}
+
+std::optional<double> number_in(const Value* value) {
+  if (const Value* element = repeated_element(value)) value = element;
+  const Array* constant = ir::constant_of(value);
+  return constant != nullptr && constant->size() == 1 ? std::optional(constant->item<double>()) : std::nullopt;
+}
+
+// The gradients of neighbouring slices arrive as a sum of zero-padded arrays. Joining them saves every addition.
+Value* join_padded(Emitter& emitter, const Op& sum, const Type& type) {
+  const Op* first = made_by(sum.inputs[0], kConcat);
+  const Op* second = made_by(sum.inputs[1], kConcat);
+  if (first == nullptr || second == nullptr || first->attributes != second->attributes ||
+      sum.inputs[0]->type != sum.inputs[1]->type) {
+    return nullptr;
+  }
+  const int64_t axis = first->attributes.integer("axis");
+  std::multimap<int64_t, Value*> by_start;
+  for (const Op* concat : {first, second}) {
+    int64_t start = 0;
+    for (Value* piece : concat->inputs) {
+      if (number_in(piece) != 0) by_start.emplace(start, piece);
+      start += piece->type.shape[axis];
+    }
+  }
+  Values pieces;
+  int64_t end = 0;
+  const auto pad_to = [&](int64_t start) {
+    Type gap = type;
+    gap.shape[axis] = start - end;
+    if (start > end) pieces.push_back(emitter.zeros(gap));
+  };
+  for (const auto& [start, piece] : by_start) {
+    if (start < end) return nullptr;
+    pad_to(start);
+    pieces.push_back(piece);
+    end = start + piece->type.shape[axis];
+  }
+  pad_to(type.shape[axis]);
+  return emitter.emit(kConcat, pieces, first->attributes);
+}
+
+Value* small_power(Emitter& emitter, Value* x, double power) {
+  if (power == 1) return x;
+  if (power == 2) return emitter.emit(kMultiply, {x, x});
+  if (power == 3) return emitter.emit(kMultiply, {small_power(emitter, x, 2), x});
+  if (power == -1 && is_float(x->type.dtype)) return emitter.emit(kDivide, {emitter.number(1, x->type.dtype), x});
+  return nullptr;
+}
+
+// The result may be smaller than the op's, and is then broadcast.
+Value* algebra(Emitter& emitter, const Op& op, const Type& type) {
+  Value* a = op.inputs[0];
+  Value* b = op.inputs.back();
+  const auto without = [&](double neutral) {
+    return number_in(b) == neutral ? a : number_in(a) == neutral ? b : nullptr;
+  };
+  switch (op.kind) {
+    case kAsType:
+      return a->type.dtype == type.dtype ? a : nullptr;
+    case kNegative:
+    case kInvert:
+      return made_by(a, op.kind) != nullptr ? a->op->inputs[0] : nullptr;
+    case kAdd:
+      if (Value* other = without(0)) return other;
+      if (made_by(b, kNegative) != nullptr) return emitter.emit(kSubtract, {a, b->op->inputs[0]});
+      if (made_by(a, kNegative) != nullptr) return emitter.emit(kSubtract, {b, a->op->inputs[0]});
+      return join_padded(emitter, op, type);
+    case kSubtract:
+      return number_in(b) == 0 ? a : nullptr;
+    case kMultiply:
+      return without(1);
+    case kDivide:
+      return number_in(b) == 1 ? a : nullptr;
+    case kPow:
+      return number_in(b) ? small_power(emitter, a, *number_in(b)) : nullptr;
+    case kAnd:
+    case kOr: {
+      const double deciding = op.kind == kOr ? 1 : 0;
+      if (type.dtype != DType::kBool) return nullptr;
+      if (a == b || number_in(a) == deciding) return a;
+      return number_in(b) == deciding ? b : without(1 - deciding);
+    }
+    case kWhere:
+      if (number_in(a)) return op.inputs[number_in(a) == 1 ? 1 : 2];
+      return op.inputs[1] == b ? b : nullptr;
+    default:
+      return nullptr;
+  }
+}
+
+Value* elementwise(Emitter& emitter, const Op& op, const Type& type) {
+  Values inputs = op.inputs;
+  for (Value*& input : inputs) {
+    if (made_by(input, kBroadcastTo) != nullptr) input = input->op->inputs[0];
+  }
+  Value* simpler = inputs != op.inputs ? emitter.emit(op.kind, inputs, op.attributes) : algebra(emitter, op, type);
+  return simpler != nullptr ? emitter.broadcast(simpler, type.shape) : nullptr;
+}
+
+Value* permute(Emitter& emitter, const Op& op, const Type& type) {
+  Value* x = op.inputs[0];
+  Integers axes = op.attributes.integers("axes");
+  if (const Op* inner = made_by(x, kPermute)) {
+    for (int64_t& axis : axes) axis = inner->attributes.integers("axes")[axis];
+    return emitter.permute(inner->inputs[0], axes);
+  }
+  std::erase_if(axes, [&](int64_t axis) { return x->type.shape[axis] == 1; });
+  return std::ranges::is_sorted(axes) ? emitter.reshape(x, type.shape) : nullptr;
+}
+
+Value* slice(Emitter& emitter, const Op& op, const Type& type) {
+  Value* x = op.inputs[0];
+  const int64_t axis = op.attributes.integer("axis");
+  if (op.attributes.integer("step") != 1) return nullptr;
+  if (x->type == type) return x;
+  const Op* concat = made_by(x, kConcat);
+  if (concat == nullptr || concat->attributes.integer("axis") != axis) return nullptr;
+  Integers range = op.attributes.integers("sizes");
+  for (Value* piece : concat->inputs) {
+    if (range[0] >= 0 && range[0] + range[1] <= piece->type.shape[axis]) {
+      return emitter.emit(kSlice, {piece}, {{"axis", axis}, {"step", 1}, {"sizes", range}});
+    }
+    range[0] -= piece->type.shape[axis];
+  }
+  return nullptr;
+}
+
+Value* unslice(Emitter& emitter, const Op& op, const Type& type) {
+  if (op.attributes.integer("step") != 1 || element_count(op.inputs[0]->type.shape) == 0) return nullptr;
+  const int64_t axis = op.attributes.integer("axis");
+  Type before = type;
+  Type after = type;
+  before.shape[axis] = op.attributes.integers("sizes")[0];
+  after.shape[axis] -= before.shape[axis] + op.inputs[0]->type.shape[axis];
+  return emitter.emit(kConcat, {emitter.zeros(before), op.inputs[0], emitter.zeros(after)}, {{"axis", axis}});
+}
+
+Value* concat(Emitter& emitter, const Op& op) {
+  Values pieces = op.inputs;
+  std::erase_if(pieces, [](const Value* piece) { return element_count(piece->type.shape) == 0; });
+  if (pieces.size() == 1) return pieces[0];
+  return pieces.size() < op.inputs.size() ? emitter.emit(kConcat, pieces, op.attributes) : nullptr;
+}
+
+Value* reduce_to(Emitter& emitter, Value* x, const Shape& shape) {
+  const int64_t extra = x->type.rank() - static_cast<int64_t>(shape.size());
+  Integers axes;
+  for (int64_t axis = 0; axis < x->type.rank(); ++axis) {
+    if (axis < extra || shape[axis - extra] == 1) axes.push_back(axis);
+  }
+  return emitter.reshape(emitter.emit(kSum, {x}, {{"axes", axes}}), shape);
+}
+
+Value* reduction(Emitter& emitter, const Op& op) {
+  Value* x = op.inputs[0];
+  Integers axes = op.attributes.integers("axes");
+  const size_t dropped = std::erase_if(axes, [&](int64_t axis) { return x->type.shape[axis] == 1; });
+  if (axes.empty()) return x;
+  return dropped > 0 ? emitter.emit(op.kind, {x}, {{"axes", axes}}) : nullptr;
+}
+
+}  // namespace
+
+const Op* made_by(const Value* value, ir::OpKind kind) {
+  const Op* op = value->op;
+  const bool matches = op != nullptr && op->kind == kind && value->type.is_static() &&
+                       std::ranges::all_of(op->inputs, [](const Value* input) { return input->type.is_static(); });
+  return matches ? op : nullptr;
+}
+
+Value* simplify(Emitter& emitter, const Op& op, const Type& type) {
+  if (op.inputs.empty()) return nullptr;
+  if (element_count(type.shape) == 0 && !info(op.kind).can_fail) {
+    return emitter.constant(Array::zeros(type.dtype, type.shape));
+  }
+  if (ir::is_elementwise(op.kind)) return elementwise(emitter, op, type);
+
+  Value* x = op.inputs[0];
+  if (op.kind == kReshape || op.kind == kPermute || op.kind == kSlice) {
+    if (Value* element = repeated_element(x)) return emitter.broadcast(emitter.reshape(element, {}), type.shape);
+  }
+  switch (op.kind) {
+    case kCheck:
+      return number_in(op.inputs[1]) == 1 ? x : nullptr;
+    case kReshape:
+      if (x->type == type) return x;
+      if (made_by(x, kReshape) != nullptr) return emitter.reshape(x->op->inputs[0], type.shape);
+      return op.attributes.integers("sizes") != type.shape ? emitter.reshape(x, type.shape) : nullptr;
+    case kBroadcastTo:
+      if (element_count(x->type.shape) == element_count(type.shape)) return emitter.reshape(x, type.shape);
+      return made_by(x, kBroadcastTo) != nullptr ? emitter.broadcast(x->op->inputs[0], type.shape) : nullptr;
+    case kReduceTo:
+      return reduce_to(emitter, x, type.shape);
+    case kPermute:
+      return permute(emitter, op, type);
+    case kSlice:
+      return slice(emitter, op, type);
+    case kUnslice:
+      return unslice(emitter, op, type);
+    case kConcat:
+      return concat(emitter, op);
+    case kSum:
+    case kMax:
+    case kMin:
+      return reduction(emitter, op);
+    default:
+      return nullptr;
+  }
+}
+
+}  // namespace refluent::passes
