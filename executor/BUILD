@@ -41,6 +41,7 @@ cc_library(
     ],
     visibility = [
         "//:__pkg__",
+        "//cli:__pkg__",
         "//inspect:__pkg__",
         "//tests:__subpackages__",
     ],
