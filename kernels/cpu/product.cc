@@ -15,11 +15,13 @@ constexpr int64_t kMostBlockDepth = 768;
 // Rows of `b` that are read in place are as many streams, and the processor prefetches only so many.
 constexpr int64_t kStreamedDepth = 32;
 constexpr int64_t kGatheredRows = 8 * kStripRows;
+// Strips of fewer rows cannot fill the multipliers.
+constexpr int64_t kLeastStripRows = 4;
 
-/// How many of the remaining rows the next strip takes. Strips of under four rows cannot fill the multipliers.
+/// How many of the remaining rows the next strip takes.
 int64_t strip_rows(int64_t remaining) {
   if (remaining <= kStripRows) return remaining;
-  return remaining >= kStripRows + 4 ? kStripRows : remaining - 4 + static_cast<int64_t>(remaining == 7);
+  return std::clamp(remaining - kLeastStripRows, kLeastStripRows, kStripRows);
 }
 
 template <typename T>
@@ -179,6 +181,7 @@ class Multiplier {
     }
     const Offsets& c_rows = task.depth_part > 0 ? partial_rows_ : p.c_rows;
 
+    const bool is_even = !gathers_a_ && p.a_rows.is_even() && c_rows.is_even();
     Range gathered;
     for (int64_t row = task.rows.begin; row < task.rows.end;) {
       const int64_t rows = strip_rows(task.rows.end - row);
@@ -186,11 +189,15 @@ class Multiplier {
         gathered = {row, std::min(task.rows.end, row + kGatheredRows)};
         copy_a_(own, {kGatheredRows, 1}, a + row, {p.a_depth.stride(), 1}, strip.depth, gathered.size());
       }
-      for (int64_t i = 0; i < rows; ++i, ++row) {
-        strip.a[i] = gathers_a_ ? own + (row - gathered.begin) : a + p.a_rows[row];
-        strip.c[i] = c + c_rows[row];
+      for (int64_t i = 0; i < rows; ++i) {
+        strip.a[i] = gathers_a_ ? own + (row + i - gathered.begin) : a + p.a_rows[row + i];
+        strip.c[i] = c + c_rows[row + i];
       }
+      strip.count = is_even ? std::max<int64_t>(1, (task.rows.end - row - kLeastStripRows) / kStripRows) : 1;
+      strip.a_step = !gathers_a_ && row + rows < p.rows() ? p.a_rows[row + rows] - p.a_rows[row] : 0;
+      strip.c_step = rows * c_rows.stride();
       kernels_.strips[rows](strip);
+      row += rows * strip.count;
     }
   }
 

@@ -15,65 +15,103 @@ namespace {
 
 // Six rows of sums, a row of the panel and one factor must fit in the 16 or 32 vector registers.
 constexpr int kPanelVectors = HWY_ARCH_X86 && HWY_MAX_BYTES < 64 ? 2 : 4;
+constexpr int64_t kPrefetchedRows = 6;
 
+/// The first `count` of each row of `sums` go to the strip's rows, at `place`.
 template <typename T>
-HWY_NOINLINE void store_edge(const Strip<T>& strip, const T* sums, int rows, int64_t pitch, int64_t column) {
+HWY_NOINLINE void store_edge(const Strip<T>& strip, int64_t place, const T* sums, int rows, int64_t pitch,
+                             int64_t count) {
   for (int i = 0; i < rows; ++i) {
-    T* const c = strip.c[i] + column;
+    T* const c = strip.c[i] + place;
     const T* const row = sums + (i * pitch);
-    const int64_t count = strip.columns - column;
     for (int64_t j = 0; j < count; ++j) c[j] = strip.accumulates ? c[j] + row[j] : row[j];
   }
 }
 
-/// Computes the strip from `column` on, where `panel` is. The last panel may use fewer vectors.
+/// The part of a strip that one panel gives, in registers.
 template <typename T, int kRows, int kVectors>
-HWY_NOINLINE void multiply_panels(const Strip<T>& strip, const T* panel, int64_t column) {
-  constexpr int64_t kWidth = kVectors * kLanes<T>;
-  const Tag<T> d;
-  const int64_t b_row_pitch = strip.b_row_pitch;
-  const int64_t* const end = strip.a_depth + strip.depth;
-  const T* a[kRows];
-  HWY_UNROLL(8)
-  for (int i = 0; i < kRows; ++i) a[i] = strip.a[i];
+class Sums {
+ public:
+  static constexpr int64_t kWidth = kVectors * kLanes<T>;
 
-  for (; strip.columns - column > kWidth - kLanes<T>; column += kWidth, panel += strip.panel_pitch) {
-    hn::Vec<Tag<T>> sums[kRows][kVectors];
-    HWY_UNROLL(8)
-    for (int i = 0; i < kRows; ++i) {
-      hwy::Prefetch(strip.c[i] + column);
-      HWY_UNROLL(8)
-      for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::Zero(d);
-    }
-    const T* b = panel;
+  HWY_INLINE void compute(const Strip<T>& strip, const T* const (&a)[kRows], const T* b) {
+    HWY_UNROLL(32)
+    for (int i = 0; i < kRows * kVectors; ++i) sums_[i] = hn::Zero(Tag<T>());
+    const int64_t pitch = strip.b_row_pitch;
     const int64_t* offset = strip.a_depth;
-    do {
-      HWY_UNROLL(8)
-      for (int i = 0; i < kRows; ++i) {
-        const auto factor = hn::Set(d, a[i][*offset]);
+    const int64_t* const end = offset + strip.depth;
+    if constexpr (kRows == kStripRows) {
+      // The rows of a strip are too short for the processor to learn to prefetch the next strip's.
+      while (end - offset >= kFloatsInLine) {
+        const int64_t next = *offset + strip.a_step;
         HWY_UNROLL(8)
-        for (int j = 0; j < kVectors; ++j)
-          sums[i][j] = hn::MulAdd(factor, hn::LoadU(d, b + (j * kLanes<T>)), sums[i][j]);
+        for (int i = 0; i < kRows; ++i) hwy::Prefetch(a[i] + next);
+        for (const int64_t* const stop = offset + kFloatsInLine; offset != stop; offset += 4) {
+          HWY_UNROLL(4)
+          for (int k = 0; k < 4; ++k, b += pitch) add_terms(a, offset[k], b);
+        }
       }
-      b += b_row_pitch;
-    } while (++offset != end);
+    }
+    for (; offset != end; ++offset, b += pitch) add_terms(a, *offset, b);
+  }
 
-    const bool is_edge = strip.columns - column < kWidth;
+  HWY_INLINE void store(const Strip<T>& strip, int64_t place, int64_t columns) const {
+    const bool is_edge = columns < kWidth;
     const bool adds = strip.accumulates && !is_edge;
     HWY_ALIGN T edge[kRows * kWidth];
     HWY_UNROLL(8)
     for (int i = 0; i < kRows; ++i) {
-      T* const c = is_edge ? edge + (i * kWidth) : strip.c[i] + column;
+      T* const c = is_edge ? edge + (i * kWidth) : strip.c[i] + place;
       HWY_UNROLL(8)
       for (int j = 0; j < kVectors; ++j) {
-        T* const place = c + (j * kLanes<T>);
-        hn::StoreU(adds ? hn::Add(sums[i][j], hn::LoadU(d, place)) : sums[i][j], d, place);
+        const auto sum = sums_[(i * kVectors) + j];
+        T* const to = c + (j * kLanes<T>);
+        hn::StoreU(adds ? hn::Add(sum, hn::LoadU(Tag<T>(), to)) : sum, Tag<T>(), to);
       }
     }
-    if (is_edge) return store_edge(strip, edge, kRows, kWidth, column);
+    if (is_edge) store_edge(strip, place, edge, kRows, kWidth, columns);
+  }
+
+ private:
+  static constexpr int64_t kFloatsInLine = 16;
+
+  HWY_INLINE void add_terms(const T* const (&a)[kRows], int64_t offset, const T* b) {
+    HWY_UNROLL(8)
+    for (int i = 0; i < kRows; ++i) {
+      const auto factor = hn::Set(Tag<T>(), a[i][offset]);
+      HWY_UNROLL(8)
+      for (int j = 0; j < kVectors; ++j) {
+        auto& sum = sums_[(i * kVectors) + j];
+        sum = hn::MulAdd(factor, hn::LoadU(Tag<T>(), b + (j * kLanes<T>)), sum);
+      }
+    }
+  }
+
+  hn::Vec<Tag<T>> sums_[kRows * kVectors];
+};
+
+/// Computes the strips from column `first` on, where `panels` are. The last panel may use fewer vectors.
+template <typename T, int kRows, int kVectors>
+HWY_NOINLINE void multiply_panels(const Strip<T>& strip, const T* panels, int64_t first) {
+  constexpr int64_t kWidth = kVectors * kLanes<T>;
+  const int64_t count = (strip.columns - first + kLanes<T> - 1) / kWidth;
+  const int64_t end = first + (count * kWidth);
+  for (int64_t number = 0; number < strip.count; ++number) {
+    const T* a[kRows];
+    HWY_UNROLL(8)
+    for (int i = 0; i < kRows; ++i) a[i] = strip.a[i] + (number * strip.a_step);
+    const T* panel = panels;
+    for (int64_t column = first; column < end; column += kWidth, panel += strip.panel_pitch) {
+      const int64_t place = (number * strip.c_step) + column;
+      HWY_UNROLL(8)
+      for (int i = 0; i < kRows; ++i) hwy::Prefetch(strip.c[i] + place);
+      Sums<T, kRows, kVectors> sums;
+      sums.compute(strip, a, panel);
+      sums.store(strip, place, strip.columns - column);
+    }
   }
   if constexpr (kVectors > 1) {
-    if (column < strip.columns) multiply_panels<T, kRows, kVectors - 1>(strip, panel, column);
+    if (end < strip.columns) multiply_panels<T, kRows, kVectors - 1>(strip, panels + (count * strip.panel_pitch), end);
   }
 }
 
@@ -127,8 +165,10 @@ void pack(const Packing<T>& packing) {
   for (int64_t k = 0; k < depth && copied > 0; ++k) {
     const T* const row = b + rows[first + k];
     T* out = panels + (k * width);
+    const T* const later = b + rows[first + std::min(k + kPrefetchedRows, depth - 1)];
     for (int64_t j = 0; j < copied; j += width, out += panel_pitch) {
       for (int64_t i = 0; i < width; i += 2 * kLanes<T>) {
+        hwy::Prefetch(later + j + i);
         hn::StoreU(hn::LoadU(d, row + j + i), d, out + i);
         hn::StoreU(hn::LoadU(d, row + j + i + kLanes<T>), d, out + i + kLanes<T>);
       }

@@ -21,6 +21,8 @@ struct Strip {
   const T* b;
   int64_t b_row_pitch, panel_pitch;
   int64_t depth, columns;
+  /// How many strips to compute. Each lies so much further than the last, and one more is prefetched.
+  int64_t count, a_step, c_step;
   bool accumulates;  // Adds to `c`, where it would otherwise overwrite it.
 };
 

@@ -5,6 +5,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/tile_copies.cc"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/vector-inl.h"
@@ -12,6 +13,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace refluent::kernels::cpu::HWY_NAMESPACE {
 namespace {
+
+constexpr int64_t kPrefetchedRows = 8;
 
 template <typename T>
 void copy_elements(void* to, Pitch to_pitch, const void* from, Pitch from_pitch, int64_t rows, int64_t columns) {
@@ -39,11 +42,14 @@ void copy_rows(void* to, Pitch to_pitch, const void* from, Pitch from_pitch, int
   for (int64_t row = 0; row < rows; ++row) {
     T* const out = static_cast<T*>(to) + (row * to_pitch.row);
     const T* const in = static_cast<const T*>(from) + (row * from_pitch.row);
+    // Short rows that lie far apart are not prefetched by the processor.
+    const T* const later = in + (std::min(kPrefetchedRows, rows - 1 - row) * from_pitch.row);
     T first;
     std::memcpy(&first, in, sizeof(T));
     const auto read = [&](int64_t i) HWY_ATTR { return kRepeat ? hn::Set(d, first) : hn::LoadU(d, in + i); };
     int64_t i = 0;
     for (; i + (2 * kWidth) <= columns; i += 2 * kWidth) {
+      if constexpr (!kRepeat) hwy::Prefetch(later + i);
       hn::StoreU(read(i), d, out + i);
       hn::StoreU(read(i + kWidth), d, out + i + kWidth);
     }
@@ -68,6 +74,11 @@ void transpose(void* to, Pitch to_pitch, const void* from, Pitch from_pitch, int
   for (int64_t column = 0; column < whole_columns; column += 4) {
     for (int64_t row = 0; row < whole_rows; row += kHeight) {
       const auto read = [&](int64_t i) HWY_ATTR { return hn::LoadU(d, in + ((column + i) * from_pitch.column) + row); };
+      if (row % 16 == 0) {
+        // Four columns are read at a time, so these are the ones after the next.
+        HWY_UNROLL(4)
+        for (int64_t i = 8; i < 12; ++i) hwy::Prefetch(in + ((column + i) * from_pitch.column) + row);
+      }
       // Shuffles stay within blocks of four lanes, so each block of a result is a piece of another row.
       const auto write = [&](int64_t i, auto pieces) HWY_ATTR {
         const hn::Full128<uint32_t> block;

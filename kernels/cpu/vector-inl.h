@@ -21,13 +21,25 @@ inline constexpr int64_t kLanes = hn::MaxLanes(Tag<T>());
 
 // Partial vectors take many instructions and are rare, so their code is shared.
 template <typename D>
-HWY_NOINLINE hn::Vec<D> load_part(D d, const hn::TFromD<D>* from, int64_t count) {
+HWY_NOINLINE hn::Vec<D> load_some(D d, const hn::TFromD<D>* from, int64_t count) {
   return hn::LoadN(d, from, static_cast<size_t>(count));
 }
 
 template <typename D>
-HWY_NOINLINE void store_part(hn::Vec<D> vector, D d, hn::TFromD<D>* to, int64_t count) {
+HWY_NOINLINE void store_some(hn::Vec<D> vector, D d, hn::TFromD<D>* to, int64_t count) {
   hn::StoreN(vector, d, to, static_cast<size_t>(count));
+}
+
+// Single elements are not rare.
+template <typename D>
+HWY_INLINE hn::Vec<D> load_part(D d, const hn::TFromD<D>* from, int64_t count) {
+  return count == 1 ? hn::Set(d, *from) : load_some(d, from, count);
+}
+
+template <typename D>
+HWY_INLINE void store_part(hn::Vec<D> vector, D d, hn::TFromD<D>* to, int64_t count) {
+  if (count != 1) return store_some(vector, d, to, count);
+  *to = hn::GetLane(vector);
 }
 
 struct Add {
