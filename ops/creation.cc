@@ -8,8 +8,6 @@
 
 namespace refluent {
 
-using namespace ops;
-
 namespace {
 
 void require_scalars(const std::vector<Operand>& operands) {

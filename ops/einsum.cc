@@ -10,8 +10,6 @@
 
 namespace refluent {
 
-using namespace ops;
-
 namespace {
 
 /// An array with one character to label each axis.

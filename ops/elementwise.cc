@@ -10,8 +10,6 @@
 
 namespace refluent {
 
-using namespace ops;
-
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();

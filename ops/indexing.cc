@@ -8,8 +8,6 @@
 
 namespace refluent {
 
-using namespace ops;
-
 namespace {
 
 Size if_negative(const Size& value, const Size& then, const Size& otherwise) {

@@ -10,8 +10,6 @@
 
 namespace refluent {
 
-using namespace ops;
-
 namespace {
 
 std::pair<Variable, Variable> factors(const Variable& x1, const Variable& x2) {
@@ -51,7 +49,7 @@ Variable matmul(const Input& x1, const Input& x2) {
   }
   if (b.rank() <= 2) {
     // One tall product is much faster than a batch of them, and so is the gradient of `b`.
-    const Variable product = emit(OpKind::kMatmul, {merged(a, 0, inner_a), merged(b, 1, b.rank())});
+    Variable product = emit(OpKind::kMatmul, {merged(a, 0, inner_a), merged(b, 1, b.rank())});
     if (a.rank() == 2 && b.rank() == 2) return product;
     return reshaped(product, joined(sizes_along(a, axis_range(0, inner_a)), sizes_along(b, axis_range(1, b.rank()))));
   }

@@ -9,8 +9,6 @@
 
 namespace refluent {
 
-using namespace ops;
-
 namespace {
 
 /// The axis of `x` whose size this is, if that shows in how it was built.

@@ -4,8 +4,6 @@
 
 namespace refluent {
 
-using namespace ops;
-
 namespace {
 
 Variable pad_with_value(const Variable& x, int axis, const PadWidth& width, const Operand& value) {

@@ -9,8 +9,6 @@
 
 namespace refluent::random {
 
-using namespace ops;
-
 namespace {
 
 Variable draw(const Program& program, const Sizes& shape, DType dtype) {
@@ -41,7 +39,7 @@ Variable uniform(const Program& program, const Sizes& shape, const UniformOption
   if (options.low.number && options.high.number && to_double(*options.low.number) > to_double(*options.high.number)) {
     refuse("low cannot exceed high");
   }
-  const Variable unit = draw(program, shape, dtype);
+  Variable unit = draw(program, shape, dtype);
   if (is_number(options.low, 0) && is_number(options.high, 1)) return unit;
   const Variable low = fitted(program, options.low, shape, dtype);
   const Variable high = fitted(program, options.high, shape, dtype);

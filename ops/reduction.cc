@@ -10,8 +10,6 @@
 
 namespace refluent {
 
-using namespace ops;
-
 namespace {
 
 Integers ascending(const Axes& axis, const Variable& x) {

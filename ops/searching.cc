@@ -6,8 +6,6 @@
 
 namespace refluent {
 
-using namespace ops;
-
 namespace {
 
 Variable find_extreme(OpKind kind, const Variable& x, const ArgOptions& options) {

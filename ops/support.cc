@@ -9,7 +9,7 @@
 namespace refluent {
 
 std::vector<int64_t> Axes::resolve(int rank) const {
-  if (!listed_) return ops::axis_range(0, rank);
+  if (!listed_) return axis_range(0, rank);
   std::vector<int64_t> axes;
   for (const int64_t listed : *listed_) {
     const int axis = ir::normalize_axis(listed, rank);
@@ -19,7 +19,7 @@ std::vector<int64_t> Axes::resolve(int rank) const {
   return axes;
 }
 
-namespace ops {
+inline namespace ops {
 
 std::string type_text(const Variable& x) { return to_string(x.dtype()) + " " + to_string(x.shape()); }
 

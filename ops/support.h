@@ -9,7 +9,8 @@
 #include "graph/builder.h"
 #include "ops/axes.h"
 
-namespace refluent::ops {
+// Inline, so that the ops use these names unqualified, while no other layer can clash with them.
+namespace refluent::inline ops {
 
 using ir::emit;
 using ir::Integers;
@@ -88,4 +89,4 @@ Variable pow_flat_at_zero(const Variable& x, double exponent);
 /// `result`, or a new value with the same elements if it is `argument` itself.
 Variable fresh(const Variable& result, const Variable& argument);
 
-}  // namespace refluent::ops
+}  // namespace refluent::inline ops

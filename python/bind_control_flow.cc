@@ -193,7 +193,7 @@ struct StepBlock {
 };
 
 void bind_static_rnn(nb::module_& module) {
-  using namespace nb::literals;
+  using nb::literals::operator""_a;
   nb::class_<StaticRNN> type(module, "StaticRNN",
                              "A `scan` that is declared piece by piece, within `with rnn.step():`.");
   nb::class_<StepBlock>(type, "Step", "The block in which one step is built.")
@@ -206,7 +206,7 @@ void bind_static_rnn(nb::module_& module) {
           "__exit__",
           [](const StepBlock& self, const nb::args& exception) {
             const Call call("StaticRNN");
-            if (exception.size() > 0 && !nb::handle(exception[0]).is_none()) {
+            if (!exception.empty() && !nb::handle(exception[0]).is_none()) {
               self.rnn->abandon();
             } else {
               self.rnn->end();

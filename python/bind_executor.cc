@@ -104,7 +104,7 @@ std::vector<std::string> names_of(const Scope& scope) {
 }
 
 void bind_scope(nb::module_& module) {
-  using namespace nb::literals;
+  using nb::literals::operator""_a;
   nb::class_<Scope> type(module, "Scope",
                          "Named arrays that outlive a run: parameters, optimizer state and random counters.");
   type.def(nb::init<>())
@@ -156,7 +156,7 @@ void bind_scope(nb::module_& module) {
 }  // namespace
 
 void bind_executor(nb::module_& module) {
-  using namespace nb::literals;
+  using nb::literals::operator""_a;
   bind_scope(module);
   nb::class_<Runner>(module, "Executor", "Compiles programs on first use, and runs them.")
       .def(
@@ -185,7 +185,8 @@ void bind_executor(nb::module_& module) {
            "`fetch` is a variable, a name, or nested lists and dictionaries of those, and the result nests alike. A "
            "value\n"
            "from a loop's body has a leading axis for the loop, or is a list if its steps differ in shape. One from a\n"
-           "branch that did not run is None. With `commit=False` the scope stays as it is.");
+           "branch that did not run is None. With `commit=False` the scope stays as it is.\n\n"
+           "Other threads go on during the run, but must not change the program or the fed arrays.");
 }
 
 }  // namespace refluent::python

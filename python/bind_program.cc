@@ -18,7 +18,7 @@ std::filesystem::path to_path(nb::handle path, const char* function) {
 }
 
 void bind_program_class(nb::module_& module) {
-  using namespace nb::literals;
+  using nb::literals::operator""_a;
   nb::class_<Program>(module, "Program", "A graph of ops. Within `with program:`, new inputs and constants go to it.")
       .def(
           "__init__",
@@ -78,9 +78,8 @@ void bind_program_class(nb::module_& module) {
 
 void bind_program(nb::module_& module) {
   bind_program_class(module);
-  nb::class_<Initializer>(
-      module, "Initializer",
-      "A rule for a parameter's first value, as `refluent.init` makes.");  // NOLINT(bugprone-unused-raii)
+  const nb::class_<Initializer> initializer(module, "Initializer",
+                                            "A rule for a parameter's first value, as `refluent.init` makes.");
   for (const DType dtype : {DType::kBool, DType::kInt32, DType::kInt64, DType::kFloat32, DType::kFloat64}) {
     module.attr(to_string(dtype).c_str()) = to_numpy(dtype);
   }

@@ -12,15 +12,15 @@ struct Exceptions {
   nb::handle gradient_error;
 };
 
-nb::handle add_exception(nb::module_& module, const std::string& name, const char* doc, nb::handle base) {
-  const nb::object type = nb::steal(PyErr_NewExceptionWithDoc(("refluent." + name).c_str(), doc, base.ptr(), nullptr));
+nb::object add_exception(nb::module_& module, const std::string& name, const char* doc, nb::handle base) {
+  nb::object type = nb::steal(PyErr_NewExceptionWithDoc(("refluent." + name).c_str(), doc, base.ptr(), nullptr));
   if (!type.is_valid()) throw nb::python_error();
   module.attr(name.c_str()) = type;
   return type;
 }
 
 /// A message may quote a damaged file, so it need not be valid UTF-8.
-nb::object decoded(std::string_view message) {
+nb::object decoded(const std::string& message) {
   return nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace"));
 }
 
@@ -48,11 +48,7 @@ void bind_errors(nb::module_& module) {
   });
 }
 
-}  // namespace
-}  // namespace refluent::python
-
-NB_MODULE(_core, module) {
-  using namespace refluent::python;
+void bind_package(nb::module_& module) {
   // Classes and submodules take their names from this, and users know them as `refluent.Program` and `refluent.nn`.
   module.attr("__name__") = "refluent";
 
@@ -68,3 +64,8 @@ NB_MODULE(_core, module) {
   bind_nn(module);
   bind_optim(module);
 }
+
+}  // namespace
+}  // namespace refluent::python
+
+NB_MODULE(_core, module) { refluent::python::bind_package(module); }

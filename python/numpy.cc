@@ -60,8 +60,7 @@ DType holding_type(const Argument& argument, nb::handle array) {
   if (kind == "f") return bytes <= 4 ? DType::kFloat32 : DType::kFloat64;
   if (kind == "i") return bytes <= 4 ? DType::kInt32 : DType::kInt64;
   if (kind != "u") argument.refuse("an array of real numbers or bools");
-  if (bytes == 8 && nb::cast<uint64_t>(array.attr("max")(nb::arg("initial") = 0).attr("item")()) >
-                        uint64_t{std::numeric_limits<int64_t>::max()}) {
+  if (bytes == 8 && nb::bool_(numpy().attr("greater")(array, std::numeric_limits<int64_t>::max()).attr("any")())) {
     argument.refuse("within the range of int64");
   }
   return bytes < 4 ? DType::kInt32 : DType::kInt64;
