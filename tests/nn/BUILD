@@ -1,0 +1,11 @@
+cc_test(
+    name = "nn_test",
+    size = "small",
+    srcs = ["nn_test.cc"],
+    deps = [
+        "//executor",
+        "//nn",
+        "//ops",
+        "@conda//:catch2",
+    ],
+)

@@ -1,0 +1,70 @@
+"""Each example runs as its README says, is short, and learns."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "examples"
+
+
+def output_of(*command):
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, encoding="utf-8")
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def number(output, label):
+    """The first number after `label`."""
+    return float(re.search(rf"{label}:? (-?[\d.]+)", output)[1])
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    samples = tmp_path_factory.mktemp("samples")
+    output_of(sys.executable, EXAMPLES / "sample_data.py", samples)
+
+    def run_example(name):
+        path = EXAMPLES / name
+        assert len(path.read_text("utf-8").splitlines()) < 100
+        if path.suffix == ".py":
+            return output_of(sys.executable, path)
+        return output_of(ROOT / "dev", "bazel", "run", f"//examples:{path.stem}", "--", samples)
+
+    return run_example
+
+
+def test_attention_rnn(run):
+    output = run("attention_rnn.py")
+    assert number(output, "w_memory@GRAD") > 0
+    assert number(output, "held-out accuracy") > 0.9
+
+
+def test_saliency(run):
+    output = run("saliency.py")
+    assert "token_vectors" in output
+    assert number(output, "digit accuracy") > 0.85
+    assert number(output, "parity accuracy") > 0.85
+
+
+def test_super_resolution(run):
+    output = run("super_resolution.cc")
+    assert number(output, "held-out PSNR") > number(output, "bilinear PSNR") + 0.5
+
+
+def test_gradient_penalty(run):
+    output = run("gradient_penalty.py")
+    assert number(output, "bias@GRAD") == 0
+    assert number(output, "held-out penalty") < number(output, "step 0: penalty") / 10
+
+
+def test_gan(run):
+    output = run("gan.cc")
+    assert number(output, "final gap") < 0.6 * number(output, "gap")
+
+
+def test_sequence_to_sequence(run):
+    assert number(run("sequence_to_sequence.py"), "held-out words right") > 0.8
