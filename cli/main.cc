@@ -23,6 +23,13 @@ CLI::Validator positive_count() {
   return {normalize, ""};
 }
 
+// CLI11 takes an empty value for no value, so an unset shell variable would silently turn off saving.
+void add_file_option(CLI::App& command, const std::string& name, std::optional<std::string>& path,
+                     const std::string& help) {
+  const auto complain = [](const std::string& text) { return text.empty() ? "the file's name is empty" : ""; };
+  command.add_option(name, path, help)->type_name("FILE")->check(complain);
+}
+
 void add_program(CLI::App& command, std::string& path) {
   command.add_option("PROGRAM", path, "A program file, binary (.pb) or text (.pbtxt)")->required()->type_name("");
 }
@@ -50,15 +57,13 @@ void add_run(CLI::App& app, RunArguments& arguments) {
                   "A value to compute, such as loss or w@GRAD. By default, the program's outputs. May be repeated")
       ->type_name("NAME")
       ->allow_extra_args(false);
-  command.add_option("--state", arguments.state, "Start from the parameters in this safetensors file")
-      ->type_name("FILE");
-  command.add_option("--save-state", arguments.save_state, "Afterwards, write the state to this safetensors file")
-      ->type_name("FILE");
+  add_file_option(command, "--state", arguments.state, "Start from the parameters in this safetensors file");
+  add_file_option(command, "--save-state", arguments.save_state,
+                  "Afterwards, write the state to this safetensors file");
   command.add_option("--steps", arguments.steps, "Run this many times on the same feeds, and report the last")
       ->type_name("N")
       ->transform(positive_count());
-  command.add_option("--out", arguments.out, "Write the fetches to a .npz, .npy or .safetensors file instead")
-      ->type_name("FILE");
+  add_file_option(command, "--out", arguments.out, "Write the fetches to a .npz, .npy or .safetensors file instead");
   add_executor_options(command, arguments.executor);
   command.footer("Example: refluent run train.pb --feed x=x.npy --feed lr=0.1 --steps 100 --fetch loss");
   command.callback([&arguments] { run(arguments); });

@@ -15,8 +15,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 PREFIX = Path(sys.prefix).resolve()
-# A process must have one unwinder, and glibc loads the system's.
-SHARED_WITH_SYSTEM = "libgcc_s"
+# A process must have one unwinder, and glibc uses the system's. So this library's symbols keep their names, and our own
+# binaries ask for the system's copy, which is then searched first. Ours supplies the arithmetic that an old one lacks.
+UNWINDER = "libgcc_s.so.1"
 
 
 def output_of(*command: str | Path) -> str:
@@ -46,31 +47,27 @@ class PrivateLibraries:
 
     def __init__(self, binaries: Iterable[Path], cache: Path) -> None:
         found = dependencies(binaries)
-        self._originals = {
-            name: path
-            for name, path in sorted(found.items())
-            if path.is_relative_to(PREFIX) and not name.startswith(SHARED_WITH_SYSTEM)
-        }
+        self._originals = {name: path for name, path in sorted(found.items()) if path.is_relative_to(PREFIX)}
         key = hashlib.sha256(repr(self._originals).encode() + Path(__file__).read_bytes()).hexdigest()[:12]
         self._folder = cache / key
         if not self._folder.exists():
-            self._build([path for name, path in found.items() if name not in self._originals])
+            self._build([path for name, path in found.items() if name not in self._originals or name == UNWINDER])
 
     def files(self) -> list[Path]:
         return [self._folder / private_name(name) for name in self._originals]
 
     def relink(self, binary: Path, copy: Path, search_path: list[str]) -> None:
         """Writes a copy of `binary` that uses the private libraries, and looks for them along `search_path`."""
-        self._rewrite(binary, copy, self._folder, "--force-rpath", "--set-rpath", ":".join(search_path))
+        self._rewrite(binary, copy, self._folder, self._originals.keys() - {UNWINDER})
+        output_of("patchelf", "--force-rpath", "--set-rpath", ":".join(search_path), copy)
 
-    def _rewrite(self, binary: Path, copy: Path, folder: Path, *last_edit: str) -> None:
+    @staticmethod
+    def _rewrite(binary: Path, copy: Path, folder: Path, libraries: Iterable[str]) -> None:
         output_of("x86_64-conda-linux-gnu-strip", "--strip-unneeded", "-o", copy, binary)
         copy.chmod(0o755)
-        # One kind of edit for each run: patchelf does not combine them all reliably.
         output_of("patchelf", "--rename-dynamic-symbols", folder / "symbols.txt", copy)
-        renames = (word for name in self._originals for word in ("--replace-needed", name, private_name(name)))
+        renames = (word for name in sorted(libraries) for word in ("--replace-needed", name, private_name(name)))
         output_of("patchelf", *renames, copy)
-        output_of("patchelf", *last_edit, copy)
 
     def _build(self, system_libraries: list[Path]) -> None:
         self._folder.parent.mkdir(parents=True, exist_ok=True)
@@ -81,7 +78,8 @@ class PrivateLibraries:
             (draft / "symbols.txt").write_text("".join(f"{name} {name}.refluent\n" for name in sorted(symbols)))
             for name, path in self._originals.items():
                 copy = draft / private_name(name)
-                self._rewrite(path, copy, draft, "--force-rpath", "--set-rpath", "$ORIGIN")
+                self._rewrite(path, copy, draft, self._originals)
+                output_of("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN", copy)
                 output_of("patchelf", "--set-soname", copy.name, copy)
             draft.rename(self._folder)
         except OSError:

@@ -14,16 +14,8 @@ from numpy import newaxis as newaxis
 def _load() -> dict[str, object]:
     """Loads the compiled module, and gives its public names."""
     import importlib
-    import os
-    import sys
 
-    # Another package may have made its own protobuf global. This keeps ours bound to the one that it was built with.
-    flags = sys.getdlopenflags()
-    sys.setdlopenflags(flags | os.RTLD_DEEPBIND)
-    try:
-        core = importlib.import_module("refluent._core")
-    finally:
-        sys.setdlopenflags(flags)
+    core = importlib.import_module("refluent._core")
     importlib.import_module("refluent.typing")
     return {name: value for name, value in vars(core).items() if not name.startswith("_")}
 

@@ -1,6 +1,7 @@
 """The installed wheel, beside libraries that bring their own protobuf, oneDNN and libstdc++."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -56,6 +57,19 @@ def test_the_binary_needs_nothing_but_the_wheel_and_the_system():
             os.path.normpath(line.split("=> ")[1].rsplit(" (")[0]) for line in listing.splitlines() if "=>" in line
         ):
             assert path.startswith((str(package), "/lib", "/usr/lib"))
+
+
+def test_the_wheel_asks_no_more_of_the_system_than_its_tag_allows():
+    """manylinux_2_28 promises glibc 2.28 and the libgcc of GCC 7."""
+    package, newest = Path(rf.__file__).parent, {"GLIBC": (2, 28), "GCC": (7, 0, 0)}
+    needs = set()
+    for file in [shutil.which("refluent"), *package.rglob("*.so*")]:
+        listing = subprocess.run(["ldd", "-v", file], capture_output=True, text=True, check=True).stdout
+        own = listing.partition(f"\t{file}:\n")[2].partition(":\n")[0]
+        needs |= set(re.findall(r"\((GLIBC|GCC)_([\d.]+)\) => /(?:usr/)?lib", own))
+    assert {family for family, _ in needs} == newest.keys()
+    for family, version in needs:
+        assert tuple(map(int, version.split("."))) <= newest[family]
 
 
 def test_scopes_and_the_safetensors_package_read_each_others_files(tmp_path):

@@ -119,7 +119,6 @@ def test_check_numerics_names_the_op():
         (["--fetch", "w", "--feed", "xx=1"], "Did you mean 'x'"),
         (["--fetch", "w", "--feed", "missing.npz"], "no such file"),
         (["--fetch", "w", "--state", "missing"], "'missing': No such file"),
-        (["--fetch", "w", "--state", ""], "No such file"),
         (["--fetch", "w", "--state", "train.pb"], "not a safetensors file"),
         (["--fetch", "w", "--device", "abacus"], "abacus"),
         (["--fetch", "w", "--fetch", "loss", "--out", "out.npy"], "holds one array"),
@@ -150,6 +149,11 @@ def test_a_wrong_feed_is_explained(value, complaint):
 )
 def test_wrong_usage_exits_with_2(arguments):
     assert refluent(*arguments, status=2).stderr
+
+
+@pytest.mark.parametrize("option", ["--state", "--save-state", "--out"])
+def test_an_empty_file_name_is_not_taken_for_none(option):
+    assert "empty" in train("--fetch", "w", option, "", status=2).stderr
 
 
 def test_output_that_cannot_be_written_is_an_error():
