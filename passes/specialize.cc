@@ -99,6 +99,12 @@ class Specializer {
     }
     Values inputs;
     for (const Value* input : op.inputs) inputs.push_back(copy(input));
+    // A check that is bound to fail usually guards the sizes of the next op, whose own complaint would say less.
+    if (const Array* flags = op.kind == kCheck ? ir::constant_of(inputs[1]) : nullptr) {
+      if (std::ranges::count(flags->values<bool>(), false) > 0) {
+        throw Error(describe(*op.source) + ": " + op.attributes.text("message"));
+      }
+    }
     Value* result = emitter_.emit(op.kind, std::move(inputs), op.attributes);
 
     // A product that is only ever read transposed, as a weight's gradient often is, is computed that way round.

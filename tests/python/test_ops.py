@@ -223,6 +223,7 @@ def test_a_mistake_is_refused_with_its_cause(expression, message):
     ("expression", "message"),
     [
         ("rf.check(x, x < 0, 'it is not négatif')", "it is not négatif"),
+        ("rf.reshape(rf.check(x, rf.shape(x)[0] == 1, 'one row only'), 3)", "^check at <string>:1: one row only$"),
         ("rf.squeeze(x, 0)", "must have size 1"),
         ("rf.vecdot(x, x[:, :1])", "one size"),
         ("rf.top_k(x, 4)", "cannot exceed"),
@@ -236,3 +237,12 @@ def test_a_mistake_is_refused_with_its_cause(expression, message):
 def test_a_mistake_in_unknown_sizes_is_refused_by_the_run(expression, message, device):
     with pytest.raises(rf.Error, match=message):
         evaluate(lambda x: eval(expression, {"rf": rf, "x": x}), np.ones((2, 3)), known=False, device=device)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_check_that_must_fail_is_harmless_in_a_block_that_does_not_run(device):
+    def build(x, flag, steps):
+        (looped,), _ = rf.scan(lambda c, _: ([c[0] + rf.sum(rf.squeeze(x, 0))], []), [np.zeros(())], length=steps)
+        return looped, rf.cond(flag, lambda: rf.sum(rf.squeeze(x, 0)), lambda: 7.0)
+
+    assert evaluate(build, np.ones(2), False, 0, known=False, device=device) == [0, 7]
