@@ -10,6 +10,7 @@
 #include "graph/error.h"
 #include "graph/program.h"
 #include "graph/variable.h"
+#include "inspect/gradient_check.h"
 #include "nn/nn.h"
 #include "ops/ops.h"
 // IWYU pragma: end_exports

@@ -16,19 +16,6 @@ using ir::Access;
 
 constexpr size_t kCachedJobs = 32;
 
-// A variable's id, which means the same in a program and in its clones.
-int id_in(const ir::Graph& graph, const Variable& variable) {
-  const ir::Graph& home = *Access::graph(variable);
-  const ir::Value* value = Access::value(variable);
-  if (&home == &graph) return value->id;
-  const auto ancestor = graph.ancestors.find(home.identity);
-  if (ancestor == graph.ancestors.end()) ir::fail("cannot fetch {}: it belongs to another program", describe(value));
-  if (static_cast<size_t>(value->id) >= ancestor->second) {
-    ir::fail("cannot fetch {}: it was built after this clone was made", describe(value));
-  }
-  return value->id;
-}
-
 ir::Values resolve(ir::Graph& graph, const std::variant<int, std::string>& fetch) {
   const int* id = std::get_if<int>(&fetch);
   ir::Values values =
@@ -85,7 +72,7 @@ std::vector<Fetched> Executor::run(const Program& program, const Feed& feed, con
   State::Key key{graph.identity, graph.revision, options.commit, {}};
   for (const Fetch& item : fetch) {
     if (const auto* variable = std::get_if<Variable>(&item.target)) {
-      key.fetches.emplace_back(id_in(graph, *variable));
+      key.fetches.emplace_back(ir::counterpart(graph, *Access::graph(*variable), Access::value(*variable))->id);
     } else {
       key.fetches.emplace_back(std::get<std::string>(item.target));
     }

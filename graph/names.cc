@@ -99,6 +99,16 @@ Values find_values(const Graph& graph, const std::string& name) {
   return values;
 }
 
+Value* counterpart(Graph& graph, const Graph& home, const Value* value) {
+  if (&home != &graph) {
+    const auto ancestor = graph.ancestors.find(home.identity);
+    if (ancestor == graph.ancestors.end()) fail("{} belongs to another program", describe(value));
+    if (static_cast<size_t>(value->id) >= ancestor->second)
+      fail("{} was built after this clone was made", describe(value));
+  }
+  return &graph.values[value->id];
+}
+
 Value* find_declared(const Graph& graph, const std::string& name) {
   const auto found = graph.named.find(name);
   if (found == graph.named.end()) return nullptr;

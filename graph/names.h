@@ -11,6 +11,9 @@ namespace refluent::ir {
 /// an error that gives the alternatives.
 Values find_values(const Graph& graph, const std::string& name);
 
+/// The value of `graph` that stands for a value of `home`, which must be that graph or one that it was cloned from.
+Value* counterpart(Graph& graph, const Graph& home, const Value* value);
+
 /// The output of the kData or kParameter op with this name, or null.
 Value* find_declared(const Graph& graph, const std::string& name);
 

@@ -21,6 +21,7 @@ void bind_reductions(nb::module_& module);
 void bind_control_flow(nb::module_& module);
 void bind_backward(nb::module_& module);
 void bind_executor(nb::module_& module);
+void bind_gradient_check(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_optim(nb::module_& module);
 

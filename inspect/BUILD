@@ -1,0 +1,18 @@
+cc_library(
+    name = "inspect",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    copts = ["-Os"],
+    visibility = [
+        "//:__pkg__",
+        "//cli:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//backward",
+        "//executor",
+        "//graph",
+        "//ops",
+        "@conda//:fmt",
+    ],
+)
