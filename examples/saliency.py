@@ -18,7 +18,8 @@ def dense(x: rf.Variable, name: str, width: int) -> rf.Variable:
 
 def encode(embedded: rf.Variable) -> rf.Variable:
     x = embedded + rf.parameter("position", [64, WIDTH])
-    mixed = rf.nn.scaled_dot_product_attention(*(dense(x, name, WIDTH) for name in ("query", "key", "value")))
+    query, key, value = (dense(x, name, WIDTH) for name in ("query", "key", "value"))
+    mixed = rf.nn.scaled_dot_product_attention(query, key, value)
     x = rf.nn.layer_norm(rf.nn.gelu(x + mixed), [WIDTH])
     return rf.nn.dropout(rf.reshape(x, (-1, 64 * WIDTH)), 0.1)
 
