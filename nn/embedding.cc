@@ -17,7 +17,7 @@ Variable embedding(const Input& ids, const Variable& weight, const EmbeddingOpti
             "padding_idx is {}, but the weight has {} rows.", *options.padding_idx, *count.known());
   }
   // `take` alone would count a negative id from the end.
-  const Variable rows = take(weight, check(ids, ids >= 0, "an id is negative."), 0);
+  Variable rows = take(weight, check(ids, ids >= 0, "an id is negative."), 0);
   if (!options.padding_idx) return rows;
   const Size padding = *options.padding_idx < 0 ? count + *options.padding_idx : Size(*options.padding_idx);
   return where(expand_dims(ids == padding.in(ids.program()), -1), stop_gradient(rows), rows);

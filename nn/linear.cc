@@ -13,7 +13,7 @@ Variable linear(const Input& x, const Variable& weight, const Variable& bias) {
   Shape shape = weight.shape();
   shape.back() = x.shape().back();
   internal::require_weight("the weight", weight, x, shape);
-  const Variable product = matmul(x, weight.rank() == 2 ? matrix_transpose(weight) : weight);
+  Variable product = matmul(x, weight.rank() == 2 ? matrix_transpose(weight) : weight);
   if (!bias.valid()) return product;
   internal::require_weight("the bias", bias, x, bias.shape());
   internal::require_broadcasts_to("the bias", bias, product.shape());
