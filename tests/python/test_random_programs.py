@@ -9,10 +9,17 @@ from random_programs import KINDS, random_program
 
 SEEDS = range(*map(int, os.environ.get("REFLUENT_SEEDS", "0:150").split(":")))
 FETCH = ["target", *(f"slope.{i}" for i in range(len(KINDS)))]
-PASSES = (
-    "simplify split_products keep_residuals merge_accumulations sink_outputs hoist_inputs sum_in_loops fuse "
-    "update_in_place"
-).split()
+PASSES = [
+    "simplify",
+    "split_products",
+    "keep_residuals",
+    "merge_accumulations",
+    "sink_outputs",
+    "hoist_inputs",
+    "sum_in_loops",
+    "fuse",
+    "update_in_place",
+]
 
 
 def run(program, feed, **options):
