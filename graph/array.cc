@@ -1,5 +1,7 @@
 #include "graph/array.h"
 
+#include <sys/mman.h>
+
 #include <cstring>
 #include <new>
 
@@ -12,6 +14,13 @@ namespace {
 constexpr std::align_val_t kCacheLine{64};
 constexpr int64_t kPrintedWhole = 1000;
 constexpr int64_t kPrintedAtEachEnd = 3;
+
+// Huge pages spare a large array most of its page faults, and kernels most of their address translations.
+void prefer_huge_pages(void* memory, size_t bytes) {
+  constexpr size_t kHugePage = size_t{2} << 20U;
+  if (bytes < 2 * kHugePage || std::align(kHugePage, kHugePage, memory, bytes) == nullptr) return;
+  madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);  // It is only advice, so it may fail.
+}
 
 void print(const Array& array, int axis, int64_t offset, std::string& text) {
   if (axis == array.rank()) {
@@ -47,6 +56,7 @@ Array Array::uninitialized(DType dtype, Shape shape) {
   if (elements == nullptr) {
     ir::fail("out of memory: a {} array of shape {} needs {} bytes", to_string(dtype), to_string(shape), bytes);
   }
+  prefer_huge_pages(elements, bytes);
   std::shared_ptr<void> owner(elements, [](void* memory) { operator delete(memory, kCacheLine); });
   return {dtype, std::move(shape), elements, std::move(owner)};
 }
