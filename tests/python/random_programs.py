@@ -165,15 +165,26 @@ class Generator:
         return list(zip(results, values, strict=True))
 
 
-def random_program(seed, dtype="float64"):
-    """A program with a scalar "target" and its gradients "slope.0" to "slope.3", and a feed for its inputs."""
+def random_program(seed, dtype="float64", trains=False):
+    """A program with a scalar "target" and its gradients "slope.0" to "slope.3", and a feed for its inputs.
+
+    If it trains, every input but "rows" is a parameter.
+    """
     rng = np.random.default_rng(seed)
     shapes = {"scalar": (), "vector": (WIDTH,), "rows": (int(rng.choice([0, 1, 2, 4, 4])), WIDTH)}
     feed = {kind: rng.uniform(-1, 1, shapes.get(kind, (WIDTH, WIDTH))).astype(dtype) for kind in KINDS}
     with rf.Program(seed=seed) as program:
-        inputs = [rf.data(kind, (None, WIDTH) if kind == "rows" else feed[kind].shape, dtype) for kind in KINDS]
+
+        def declare(kind):
+            if trains and kind != "rows":
+                return rf.parameter(kind, feed[kind].shape, dtype, init=feed.pop(kind))
+            return rf.data(kind, (None, WIDTH) if kind == "rows" else feed[kind].shape, dtype)
+
+        inputs = [declare(kind) for kind in KINDS]
         pool = Generator(seed, dtype).grow({kind: [x] for kind, x in zip(KINDS, inputs, strict=True)}, 6)
         terms = [rf.sum(rf.sin(value)) for values in pool.values() for value in values]
         target = rf.identity(sum(terms[1:], terms[0]), name="target")
         rf.gradients(target, inputs, name="slope")
+        if trains:
+            rf.optim.SGD(lr=0.01, momentum=0.9).minimize(target)
     return program, feed

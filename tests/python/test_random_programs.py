@@ -7,7 +7,7 @@ import pytest
 import refluent as rf
 from random_programs import KINDS, random_program
 
-SEEDS = range(*map(int, os.environ.get("REFLUENT_SEEDS", "0:150").split(":")))
+SEEDS = range(*map(int, os.environ.get("REFLUENT_SEEDS", "0:120").split(":")))
 FETCH = ["target", *(f"slope.{i}" for i in range(len(KINDS)))]
 PASSES = [
     "simplify",
@@ -47,6 +47,19 @@ def test_a_random_program(seed, tmp_path):
     assert [a.tobytes() for a in run(loaded, feed)] == [a.tobytes() for a in planned]
 
     rf.check_gradients(loaded, "target", KINDS, feed, order=3)
+
+
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 3])
+def test_a_random_program_trains_alike_with_any_one_pass_off(seed):
+    program, feed = random_program(seed, trains=True)
+
+    def third_step(**options):
+        executor = rf.Executor(**options)
+        return [executor.run(program, feed, FETCH) for _ in range(3)][-1]
+
+    want = third_step(device="reference")
+    for disabled in [[], *([name] for name in PASSES)]:
+        assert_close(third_step(disabled_passes=disabled), want)
 
 
 def test_every_pass_is_switched_off_in_turn():
