@@ -68,6 +68,17 @@ Variable with_size_at_least(const Variable& x, const Size& size, int64_t least, 
   return x;
 }
 
+Variable with_sizes(Variable x, int first, const Sizes& sizes, std::string_view rule) {
+  const Program program = x.program();
+  for (int axis = first; const Size& size : sizes) {
+    if (!size.known() || x.shape()[axis] == kUnknown) {
+      x = check(x, x.size(axis).in(program) == size.in(program), fmt::format("{}, but axis {} differs.", rule, axis));
+    }
+    ++axis;
+  }
+  return x;
+}
+
 ir::Integers for_each_axis(std::string_view what, const PerAxis<int64_t>& given, int axes, int64_t least) {
   for (const int64_t value : given.values) {
     require(value >= least, "{} is {}, but must be at least {}.", what, value, least);

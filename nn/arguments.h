@@ -36,6 +36,10 @@ std::optional<double> require_scalar(std::string_view what, const Operand& value
 /// `x`, if `size` is at least `least`. Otherwise an error: now if the size is known, and from a run if not.
 Variable with_size_at_least(const Variable& x, const Size& size, int64_t least, const std::string& reason);
 
+/// `x`, but a run fails unless its axes from `first` on have these sizes, as `rule` says. A size of 1 would otherwise
+/// broadcast unnoticed. It is for the caller to refuse sizes that are known to differ.
+Variable with_sizes(Variable x, int first, const Sizes& sizes, std::string_view rule);
+
 /// One value for each of `axes` spatial axes.
 template <typename T>
 std::vector<T> for_each_axis(std::string_view what, const PerAxis<T>& given, int axes) {

@@ -77,13 +77,8 @@ Variable loss_of_labels(const Variable& log_probabilities, const Variable& targe
 Variable matching(const Variable& target, const Variable& x) {
   require(target.valid(), "the target is missing.");
   internal::require_shape("the target", target, x.shape());
-  Variable checked = target.dtype() == x.dtype() ? target : astype(target, x.dtype());
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (x.shape()[axis] != kUnknown && target.shape()[axis] != kUnknown) continue;
-    const Variable same = x.size(axis).in(x.program()) == target.size(axis).in(x.program());
-    checked = check(checked, same, fmt::format("the input and the target differ in the size of axis {}.", axis));
-  }
-  return checked;
+  return internal::with_sizes(target.dtype() == x.dtype() ? target : astype(target, x.dtype()), 0, x.sizes(),
+                              "the target must have the shape of the input");
 }
 
 /// A loss that is a function of x - target.

@@ -56,18 +56,27 @@ ir::Integers normalized_axes(const Variable& x, const Shape& normalized_shape) {
   return axis_range(first, x.rank());
 }
 
+/// `x`, with the checks that only a run can make: that each of the weights spans its axes from `first` on.
+Variable fitted(Variable x, int first, const Variables& weights) {
+  for (const Variable& weight : weights) {
+    if (weight.valid()) x = internal::with_sizes(x, first, weight.sizes(), "the input must fit the weights");
+  }
+  return x;
+}
+
 /// Batch or instance norm: they differ only in whether the statistics span axis 0.
 struct ChannelNorm {
   Variable build(const std::string& name, const Variable& x, const Variable& weight, const Variable& bias) const {
     require_channel_weights(x, weight, bias);
     require_statistics(x);
-    const Variable result = composite(name, {x, weight, bias}, [&](const Variables& inside) {
-      const auto from_input = [&] { return with_input_statistics(inside[0], inside[1], inside[2]); };
-      const auto from_running = [&] { return with_running_statistics(inside[0], inside[1], inside[2]); };
-      if (!running_mean.valid()) return from_input();
-      if (!options.training) return from_running();
-      return internal::either(internal::is_training(x.program()), from_input, from_running);
-    });
+    const Variable result = composite(
+        name, {fitted(x, 1, {weight, bias, running_mean, running_var}), weight, bias}, [&](const Variables& inside) {
+          const auto from_input = [&] { return with_input_statistics(inside[0], inside[1], inside[2]); };
+          const auto from_running = [&] { return with_running_statistics(inside[0], inside[1], inside[2]); };
+          if (!running_mean.valid()) return from_input();
+          if (!options.training) return from_running();
+          return internal::either(internal::is_training(x.program()), from_input, from_running);
+        });
     if (options.training && running_mean.valid()) {  // Weight decay would otherwise eat into them.
       running_mean.set_trainable(false);
       running_var.set_trainable(false);
@@ -152,10 +161,11 @@ Variable layer_norm(const Input& x, const Shape& normalized_shape, const Variabl
   allow_weight("the weight", weight, x, normalized_shape);
   allow_weight("the bias", bias, x, normalized_shape);
   require_eps(options.eps);
-  return composite("layer_norm", {x, weight, bias}, [&](const Variables& inside) {
-    const Moments moments(inside[0], axes);
-    return plus(times(moments.centred * inverse_deviation(moments.variance, options.eps), inside[1]), inside[2]);
-  });
+  return composite(
+      "layer_norm", {fitted(x, static_cast<int>(axes[0]), {weight, bias}), weight, bias}, [&](const Variables& inside) {
+        const Moments moments(inside[0], axes);
+        return plus(times(moments.centred * inverse_deviation(moments.variance, options.eps), inside[1]), inside[2]);
+      });
 }
 
 Variable group_norm(const Input& x, int64_t num_groups, const Variable& weight, const Variable& bias,
@@ -186,7 +196,7 @@ Variable rms_norm(const Input& x, const Shape& normalized_shape, const Variable&
   const double eps = options.eps.value_or(x.dtype() == DType::kFloat32 ? std::numeric_limits<float>::epsilon()
                                                                        : std::numeric_limits<double>::epsilon());
   require_eps(eps);
-  return composite("rms_norm", {x, weight}, [&](const Variables& inside) {
+  return composite("rms_norm", {fitted(x, static_cast<int>(axes[0]), {weight}), weight}, [&](const Variables& inside) {
     return times(inside[0] * inverse_deviation(average(square(inside[0]), axes), eps), inside[1]);
   });
 }

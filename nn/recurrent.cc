@@ -42,7 +42,10 @@ Variable live_steps(const Variable& xs, const Variable& lengths) {
   internal::require_shape("lengths", lengths, Shape(xs.shape().begin() + 1, xs.shape().end() - 1));
   const Program program = xs.program();
   const Variable fits = (lengths >= 0) & (lengths <= xs.size(0).in(program));
-  const Variable checked = check(lengths, fits, "a length is negative, or greater than the number of steps.");
+  const Sizes sizes = xs.sizes();
+  const Variable for_rows = internal::with_sizes(lengths, 0, Sizes(sizes.begin() + 1, sizes.end() - 1),
+                                                 "there must be one length for each row");
+  const Variable checked = check(for_rows, fits, "a length is negative, or greater than the number of steps.");
   const Variable steps = arange(program, xs.size(0));
   return expand_dims((lengths.rank() == 0 ? steps : expand_dims(steps, 1)) < checked, -1);
 }

@@ -19,7 +19,7 @@ def output_of(*command):
 
 def number(output, label):
     """The first number after `label`."""
-    return float(re.search(rf"{label}:? (-?[\d.]+)", output)[1])
+    return float(re.search(rf"{label}:? (-?\d+(?:\.\d+)?(?:e-?\d+)?)", output)[1])
 
 
 @pytest.fixture(scope="module")

@@ -161,6 +161,10 @@ REFUSED_WHEN_RUN = [
     (Case("binary_cross_entropy", np.array([1.5]), np.ones(1)), "with_logits"),
     (Case("binary_cross_entropy_with_logits", normal(1), normal(3)), "axis 0"),
     (Case("gru", *SEQUENCE, lengths=np.array([1, 4])), "length"),
+    (Case("gru", *SEQUENCE, lengths=np.array([1])), "one length for each row"),
+    (Case("layer_norm", normal(2, 1), (3,), normal(3)), "axis 1"),
+    (Case("rms_norm", normal(2, 3), (3,), normal(1)), "axis 1"),
+    (Case("batch_norm", normal(2, 1), normal(3), positive(3)), "axis 1"),
     (Case("adaptive_max_pool1d", normal(1, 1, 0), 2), "empty"),
     (Case("max_pool2d", IMAGES, 6), "spans 6"),
     (Case("group_norm", IMAGES, 3), "group_norm"),
@@ -173,3 +177,34 @@ def test_wrong_data_fails_the_run(case, reason):
         _, results = case.build(case.arrays, unknown=case.arrays)
     with pytest.raises(rf.Error, match=reason):
         run(program, results, **case.arrays)
+
+
+@pytest.mark.parametrize("for_test", [False, True])
+def test_layers_with_state_and_randomness_train_alike_on_both_devices_within_loops_and_branches(for_test):
+    with rf.Program() as program:
+        mean, variance, gain = (rf.parameter(name, [2], "float64", init=1.0) for name in ("mean", "variance", "gain"))
+        filters = rf.parameter("filters", [2, 1, 3], "float64")
+
+        def train(x):
+            y = rf.nn.batch_norm(rf.nn.conv1d(x, filters), mean, variance, gain, training=True)
+            (slope,) = rf.gradients(rf.tanh(rf.nn.max_pool1d(rf.nn.dropout(y, 0.3), 2)), [x])
+            penalty = rf.mean(slope**2)
+            rf.optim.AdamW(lr=0.1, clip_norm=0.1).minimize(penalty)
+            return penalty
+
+        def step(_, slices):
+            x, flag = slices
+            return [], [rf.cond(flag, lambda: train(x), lambda: rf.sum(gain))]
+
+        _, fetch = rf.scan(
+            step, [], [rf.data("xs", [None, None, 1, None], "float64"), rf.data("flags", [None], "bool")]
+        )
+    feed = {"xs": normal(3, 4, 1, 8), "flags": np.array([True, False, True])}
+    results = []
+    for device in ("reference", "cpu"):
+        executor, scope = rf.Executor(device), rf.Scope()
+        executor.run(program, feed=feed, fetch=[], scope=scope)
+        values = executor.run(program.clone(for_test=for_test), feed=feed, fetch=[*fetch, mean, filters], scope=scope)
+        assert scope["filters@AdamW.step"] == (2 if for_test else 4)
+        results.append(np.concatenate([value.ravel() for value in values]))
+    np.testing.assert_allclose(*results, rtol=1e-9, equal_nan=False)
