@@ -10,7 +10,10 @@
 #include "graph/error.h"
 #include "graph/program.h"
 #include "graph/variable.h"
+#include "inspect/explain.h"
 #include "inspect/gradient_check.h"
+#include "inspect/picture.h"
+#include "inspect/profile.h"
 #include "nn/nn.h"
 #include "ops/ops.h"
 // IWYU pragma: end_exports

@@ -26,9 +26,35 @@ void run(const RunArguments& arguments);
 
 struct ShowArguments {
   std::string program;
+  std::optional<std::string> out;
+  std::optional<std::string> of;
 };
 
-/// Prints a program file.
+/// Prints a program file, or draws it.
 void show(const ShowArguments& arguments);
+
+struct ExplainArguments {
+  std::string program;
+  std::string of;
+  std::vector<std::string> feeds;
+  std::optional<std::string> state;
+  ExecutorOptions executor;
+};
+
+/// Prints how a loss depends on each parameter of a program file.
+void explain(const ExplainArguments& arguments);
+
+struct ProfileArguments {
+  std::string program;
+  std::vector<std::string> feeds;
+  std::vector<std::string> fetches;
+  std::optional<std::string> state;
+  std::optional<std::string> out;
+  int64_t steps = 10;
+  ExecutorOptions executor;
+};
+
+/// Prints where the time and the memory of a run go.
+void profile(const ProfileArguments& arguments);
 
 }  // namespace refluent::cli

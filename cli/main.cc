@@ -34,6 +34,27 @@ void add_program(CLI::App& command, std::string& path) {
   command.add_option("PROGRAM", path, "A program file, binary (.pb) or text (.pbtxt)")->required()->type_name("");
 }
 
+void add_feeds(CLI::App& command, std::vector<std::string>& feeds) {
+  command
+      .add_option("--feed", feeds,
+                  "An input: x=x.npy, x=data.npz, lr=0.1 or x=[1,2]. A lone data.npz feeds every input that it "
+                  "names. May be repeated")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false);
+}
+
+void add_fetches(CLI::App& command, std::vector<std::string>& fetches) {
+  command
+      .add_option("--fetch", fetches,
+                  "A value to compute, such as loss or w@GRAD. By default, the program's outputs. May be repeated")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+}
+
+void add_state(CLI::App& command, std::optional<std::string>& path) {
+  add_file_option(command, "--state", path, "Start from the parameters in this safetensors file");
+}
+
 void add_executor_options(CLI::App& command, ExecutorOptions& options) {
   command.add_option("--device", options.device, "cpu (the default), or reference for the plain interpreter")
       ->type_name("NAME");
@@ -46,18 +67,9 @@ void add_executor_options(CLI::App& command, ExecutorOptions& options) {
 void add_run(CLI::App& app, RunArguments& arguments) {
   CLI::App& command = *app.add_subcommand("run", "Run a program file, and print or write what it computes");
   add_program(command, arguments.program);
-  command
-      .add_option("--feed", arguments.feeds,
-                  "An input: x=x.npy, x=data.npz, lr=0.1 or x=[1,2]. A lone data.npz feeds every input that it "
-                  "names. May be repeated")
-      ->type_name("NAME=VALUE")
-      ->allow_extra_args(false);
-  command
-      .add_option("--fetch", arguments.fetches,
-                  "A value to compute, such as loss or w@GRAD. By default, the program's outputs. May be repeated")
-      ->type_name("NAME")
-      ->allow_extra_args(false);
-  add_file_option(command, "--state", arguments.state, "Start from the parameters in this safetensors file");
+  add_feeds(command, arguments.feeds);
+  add_fetches(command, arguments.fetches);
+  add_state(command, arguments.state);
   add_file_option(command, "--save-state", arguments.save_state,
                   "Afterwards, write the state to this safetensors file");
   command.add_option("--steps", arguments.steps, "Run this many times on the same feeds, and report the last")
@@ -70,20 +82,56 @@ void add_run(CLI::App& app, RunArguments& arguments) {
 }
 
 void add_show(CLI::App& app, ShowArguments& arguments) {
-  CLI::App& command = *app.add_subcommand("show", "Print a program file for people to read");
+  CLI::App& command = *app.add_subcommand("show", "Print a program file for people to read, or draw it");
   add_program(command, arguments.program);
-  command.footer("Example: refluent show train.pb");
+  add_file_option(command, "--out", arguments.out, "Draw it in a .svg, .png, .pdf or .dot file instead");
+  command.add_option("--of", arguments.of, "Draw in red the paths that are cut on their way to this value")
+      ->type_name("LOSS")
+      ->needs("--out");
+  command.footer("Example: refluent show train.pb --out train.svg");
   command.callback([&arguments] { show(arguments); });
 }
 
+void add_explain(CLI::App& app, ExplainArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("explain", "Say which parameters a loss reaches, and what stops the others");
+  add_program(command, arguments.program);
+  command.add_option("--of", arguments.of, "The name of the loss")->required()->type_name("LOSS");
+  add_feeds(command, arguments.feeds);
+  add_state(command, arguments.state);
+  add_executor_options(command, arguments.executor);
+  command.footer(
+      "With --feed or --state it also measures each gradient, and says where one became zero.\n"
+      "Example: refluent explain train.pb --of loss --feed x=x.npy");
+  command.callback([&arguments] { explain(arguments); });
+}
+
+void add_profile(CLI::App& app, ProfileArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("profile", "Print a run's time by op and by source line, and its memory");
+  add_program(command, arguments.program);
+  add_feeds(command, arguments.feeds);
+  add_fetches(command, arguments.fetches);
+  add_state(command, arguments.state);
+  command.add_option("--steps", arguments.steps, "Measure this many runs. By default, 10")
+      ->type_name("N")
+      ->transform(positive_count());
+  add_file_option(command, "--out,--trace", arguments.out, "Also write a JSON trace, which Perfetto opens");
+  add_executor_options(command, arguments.executor);
+  command.footer("Example: refluent profile train.pb --feed x=x.npy --out trace.json");
+  command.callback([&arguments] { profile(arguments); });
+}
+
 int parse_and_run(int argc, char** argv) {
-  CLI::App app("Runs, trains and prints Refluent's program files.", "refluent");
+  CLI::App app("Runs, trains and inspects Refluent's program files.", "refluent");
   app.set_version_flag("--version", "refluent 0.1.0");
   app.require_subcommand(0, 1);
   RunArguments run_arguments;
   add_run(app, run_arguments);
   ShowArguments show_arguments;
   add_show(app, show_arguments);
+  ExplainArguments explain_arguments;
+  add_explain(app, explain_arguments);
+  ProfileArguments profile_arguments;
+  add_profile(app, profile_arguments);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

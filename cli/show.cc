@@ -1,8 +1,18 @@
 #include "cli/commands.h"
 #include "cli/results.h"
+#include "cli/setup.h"
+#include "inspect/picture.h"
 
 namespace refluent::cli {
 
-void show(const ShowArguments& arguments) { print(to_string(Program::load(arguments.program))); }
+void show(const ShowArguments& arguments) {
+  const Program program = Program::load(arguments.program);
+  if (!arguments.out) {
+    print(to_string(program));
+    return;
+  }
+  require_unused(*arguments.out, {arguments.program});
+  draw(program, *arguments.out, {.of = arguments.of});
+}
 
 }  // namespace refluent::cli

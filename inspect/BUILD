@@ -12,7 +12,9 @@ cc_library(
         "//backward",
         "//executor",
         "//graph",
+        "//graph:file",
         "//ops",
         "@conda//:fmt",
+        "@conda//:json",
     ],
 )

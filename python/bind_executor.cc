@@ -3,6 +3,7 @@
 #include "executor/executor.h"
 #include "graph/error.h"
 #include "python/binding.h"
+#include "python/running.h"
 
 namespace refluent::python {
 namespace {
@@ -12,17 +13,6 @@ struct Runner {
   Executor executor;
   Scope scope;
 };
-
-template <typename Function>
-auto unlocked(const Function& function) {
-  const nb::gil_scoped_release release;
-  return function();
-}
-
-void check_signals() {
-  const nb::gil_scoped_acquire lock;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
 
 nb::object to_result(const Fetched& fetched) {
   if (fetched.valid()) return to_numpy(fetched);

@@ -1,6 +1,7 @@
 #include <string>
 
 #include "graph/error.h"
+#include "python/bind_inspect.h"
 #include "python/binding.h"
 
 namespace refluent::python {
@@ -62,6 +63,7 @@ void bind_package(nb::module_& module) {
   bind_backward(module);
   bind_executor(module);
   bind_gradient_check(module);
+  bind_inspect(module);
   bind_nn(module);
   bind_optim(module);
 }

@@ -1,0 +1,17 @@
+#include "inspect/explain.h"
+
+#include "cli/commands.h"
+#include "cli/feeds.h"
+#include "cli/results.h"
+#include "cli/setup.h"
+
+namespace refluent::cli {
+
+void explain(const ExplainArguments& arguments) {
+  const Program program = Program::load(arguments.program);
+  ExplainOptions options{.scope = read_state(program, arguments.state), .executor = arguments.executor};
+  if (!arguments.feeds.empty() || arguments.state) options.feed = read_feeds(program, arguments.feeds).arrays;
+  print(to_string(refluent::explain(program, arguments.of, options)));
+}
+
+}  // namespace refluent::cli

@@ -1,0 +1,35 @@
+#include "inspect/profile.h"
+
+#include "cli/commands.h"
+#include "cli/feeds.h"
+#include "cli/results.h"
+#include "cli/setup.h"
+#include "graph/file.h"
+#include "graph/messages.h"
+
+namespace refluent::cli {
+
+void profile(const ProfileArguments& arguments) {
+  const Program program = Program::load(arguments.program);
+  Feeds feeds = read_feeds(program, arguments.feeds);
+  if (arguments.out) {
+    feeds.files.push_back(arguments.program);
+    if (arguments.state) feeds.files.push_back(*arguments.state);
+    ir::require_writable(*arguments.out);
+    require_unused(*arguments.out, feeds.files);
+  }
+  const Profile result = refluent::profile(
+      program, feeds.arrays, choose_fetches(program, arguments.fetches).fetches,
+      {.steps = arguments.steps, .scope = read_state(program, arguments.state), .executor = arguments.executor});
+  if (result.kernels.empty()) {
+    ir::fail("a run of '{}' computes nothing, so there is nothing to time. Add --fetch NAME.", arguments.program);
+  }
+  print(to_string(result));
+  if (!arguments.out) return;
+  result.save_trace(*arguments.out);
+  if (result.events.size() == Profile::kMaxEvents) {
+    ir::warn(fmt::format("'{}' holds only the first {} calls of kernels", *arguments.out, Profile::kMaxEvents));
+  }
+}
+
+}  // namespace refluent::cli

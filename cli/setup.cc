@@ -1,0 +1,59 @@
+#include "cli/setup.h"
+
+#include "graph/builder.h"
+#include "graph/file.h"
+#include "graph/messages.h"
+
+namespace refluent::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_same_file(const fs::path& a, const fs::path& b) {
+  std::error_code error;
+  if (fs::exists(a, error) || fs::exists(b, error)) return fs::is_regular_file(a, error) && fs::equivalent(a, b, error);
+  return fs::weakly_canonical(fs::absolute(a, error), error) == fs::weakly_canonical(fs::absolute(b, error), error);
+}
+
+}  // namespace
+
+Fetches choose_fetches(const Program& program, const std::vector<std::string>& arguments) {
+  std::vector<std::string> names;
+  std::vector<Fetch> fetches;
+  const auto add = [&](const std::string& name, const Fetch& fetch) {
+    if (std::ranges::count(names, name) > 0) return;
+    names.push_back(name);
+    fetches.push_back(fetch);
+  };
+  for (const std::string& name : arguments) add(name, name);
+  if (arguments.empty()) {
+    for (const Variable& output : program.outputs()) {
+      const bool shares_name = std::ranges::count(names, output.name()) > 0;
+      add(shares_name ? fmt::format("%{}", ir::Access::value(output)->id) : output.name(), output);
+    }
+  }
+  return {names, fetches};
+}
+
+Scope read_state(const Program& program, const std::optional<std::string>& path) {
+  Scope scope;
+  if (!path) return scope;
+  scope.load(*path);
+  // The state of another program would otherwise pass unnoticed, with every parameter at its initial value.
+  std::vector<std::string> missing;
+  for (const Variable& parameter : program.parameters()) {
+    if (!scope.contains(parameter.name())) missing.push_back(parameter.name());
+  }
+  if (!missing.empty() && ir::Access::graph(program)->initializes) {
+    ir::warn(fmt::format("'{}' lacks {}, which will start from initial values", *path, ir::quoted_list(missing)));
+  }
+  return scope;
+}
+
+void require_unused(const std::string& path, const std::vector<std::string>& in_use) {
+  if (std::ranges::any_of(in_use, [&](const std::string& other) { return is_same_file(path, other); })) {
+    ir::fail_to_write(path, "this command also uses that file for something else. Choose another name.");
+  }
+}
+
+}  // namespace refluent::cli
