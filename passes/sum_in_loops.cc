@@ -18,7 +18,7 @@ using enum ir::OpKind;
 // Below this, one sum over the stack is faster than one at each step.
 constexpr double kLargeStackBytes = 32.0 * 1024 * 1024;
 
-// Moves a sum over the steps, and the elementwise ops between a scan and that sum, into the scan.
+// Moves a sum of stacked outputs, and the elementwise ops between a scan and that sum, into the scan.
 class Summation {
  public:
   Summation(ir::Graph& graph, const Op& sum, const std::unordered_map<const Value*, int>& uses)
@@ -28,10 +28,8 @@ class Summation {
     for (; !frontier.empty(); frontier.erase(frontier.begin())) {
       const auto [value, count] = frontier.begin()->second;
       Op* op = value->op;
-      if (element_count(value->type.shape) == 1 && constant_of(value) != nullptr) continue;
-      if (op == nullptr || op->parent != sum.parent || value->type.shape != sum.inputs[0]->type.shape ||
-          count != uses.at(value))
-        return;
+      if (op == nullptr || op->kind == kConstant || (scan_ != nullptr && op != scan_ && precedes_scan(value))) continue;
+      if (op->parent != sum.parent || value->type.shape != sum.inputs[0]->type.shape || count != uses.at(value)) return;
       if (op->kind == kScan && (scan_ == nullptr || scan_ == op) &&
           std::cmp_greater_equal(value->index, Loop(*op).carries)) {
         scan_ = op;
@@ -47,15 +45,17 @@ class Summation {
   bool possible() const { return possible_; }
   Op* scan() const { return scan_; }
 
-  // Returns the total, which is added up in float64, since a long chain of float32 additions would lose digits.
+  // Returns the sum. One over the steps is added up in float64, since a long chain of float32 additions would lose
+  // digits.
   Value* move(Emitter& before) {
     const Loop loop(*scan_);
     Emitter inside(graph_, &loop.body);
     inside.source = before.source = sum_.source;
     Replacements steps;
     const auto at_step = [&](Value* value) {
-      if (const Array* constant = constant_of(value)) return inside.constant(constant->reshaped({}));
-      return value->op == scan_ ? loop.body.results[value->index] : steps.at(value);
+      if (value->op == scan_) return loop.body.results[value->index];
+      if (!steps.contains(value)) steps[value] = bring_in(value, before, inside);
+      return steps[value];
     };
     for (const Op* op : std::views::reverse(ops_)) {
       ir::Values inputs;
@@ -63,10 +63,13 @@ class Summation {
       steps[op->output()] = inside.emit(op->kind, inputs, op->attributes);
     }
     ir::Integers axes;
-    for (const int64_t axis : sum_.attributes.integers("axes") | std::views::drop(1)) axes.push_back(axis - 1);
-    Value* term =
-        inside.emit(kAsType, {inside.emit(kSum, {at_step(sum_.inputs[0])}, {{"axes", axes}})}, {{"dtype", "float64"}});
+    for (const int64_t axis : sum_.attributes.integers("axes")) {
+      if (axis > 0) axes.push_back(axis - 1);
+    }
+    Value* term = inside.emit(kSum, {at_step(sum_.inputs[0])}, {{"axes", axes}});
+    if (axes.size() == sum_.attributes.integers("axes").size()) return stack_of(graph_, *scan_, term);
 
+    term = inside.emit(kAsType, {term}, {{"dtype", "float64"}});
     Value* carry = graph_.add_argument(&loop.body, term->type);
     Value* total = graph_.add_output(scan_, term->type);
     loop.body.results.push_back(inside.emit(kAdd, {carry, term}));
@@ -82,6 +85,19 @@ class Summation {
   }
 
  private:
+  bool precedes_scan(const Value* value) const {
+    return std::ranges::all_of(scan_->outputs, [&](const Value* output) { return value->id < output->id; });
+  }
+
+  // What a step sees of an operand that does not come from the scan.
+  Value* bring_in(Value* value, Emitter& before, Emitter& inside) const {
+    if (const Array* constant = constant_of(value)) value = before.constant(*constant);
+    const Shape& shape = value->type.shape;
+    if (value->type.rank() < sum_.inputs[0]->type.rank()) return value;
+    return shape[0] == 1 ? inside.reshape(value, {shape.begin() + 1, shape.end()})
+                         : add_sequence(graph_, *scan_, value);
+  }
+
   static void make_last_a_carry(ir::Values& values, size_t place) {
     std::rotate(values.begin() + static_cast<ptrdiff_t>(place), values.end() - 1, values.end());
     for (size_t i = place; i < values.size(); ++i) values[i]->index = static_cast<int>(i);
@@ -105,11 +121,11 @@ bool sum_in_loops(ir::Graph& function) {
     root.ops.push_back(op);
     if (op->kind != kSum || made_by(op->output(), kSum) == nullptr || !is_float(op->output()->type.dtype)) continue;
     const ir::Integers& axes = op->attributes.integers("axes");
-    if (axes.empty() || axes[0] != 0 || stack_bytes(op->inputs[0], 1) < kLargeStackBytes) continue;
+    if (axes.empty() || stack_bytes(op->inputs[0], 1) < kLargeStackBytes) continue;
     Summation summation(function, *op, uses);
     if (!summation.possible() || !summation.scan()->size_operands().empty()) continue;
 
-    // The zeros that start the new carry are set aside, to go before every loop.
+    // Constants, such as the zeros that start the new carry, are set aside, to go before every loop.
     Emitter emitter(function, &root);
     const auto end = std::ssize(root.ops);
     Value* total = summation.move(emitter);
