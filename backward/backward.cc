@@ -159,7 +159,10 @@ std::vector<ParameterGradient> append_backward(const Input& loss, const Backward
   std::vector<ir::NamedGradient> named;
   const auto observer = [&](Value* value, const Variable& gradient) {
     Value* of = value->repeats != nullptr ? value->repeats : value;
-    if (!incomplete.contains(of) && !is_chosen.contains(of)) named.push_back({pass, of, Access::value(gradient)});
+    if (incomplete.contains(of) || is_chosen.contains(of)) return;
+    // One that comes from outside a block needs a copy inside, which exists only when, and as often as, the block runs.
+    const bool is_local = Access::value(gradient)->block == graph.open.back().block;
+    named.push_back({pass, of, Access::value(is_local ? gradient : identity(gradient))});
   };
   const Variables found = differentiate(program, targets, {}, chosen, others, observer);
 

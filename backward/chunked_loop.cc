@@ -3,8 +3,10 @@
 #include <cmath>
 
 #include "backward/rules.h"
+#include "backward/step_cotangent.h"
 #include "backward/sweep.h"
 #include "control_flow/block_builder.h"
+#include "control_flow/call.h"
 #include "control_flow/copier.h"
 #include "ops/elementwise.h"
 
@@ -24,8 +26,10 @@ Variable with_leading(const Variable& x, int dropped, Sizes sizes) {
 
 class ChunkedLoop {
  public:
-  ChunkedLoop(const Program& program, const Op& op, const Variables& given)
-      : program_(program), loop_(op), given_(given), steps_(steps_taken(program, op)), chunk_(chunk_length(steps_)) {}
+  ChunkedLoop(const Program& program, const Op& op, const Variables& given, const Cotangents& cotangents)
+      : program_(program), loop_(op), given_(given), steps_(steps_taken(program, op)), chunk_(chunk_length(steps_)) {
+    for (size_t i = 0; i < loop_.outputs; ++i) formulas_.emplace_back(op, cotangents[loop_.carries + i]);
+  }
 
   Values build() const {
     const Size chunks = steps_ / chunk_;
@@ -33,8 +37,7 @@ class ChunkedLoop {
     Variables carries(given_.begin(), given_.begin() + static_cast<ptrdiff_t>(loop_.carries));
     Variables heads;
     Variables tails;
-    for (size_t i = 0; i < loop_.sequences; ++i) {
-      const Variable& sequence = given_[loop_.carries + i];
+    for (const Variable& sequence : sequences()) {
       heads.push_back(with_leading(slice_along(sequence, 0, 0, whole), 1, {chunks, chunk_}));
       tails.push_back(slice_along(sequence, 0, whole, steps_ - whole));
     }
@@ -73,6 +76,28 @@ class ChunkedLoop {
  private:
   using Body = std::function<LoopValues(const Variable& index, const Variables& arguments)>;
 
+  // The loop's own, then those of each formula.
+  Variables sequences() const {
+    Variables all;
+    for (size_t i = 0; i < loop_.sequences; ++i) all.push_back(given_[loop_.carries + i]);
+    for (const StepCotangent& formula : formulas_) {
+      for (Value* value : formula.sequences()) {
+        const Variable sequence = Access::variable(program_, value);
+        Sizes sizes = sequence.sizes();
+        sizes[0] = steps_;
+        all.push_back(emit(program_, OpKind::kBroadcastTo, {sequence}, {}, sizes));
+      }
+    }
+    return all;
+  }
+
+  // `output`, but its cotangent is `own`, whatever the stack of all outputs is given.
+  Variable with_cotangent(const Variable& output, const Variable& own) const {
+    const auto gradient = [&](const Variables&, const Variables&, const Variables&) { return Variables{own}; };
+    return call(program_, "step_output", [](const Variables& same) { return same; }, {output},
+                {.gradient = gradient})[0];
+  }
+
   LoopValues scan_over(const Variables& initial, const Variables& sequences, const Size& length, int64_t recompute,
                        const Body& body) const {
     LoopBuilder builder(program_);
@@ -92,17 +117,24 @@ class ChunkedLoop {
   LoopValues run_steps(const Variables& initial, const Variables& sequences, const Size& first,
                        const Size& count) const {
     return scan_over(initial, sequences, count, 0, [&](const Variable& index, const Variables& arguments) {
-      Copier copier(*Access::graph(program_), false);
-      copier.map(loop_.index(), Access::value((first + Size(index)).in(program_)));
-      for (size_t i = 0; i < arguments.size(); ++i)
-        copier.map(loop_.body.arguments[1 + i], Access::value(arguments[i]));
+      Copier copier(*Access::graph(program_));
+      Value* whole_index = Access::value(emit(OpKind::kAdd, {first.in(program_), index}));
+      whole_index->repeats = loop_.index();
+      copier.map(loop_.index(), whole_index);
+      const size_t own = loop_.carries + loop_.sequences;
+      for (size_t i = 0; i < own; ++i) copier.map(loop_.body.arguments[1 + i], Access::value(arguments[i]));
       for (size_t i = 0; i < loop_.op.captures.size(); ++i) {
-        copier.map(loop_.op.captures[i], Access::value(given_[arguments.size() + i]));
+        copier.map(loop_.op.captures[i], Access::value(given_[own + i]));
       }
+      const Values results = copier.inline_block(loop_.body);
       LoopValues step;
-      for (Value* result : copier.inline_block(loop_.body)) {
-        (step.carries.size() < loop_.carries ? step.carries : step.outputs)
-            .push_back(Access::variable(program_, result));
+      for (size_t i = 0; i < loop_.carries; ++i) step.carries.push_back(Access::variable(program_, results[i]));
+      std::span<const Variable> slices = std::span(arguments).subspan(own);
+      for (const StepCotangent& formula : formulas_) {
+        const Variable output = Access::variable(program_, results[loop_.carries + step.outputs.size()]);
+        step.outputs.push_back(formula.exists() ? with_cotangent(output, formula.build(program_, results, slices))
+                                                : output);
+        slices = slices.subspan(formula.sequences().size());
       }
       return step;
     });
@@ -113,6 +145,7 @@ class ChunkedLoop {
   const Variables& given_;
   const Size steps_;
   const Size chunk_;
+  std::vector<StepCotangent> formulas_;  // One for each output.
 };
 
 }  // namespace
@@ -121,8 +154,8 @@ Size steps_taken(const Program& program, const Op& loop) {
   return loop.kind == OpKind::kWhile ? Access::variable(program, Loop(loop).last(1)) : decode_sizes(program, loop)[0];
 }
 
-Values repeat_in_chunks(const Program& program, const Op& loop, const Variables& given) {
-  return ChunkedLoop(program, loop, given).build();
+Values repeat_in_chunks(const Program& program, const Op& loop, const Variables& given, const Cotangents& cotangents) {
+  return ChunkedLoop(program, loop, given, cotangents).build();
 }
 
 }  // namespace refluent::ir

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backward/cotangent.h"
 #include "graph/builder.h"
 
 namespace refluent::ir {
@@ -9,6 +10,8 @@ Size steps_taken(const Program& program, const Op& loop);
 
 /// Builds the outputs of `loop` again, as a scan over chunks of about the square root of its steps, and a scan over the
 /// steps left over. `given` stands for the loop's carries, sequences and captures, in that order.
-Values repeat_in_chunks(const Program& program, const Op& loop, const Variables& given);
+/// The results serve only to be seeded with `cotangents`, which a step may work out for itself instead.
+Values repeat_in_chunks(const Program& program, const Op& loop, const Variables& given,
+                        const std::vector<Cotangent>& cotangents);
 
 }  // namespace refluent::ir

@@ -1,5 +1,7 @@
 // The gradients of cond and call. Each repeats its forward block and sweeps the copy, so that it needs nothing from the
 // forward op but ordinary operands. The planner merges the repetition with the original where it can.
+#include "backward/exit.h"
+#include "backward/rules.h"
 #include "backward/sweep.h"
 #include "control_flow/call.h"
 #include "control_flow/copier.h"
@@ -8,40 +10,18 @@
 namespace refluent::ir {
 namespace {
 
-// Carries cotangents out of one or more blocks: each as a value, and a scalar that says whether any of it arrived.
-class Exit {
- public:
-  Exit(const Sweep& sweep, Values sources)
-      : sweep_(sweep), sources_(std::move(sources)), present_(sources_.size()), uncertain_(sources_.size()) {}
-
-  Variables results(const Cotangents& cotangents) {
-    Variables results;
-    for (size_t i = 0; i < sources_.size(); ++i) {
-      const Cotangent& cotangent = cotangents[i];
-      present_[i] = present_[i] || cotangent.present();
-      uncertain_[i] = uncertain_[i] || !cotangent.present() || cotangent.scalar_mask().valid();
-      results.push_back(cotangent.settled_or_zeros(sweep_.variable(sources_[i])));
-      results.push_back(cotangent.presence(sweep_.program()));
-    }
-    return results;
+// Sizes that were unknown when a gradient block was built are checked when they are known.
+Variable checked_like(Variable gradient, const Variable& argument) {
+  if (Access::value(gradient)->type.is_static() && Access::value(argument)->type.is_static()) return gradient;
+  const Program program = gradient.program();
+  for (int axis = 0; axis < argument.rank(); ++axis) {
+    if (argument.size(axis).known() && gradient.size(axis).known()) continue;
+    const Variable agree = gradient.size(axis).in(program) == argument.size(axis).in(program);
+    gradient = emit(OpKind::kCheck, {gradient, agree},
+                    {{"message", "its gradient function gives a value of another shape than the argument's"}});
   }
-
-  Contributions contributions(const Variables& outputs) const {
-    Contributions contributions;
-    for (size_t i = 0; i < sources_.size(); ++i) {
-      if (!present_[i]) continue;
-      contributions.emplace_back(sources_[i],
-                                 Cotangent{outputs[2 * i], uncertain_[i] ? outputs[(2 * i) + 1] : Variable(), true});
-    }
-    return contributions;
-  }
-
- private:
-  const Sweep& sweep_;
-  Values sources_;
-  std::vector<bool> present_;
-  std::vector<bool> uncertain_;
-};
+  return reshape_to(gradient, argument.sizes());
+}
 
 Contributions reverse_custom(const Reversal& reversal) {
   const Op& op = reversal.op;
@@ -59,12 +39,7 @@ Contributions reverse_custom(const Reversal& reversal) {
     for (const Value* argument : op.blocks[1]->arguments) copier.map(argument, arguments[argument->index]);
     Variables results;
     for (Value* result : copier.inline_block(*op.blocks[1])) {
-      // Sizes that were unknown when the block was built are checked when they are known.
-      const Variable argument = sweep.variable(op.inputs[results.size()]);
-      const bool is_checked = result->type.is_static() && Access::value(argument)->type.is_static();
-      results.push_back(is_checked
-                            ? sweep.variable(result)
-                            : emit(sweep.program(), OpKind::kReshape, {sweep.variable(result)}, {}, argument.sizes()));
+      results.push_back(checked_like(sweep.variable(result), sweep.variable(op.inputs[results.size()])));
     }
     return results;
   };

@@ -1,6 +1,7 @@
 // The gradient of a loop is a scan in the other direction. The forward loop stacks its carries, as ordinary outputs;
 // each step of the gradient repeats the forward step from them, and sweeps the copy.
 #include "backward/chunked_loop.h"
+#include "backward/exit.h"
 #include "backward/rules.h"
 #include "backward/sweep.h"
 #include "control_flow/block_builder.h"
@@ -11,6 +12,10 @@
 
 namespace refluent::ir {
 namespace {
+
+bool is_over_chunks(const Op& loop) {
+  return loop.attributes.flag("recompute") && loop.attributes.integer("recompute") == kOverChunks;
+}
 
 // The output that stacks a value of the body, which is added if the loop has none.
 Value* stacked(Graph& graph, Op& op, Value* value) {
@@ -151,7 +156,7 @@ class LoopReversal {
   Contributions finish() {
     Attributes attributes;
     if (!forward_.reverse) attributes.set("reverse", 1);
-    if (reversal_.op.attributes.flag("recompute")) attributes.set("recompute", kOverChunks);
+    if (is_over_chunks(reversal_.op)) attributes.set("recompute", kOverChunks);
     const LoopValues values = builder_.finish(OpKind::kScan, length_, std::move(attributes));
 
     Contributions contributions;
@@ -183,11 +188,11 @@ class LoopReversal {
 // Differentiates the loop as a loop over chunks of steps. The ordinary rule then stores one set of carries for each
 // chunk, and those of one chunk's steps at a time.
 Contributions reverse_in_chunks(const Reversal& reversal) {
-  Sweep& sweep = reversal.sweep;
+  Sweep sweep(reversal.sweep.program(), nullptr);
   const Op& op = reversal.op;
   Values outside(op.operands().begin(), op.operands().end());
   outside.insert(outside.end(), op.captures.begin(), op.captures.end());
-  const Values sources = reversal.active(outside);
+  Exit exit(sweep, reversal.active(outside));
 
   const auto body = [&](const Variables& /*arguments*/) {
     Variables copies;
@@ -196,26 +201,23 @@ Contributions reverse_in_chunks(const Reversal& reversal) {
       copies.push_back(identity(sweep.variable(value)));
       if (reversal.activity.contains(value)) active_copies.push_back(Access::value(copies.back()));
     }
-    const Values results = repeat_in_chunks(sweep.program(), op, copies);
-    const Cotangents found = sweep.through_this_block(results, reversal.cotangents, active_copies);
-    Variables gradients;
-    for (size_t i = 0; i < found.size(); ++i)
-      gradients.push_back(found[i].settled_or_zeros(sweep.variable(sources[i])));
-    return gradients;
+    const Values results = repeat_in_chunks(sweep.program(), op, copies, reversal.cotangents);
+    return exit.results(sweep.through_this_block(results, reversal.cotangents, active_copies));
   };
-  const Variables gradients = call(sweep.program(), "recomputed_loop_gradient", body, {});
-  Contributions contributions;
-  for (size_t i = 0; i < sources.size(); ++i) contributions.emplace_back(sources[i], Cotangent{gradients[i]});
-  return contributions;
+  return exit.contributions(call(sweep.program(), "recomputed_loop_gradient", body, {}));
 }
 
 }  // namespace
 
 Contributions reverse_loop(const Reversal& reversal) {
-  const Attributes& attributes = reversal.op.attributes;
-  if (attributes.flag("recompute") && attributes.integer("recompute") != kOverChunks)
-    return reverse_in_chunks(reversal);
-  return LoopReversal(reversal).run();
+  if (!reversal.op.attributes.flag("recompute") || is_over_chunks(reversal.op)) {
+    return LoopReversal(reversal).run();
+  }
+  Contributions contributions = reverse_in_chunks(reversal);
+  // Fetching "v@GRAD" from the body keeps a value for every step anyway, so the ordinary gradient serves for that. It
+  // runs only then.
+  if (reversal.sweep.is_observed()) LoopReversal(reversal).run();
+  return contributions;
 }
 
 }  // namespace refluent::ir

@@ -24,6 +24,7 @@ class Sweep {
   /// Likewise, through the innermost open block alone.
   Cotangents through_this_block(const Values& targets, const Cotangents& seeds, const Values& inputs);
 
+  bool is_observed() const { return static_cast<bool>(observer_); }
   const Program& program() const { return program_; }
   Graph& graph() const { return *Access::graph(program_); }
   Variable variable(Value* value) const { return Access::variable(program_, value); }

@@ -37,7 +37,7 @@ Values Copier::copy_ops(const Block& from, Block* to) {
     const Op* copy = graph_.append(to, op->kind, (*this)(op->inputs), op->attributes, op->source, std::move(blocks));
     for (Value* output : op->outputs) {
       Value* repeated = copy->outputs[output->index];
-      if (traced_) repeated->repeats = output->repeats != nullptr ? output->repeats : output;
+      repeated->repeats = output->repeats != nullptr ? output->repeats : output;
       map(output, repeated);
     }
   }

@@ -6,11 +6,11 @@
 
 namespace refluent::ir {
 
-/// Repeats the ops of a block elsewhere in its graph. A value that is not mapped stands for itself.
+/// Repeats the ops of a block elsewhere in its graph, noting what each copy repeats. A value that is not mapped stands
+/// for itself.
 class Copier {
  public:
-  /// If `traced`, each copy remembers the value that it repeats.
-  explicit Copier(Graph& graph, bool traced = true) : graph_(graph), traced_(traced) {}
+  explicit Copier(Graph& graph) : graph_(graph) {}
 
   void map(const Value* from, Value* to) { copies_[from] = to; }
   Value* operator()(Value* value) const;
@@ -23,7 +23,6 @@ class Copier {
   Values copy_ops(const Block& from, Block* to);
 
   Graph& graph_;
-  bool traced_;
   std::unordered_map<const Value*, Value*> copies_;
 };
 

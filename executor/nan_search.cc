@@ -41,10 +41,10 @@ void for_each_nan(const Array& array, const Visit& visit) {
   });
 }
 
+uint32_t earlier(uint32_t a, uint32_t b) { return a == kUntagged || b == kUntagged ? std::max(a, b) : std::min(a, b); }
+
 uint32_t earliest_tag(const Array& array, uint32_t earliest = kUntagged) {
-  for_each_nan(array, [&](size_t, auto nan) {
-    if (tag_of(nan) != kUntagged && (earliest == kUntagged || tag_of(nan) < earliest)) earliest = tag_of(nan);
-  });
+  for_each_nan(array, [&](size_t, auto nan) { earliest = earlier(earliest, tag_of(nan)); });
   return earliest;
 }
 
@@ -73,6 +73,9 @@ std::string describe_event(const Op& op, const Arrays& operands, const ir::Integ
   return text;
 }
 
+// A recomputation runs a loop in chunks. Each step then works out its index in the loop that the user wrote.
+bool is_whole_index(const ir::Value* value) { return value->repeats != nullptr && value->repeats->op == nullptr; }
+
 class Tagger {
  public:
   Array given(const ir::Value* value, const Array& array) {
@@ -87,6 +90,7 @@ class Tagger {
 
   Array evaluate(const Op& op, const Arrays& operands, const ir::Attributes& attributes, const ir::Integers& indices) {
     Array result = kernels::reference::evaluate(op.kind, operands, attributes);
+    if (is_whole_index(op.output())) whole_indices_[op.parent] = result.item<int64_t>();
     if (!has_nan(result)) return result;
     result = result.copy();
 
@@ -100,12 +104,15 @@ class Tagger {
       }
       const Array whole =
           kernels::reference::evaluate(ir::OpKind::kBroadcastTo, {&operand, 1}, {{"sizes", result.shape()}});
-      for_each_nan(whole, [&](size_t i, auto nan) { inherited[i] = tag_of(nan); });
+      for_each_nan(whole, [&](size_t i, auto nan) { inherited[i] = earlier(inherited[i], tag_of(nan)); });
     }
+    // Of two NaNs that meet, the processor keeps either, but the earlier is the one to blame.
+    const bool meets = ir::is_elementwise(op.kind) && op.kind != ir::OpKind::kWhere;
     uint32_t own = kUntagged;
     for_each_nan(result, [&](size_t i, auto& nan) {
-      if (tag_of(nan) != kUntagged && op.kind != ir::OpKind::kConstant) return;
-      if (inherited[i] == kUntagged && own == kUntagged) own = add_event(describe_event(op, operands, indices));
+      if (tag_of(nan) != kUntagged && op.kind != ir::OpKind::kConstant && !meets) return;
+      if (inherited[i] == kUntagged && own == kUntagged)
+        own = add_event(describe_event(op, operands, as_written(op, indices)));
       nan = std::bit_cast<float>(kQuietNan | (inherited[i] != kUntagged ? inherited[i] : own));
     });
     return result;
@@ -114,12 +121,27 @@ class Tagger {
   const std::string& event(uint32_t tag) const { return events_.at(std::min<size_t>(tag, events_.size() - 1)); }
 
  private:
+  // The indices of the loops around an op, as the user wrote those loops.
+  ir::Integers as_written(const Op& op, ir::Integers indices) const {
+    constexpr int64_t kOverChunks = 2;
+    auto index = indices.end();
+    for (const ir::Block* block = op.parent; block->owner != nullptr; block = block->parent) {
+      if (!ir::is_loop(block->owner->kind)) continue;
+      --index;
+      const ir::Attributes& attributes = block->owner->attributes;
+      if (whole_indices_.contains(block)) *index = whole_indices_.at(block);
+      if (attributes.flag("recompute") && attributes.integer("recompute") == kOverChunks) index = indices.erase(index);
+    }
+    return indices;
+  }
+
   uint32_t add_event(std::string text) {
     if (events_.size() == kLargestTag) text = "a result holds a NaN, after too many masked ones to tell its origin";
     if (events_.size() <= kLargestTag) events_.push_back(std::move(text));
     return static_cast<uint32_t>(events_.size() - 1);
   }
 
+  std::unordered_map<const ir::Block*, int64_t> whole_indices_;
   std::vector<std::string> events_ = {
       "a result holds a NaN, but not when the ops run one by one with wider sums. A float32 sum probably overflowed."};
 };
@@ -144,7 +166,15 @@ void blame_first_nan(Context& context, const ir::Graph& graph, const ir::Values&
   Tagger tagger;
   Arrays tagged;
   for (size_t i = 0; i < given.size(); ++i) tagged.push_back(tagger.given(given[i], arguments[i]));
-  Interpreter interpreter(context, graph, wanted, std::bind_front(&Tagger::evaluate, &tagger));
+  const ir::Liveness live(graph, wanted);
+  ir::Values watched = wanted;
+  walk(*graph.root(), [&](const Op& op) {
+    const Op* owner = op.parent->owner;
+    if (op.blocks.empty() && is_whole_index(op.output()) && owner != nullptr && live.contains(owner)) {
+      watched.push_back(op.output());
+    }
+  });
+  Interpreter interpreter(context, graph, watched, std::bind_front(&Tagger::evaluate, &tagger));
   uint32_t earliest = kUntagged;
   for (const Record& record : interpreter.run(given, tagged)) earliest = earliest_tag(record, earliest);
   throw Error(tagger.event(earliest));

@@ -2,8 +2,11 @@
 
 #include <charconv>
 #include <optional>
+#include <set>
+#include <unordered_set>
 
 #include "graph/messages.h"
+#include "graph/op_table.h"
 
 namespace refluent::ir {
 namespace {
@@ -40,27 +43,54 @@ Value* find_label(const Graph& graph, const std::string& name) {
   fail("{} values are named '{}'. Ask for one by its number, or by its variable:{}", values.size(), name, list);
 }
 
-// The parts of each pass's gradient, in the order of the passes.
-std::vector<Values> gradients_of(const Graph& graph, const Value* value) {
-  std::map<int, Values> by_pass;
-  for (const NamedGradient& entry : graph.gradients) {
-    if (entry.of == value && is_in_program(graph, entry.gradient)) by_pass[entry.pass].push_back(entry.gradient);
+// The loops around `block` that are not also around `other`.
+int loops_around(const Block* block, const Block* other = nullptr) {
+  std::unordered_set<const Block*> shared;
+  for (; other != nullptr; other = other->parent) shared.insert(other);
+  int count = 0;
+  for (; block != nullptr && !shared.contains(block); block = block->parent) {
+    count += block->owner != nullptr && is_loop(block->owner->kind) ? 1 : 0;
   }
-  std::vector<Values> passes;
-  for (auto& entry : by_pass) passes.push_back(std::move(entry.second));
-  return passes;
+  return count;
+}
+
+// The parts of a gradient add up step by step, so each must lie in as many loops as the value and the pass itself.
+Values checked_parts(const Graph& graph, const Value* value, const std::string& stem, int pass) {
+  const Block* home = graph.root();
+  Values parts;
+  for (const NamedGradient& entry : graph.gradients) {
+    if (entry.pass != pass || !is_in_program(graph, entry.gradient)) continue;
+    if (entry.of == value) parts.push_back(entry.gradient);
+    if (entry.gradient->op != nullptr && entry.gradient->op->kind == OpKind::kGradient &&
+        graph.parameter_places.contains(entry.of)) {
+      home = entry.gradient->block;
+    }
+  }
+  const int loops = loops_around(home) + loops_around(value->block, home);
+  if (std::ranges::any_of(parts, [&](const Value* part) { return loops_around(part->block) != loops; })) {
+    fail(
+        "'{0}@GRAD' cannot be fetched: the loss uses a gradient that recomputes '{0}' in other loops than its own, as "
+        "that of a loop with recompute does, or one taken inside a loop. Build the program without those to see it.",
+        stem);
+  }
+  return parts;
 }
 
 Values choose_pass(const Graph& graph, const Value* value, const std::string& stem, std::optional<size_t> number) {
-  std::vector<Values> passes = gradients_of(graph, value);
+  std::set<int> passes;
+  for (const NamedGradient& entry : graph.gradients) {
+    if (entry.of == value && is_in_program(graph, entry.gradient)) passes.insert(entry.pass);
+  }
   if (passes.empty()) {
     fail("there is no '{}@GRAD': {}", stem,
          graph.backward_passes == 0
              ? "the program has no backward pass. Call append_backward or minimize first."
              : "no backward pass reaches it. Ask `gradients` for it, which gives the reason if there is none.");
   }
-  if (!number && passes.size() == 1) return passes.front();
-  if (number && *number >= 1 && *number <= passes.size()) return passes[*number - 1];
+  if (number ? *number >= 1 && *number <= passes.size() : passes.size() == 1) {
+    return checked_parts(graph, value, stem,
+                         *std::next(passes.begin(), static_cast<ptrdiff_t>(number.value_or(1) - 1)));
+  }
   std::vector<std::string> names;
   for (size_t i = 1; i <= passes.size(); ++i) names.push_back(fmt::format("{}@GRAD@{}", stem, i));
   fail("{} backward pass(es) reach '{}'. Ask for one of {}.", passes.size(), stem, quoted_list(names, names.size()));
