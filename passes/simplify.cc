@@ -87,9 +87,14 @@ Value* algebra(Emitter& emitter, const Op& op, const Type& type) {
       if (made_by(a, kNegative) != nullptr) return emitter.emit(kSubtract, {b, a->op->inputs[0]});
       return join_padded(emitter, op, type);
     case kSubtract:
+      if (made_by(b, kNegative) != nullptr) return emitter.emit(kAdd, {a, b->op->inputs[0]});
       return number_in(b) == 0 ? a : nullptr;
     case kMultiply:
-      return without(1);
+      if (Value* other = without(1)) return other;
+      // A sign that moves outwards often ends in a subtraction.
+      if (made_by(b, kNegative) != nullptr) std::swap(a, b);
+      if (made_by(a, kNegative) == nullptr || a->type != type) return nullptr;
+      return emitter.emit(kNegative, {emitter.emit(kMultiply, {a->op->inputs[0], b})});
     case kDivide:
       return number_in(b) == 1 ? a : nullptr;
     case kPow:
