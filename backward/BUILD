@@ -33,6 +33,7 @@ cc_library(
     deps = [
         "//control_flow",
         "//graph",
+        "//graph:edits",
         "//ops",
         "@conda//:fmt",
     ],

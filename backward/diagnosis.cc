@@ -81,7 +81,7 @@ std::string describe_call(const Value* result) {
 
 Verdict Diagnosis::verdict(const Value* input) const {
   if (!is_float(input->type.dtype)) return Verdict::kNotFloat;
-  if (paths_.has(input, Path::kLost)) return Verdict::kLost;
+  if (paths_.obstacle(input) != nullptr) return Verdict::kLost;
   if (paths_.has(input, Path::kSmooth) || paths_.has(input, Path::kThroughGradient)) return Verdict::kExists;
   if (paths_.has(input, Path::kCut)) return Verdict::kCut;
   return paths_.has(input, Path::kStopped) ? Verdict::kStopped : Verdict::kUnconnected;
@@ -90,7 +90,7 @@ Verdict Diagnosis::verdict(const Value* input) const {
 const Op* Diagnosis::culprit(const Value* input) const {
   switch (verdict(input)) {
     case Verdict::kLost:
-      return paths_.witness(input, Path::kLost);
+      return paths_.obstacle(input);
     case Verdict::kCut:
       return paths_.witness(input, Path::kCut);
     case Verdict::kStopped:
@@ -154,9 +154,14 @@ std::string Diagnosis::nearest_float(const Value* input) const {
     const Value* value = pending.front();
     if (is_float(value->type.dtype) && value->op != nullptr) {
       const Value* result = result_of_call(value, users);
-      return fmt::format(
-          "'{0}' = {1} is the first float value on the path.\n  Ask for the gradient with respect to '{0}'.",
-          name_of(result), describe_call(result));
+      const std::string advice =
+          result->block->owner == nullptr
+              ? fmt::format("Ask for the gradient with respect to '{}'.", name_of(result))
+              : fmt::format(
+                    "It lies in a block: compute it before the block, or fetch '{}@GRAD' after append_backward.",
+                    name_of(result));
+      return fmt::format("'{}' = {} is the first float value on the path.\n  {}", name_of(result),
+                         describe_call(result), advice);
     }
     for (const Value* user : users.at(value)) {
       if (seen.insert(user).second) pending.push_back(user);

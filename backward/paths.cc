@@ -73,7 +73,9 @@ Paths::Paths(const Values& targets) {
       const std::optional<Path> longer = extend(path, edge, source);
       // Of several cuts the one nearest the input is blamed: it is where a float turns into a flag or an index.
       const bool blamed = longer != path || (path == Path::kCut && edge == Edge::kDiscrete);
+      if (path == Path::kToLaterVersion && edge != Edge::kSmooth && edge != Edge::kPrevious) return;
       if (longer) note(source, *longer, blamed ? &op : inherited);
+      if (path == Path::kSmooth && edge == Edge::kPrevious) note(source, Path::kToLaterVersion, &op);
     });
   }
 }
@@ -83,11 +85,17 @@ const Op* Paths::witness(const Value* from, Path kind) const {
   return found == witnesses_.end() ? nullptr : found->second[static_cast<size_t>(kind)];
 }
 
+const Op* Paths::obstacle(const Value* from) const {
+  if (has(from, Path::kLost) || (from->op != nullptr && from->op->kind == OpKind::kParameter))
+    return witness(from, Path::kLost);
+  return witness(from, Path::kToLaterVersion);
+}
+
 std::unordered_set<const Value*> Paths::incomplete() const {
   std::unordered_set<const Value*> values;
   for (const auto& entry : witnesses_) {
     const Value* value = entry.first;
-    if (has(value, Path::kLost)) values.insert(value->repeats != nullptr ? value->repeats : value);
+    if (obstacle(value) != nullptr) values.insert(value->repeats != nullptr ? value->repeats : value);
   }
   return values;
 }

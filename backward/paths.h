@@ -20,6 +20,7 @@ enum class Path : uint8_t {
   kStopped,          // Through stop_gradient.
   kStored,           // Through a stop_gradient that is then assigned, as an optimizer's update is.
   kLost,             // Differentiable, but through an assign or a capture that the backward pass cannot follow.
+  kToLaterVersion,   // A smooth path that is right for a parameter, but not for one version of it. It is kSmooth too.
 };
 
 /// For every value, the kinds of path that lead from it to the targets.
@@ -32,11 +33,14 @@ class Paths {
   const Op* witness(const Value* from, Path kind) const;
   bool reaches(const Value* from) const { return witnesses_.contains(from); }
 
-  /// The forward values whose gradient would lack a term, because they or their recomputations have a kLost path.
+  /// The op that keeps the backward pass from giving the whole gradient of a value and nothing else, or null.
+  const Op* obstacle(const Value* from) const;
+
+  /// The forward values whose gradient would be wrong, because they or their recomputations have an obstacle.
   std::unordered_set<const Value*> incomplete() const;
 
  private:
-  static constexpr size_t kKinds = 6;
+  static constexpr size_t kKinds = 7;
   std::unordered_map<const Value*, std::array<const Op*, kKinds>> witnesses_;
 };
 

@@ -58,7 +58,8 @@ Grads extremum_rule(const Vjp& v) {
 }
 
 Grads atan2_rule(const Vjp& v) {
-  const Variable scaled = v.grad / (square(v.x) + square(v.input(1)));
+  const Variable radius_squared = square(v.x) + square(v.input(1));
+  const Variable scaled = where((v.x == 0) & (v.input(1) == 0), 0, v.grad / radius_squared);
   return {scaled * v.input(1), -scaled * v.x};
 }
 

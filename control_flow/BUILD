@@ -24,6 +24,7 @@ cc_library(
     ],
     deps = [
         "//graph",
+        "//graph:edits",
         "@conda//:fmt",
     ],
 )

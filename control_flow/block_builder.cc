@@ -34,7 +34,20 @@ std::map<size_t, Assigned> BlockBuilder::close(const Variables& results) {
 }
 
 Value* LoopBuilder::from_outside(const Variable& variable, std::string_view role) const {
+  body_.innermost();
   Value* value = read(program_, variable);
+  if (value->block != body_.block()) return value;
+  // The sizes of a slice or a carry do not depend on the step, so an initial value may be made in their shape.
+  for (Op* op : body_.block()->ops) {
+    if (op->kind != OpKind::kShapeOf) continue;
+    for (const std::vector<Part>* parts : {&carries_, &slices_}) {
+      const auto part =
+          std::ranges::find(*parts, op->inputs[0], [](const Part& each) { return Access::value(each.inside); });
+      if (part == parts->end()) continue;
+      op->inputs[0] = part->outside;
+      op->attributes.set("axis", op->attributes.integer("axis") + (parts == &slices_ ? 1 : 0));
+    }
+  }
   return hoist(body_.innermost(), value, role);
 }
 

@@ -66,7 +66,12 @@ LoopValues while_loop(const Program& program, const WhileCondition& condition, c
   const Size most_steps = pinned(program, options.max_iterations).value_or(std::numeric_limits<int64_t>::max());
   Variables start;
   for (const Variable& value : initial) start.push_back(Access::variable(program, ir::read(program, value)));
-  const Variable first_flag = as_flag(ir::call_user(condition, start));
+  // In a block of its own, the carries are leaves for any gradient that the condition takes, as they are in the body.
+  const auto test = [&](const Variables& values) {
+    const auto block = [&](const Variables& given) { return Variables{as_flag(ir::call_user(condition, given))}; };
+    return ir::call(program, "condition", block, values)[0];
+  };
+  const Variable first_flag = test(start);
 
   ir::LoopBuilder loop(program);
   const Variable flag = loop.carry(first_flag);
@@ -74,7 +79,7 @@ LoopValues while_loop(const Program& program, const WhileCondition& condition, c
   const Variables carries = begin_carries(loop, start);
   const LoopValues step = ir::call_user(body, carries);
   end_step(loop, carries, step);
-  loop.update(flag, as_flag(ir::call_user(condition, step.carries)));
+  loop.update(flag, test(step.carries));
   loop.update(count, ir::emit(OpKind::kAdd, {count, ir::scalar(program, 1, DType::kInt64)}));
   LoopValues values = loop.finish(OpKind::kWhile, most_steps, flags(false, options.recompute));
   values.carries.erase(values.carries.begin(), values.carries.begin() + 2);
@@ -111,8 +116,13 @@ Variables cond(const Input& flag, const Branch& if_true, const Branch& if_false)
 
 Variables recompute(const Program& program, const Function& function, const Variables& arguments, Location location) {
   const ir::Site site("recompute", location);
-  const auto body = [&](const Variables& inside) { return ir::call_user(function, inside); };
-  return ir::call(program, "recompute", body, arguments, {.recompute = true});
+  // The arguments are captured, so that a gradient taken inside reaches back through them.
+  const auto body = [&](const Variables& /*none*/) {
+    Variables inside;
+    for (const Variable& argument : arguments) inside.push_back(ir::emit(program, OpKind::kIdentity, {argument}, {}));
+    return ir::call_user(function, inside);
+  };
+  return ir::call(program, "recompute", body, {}, {.recompute = true});
 }
 
 Variables custom_gradient(const Program& program, const Function& forward, const GradientFunction& backward,

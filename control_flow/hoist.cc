@@ -3,27 +3,11 @@
 #include <unordered_set>
 
 #include "graph/builder.h"
+#include "graph/edits.h"
 #include "graph/messages.h"
 
 namespace refluent::ir {
 namespace {
-
-using Replacements = std::unordered_map<const Value*, Value*>;
-
-void replace(Values& values, const Replacements& replacements) {
-  for (Value*& value : values) {
-    if (const auto found = replacements.find(value); found != replacements.end()) value = found->second;
-  }
-}
-
-void replace_uses(Op& op, const Replacements& replacements) {
-  replace(op.inputs, replacements);
-  for (Block* block : op.blocks) {
-    for (Op* inner : block->ops) replace_uses(*inner, replacements);
-    replace(block->results, replacements);
-  }
-  op.captures = free_values(op.blocks);
-}
 
 bool assigns(const Op& op) {
   return op.kind == OpKind::kAssign || std::ranges::any_of(op.blocks, [](const Block* block) {

@@ -79,3 +79,10 @@ cc_library(
         ":verifier",
     ],
 )
+
+cc_library(
+    name = "edits",
+    srcs = ["edits.cc"],
+    hdrs = ["edits.h"],
+    deps = [":graph"],
+)

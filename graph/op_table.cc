@@ -19,7 +19,7 @@ constexpr bool kCanFail = true;
 
 constexpr std::array<OpInfo, kOpKindCount> kTable = {{
     {kData, "data", kLeaf, 0, "name dtype shape", declared},
-    {kParameter, "parameter", kLeaf, 0, "name dtype shape", declared},
+    {kParameter, "parameter", kLeaf, 0, "name dtype shape frozen", declared},
     {kRandomKey, "random_key", kLeaf, 0, "", random_key},
     {kTraining, "training", kLeaf, 0, "", training},
     {kConstant, "constant", kLeaf, 0, "value", constant},

@@ -23,8 +23,10 @@ ir::Value* redeclared(const ir::Graph& graph, OpKind kind, const std::string& na
   return earlier;
 }
 
-ir::Value* declare(const Program& program, OpKind kind, const std::string& name, const ir::Type& type) {
-  const ir::Attributes attributes = {{"name", name}, {"dtype", to_string(type.dtype)}, {"shape", type.shape}};
+ir::Value* declare(const Program& program, OpKind kind, const std::string& name, const ir::Type& type,
+                   bool frozen = false) {
+  ir::Attributes attributes = {{"name", name}, {"dtype", to_string(type.dtype)}, {"shape", type.shape}};
+  if (frozen) attributes.set("frozen", 1);
   return Access::value(ir::emit(program, kind, {}, attributes).named(name));
 }
 
@@ -89,9 +91,14 @@ Variable Program::parameter(const std::string& name, const Shape& shape, const P
     if (options.init.for_shape && graph_->parameters[graph_->parameter_places.at(earlier)].initial_value != start) {
       ir::refuse(fmt::format("'{}' was given another initial value by {}", name, describe(*earlier->op->source)));
     }
+    // `trainable` may have been set since, so the declarations are what must agree.
+    if (earlier->op->attributes.flag("frozen") == options.trainable) {
+      ir::refuse(fmt::format("'{}' was declared {} by {}", name, options.trainable ? "not trainable" : "trainable",
+                             describe(*earlier->op->source)));
+    }
     return Access::handle(*this, earlier);
   }
-  ir::Value* value = declare(*this, OpKind::kParameter, name, type);
+  ir::Value* value = declare(*this, OpKind::kParameter, name, type, !options.trainable);
   graph_->parameter_places[value] = graph_->parameters.size();
   graph_->parameters.push_back(
       {.initial = value, .latest = value, .initial_value = std::move(start), .trainable = options.trainable});
@@ -155,8 +162,15 @@ Variable assign(const Input& parameter, const Operand& value) {
   if (!parameter.is_parameter()) ir::refuse(describe(Access::value(parameter)) + " is not a parameter");
   const Program program = parameter.program();
   const Variable contents = value.number ? program.full(parameter.sizes(), value, parameter.dtype()) : value.variable;
-  Variable version =
-      ir::emit(program, OpKind::kAssign, {contents, parameter}, {{"name", ir::parameter_of(parameter)->name()}});
+  // Ops read a copy of each version, and the next version goes round that copy. The copy's gradient is then that of its
+  // own readers alone, while the parameter's is the sum over them all.
+  ir::Value* previous = ir::read(program, parameter);
+  if (const ir::Op* copy = previous->op; copy != nullptr && copy->kind == OpKind::kIdentity) {
+    if (copy->inputs[0]->op != nullptr && copy->inputs[0]->op->kind == OpKind::kAssign) previous = copy->inputs[0];
+  }
+  const Variable stored = ir::emit(program, OpKind::kAssign, {contents, Access::variable(program, previous)},
+                                   {{"name", ir::parameter_of(parameter)->name()}});
+  Variable version = ir::emit(OpKind::kIdentity, {stored});
   ir::Graph& graph = *Access::graph(program);
   ir::set_version(graph, graph.parameter_places.at(Access::value(parameter)), Access::value(version));
   return version;

@@ -136,6 +136,7 @@ Type elementwise(const Signature& op, Accepts accepted) {
 
 Type declared(const Signature& op) {
   if (op.attributes.text("name").empty()) fail("a name cannot be empty");
+  op.attributes.flag("frozen");
   return {parse_dtype(op.attributes.text("dtype")), op.attributes.integers("shape")};
 }
 

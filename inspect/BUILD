@@ -12,6 +12,7 @@ cc_library(
         "//backward",
         "//executor",
         "//graph",
+        "//graph:edits",
         "//graph:file",
         "//ops",
         "@conda//:fmt",

@@ -8,6 +8,7 @@
 #include "backward/backward.h"
 #include "backward/diagnosis.h"
 #include "graph/builder.h"
+#include "graph/edits.h"
 #include "graph/messages.h"
 #include "graph/names.h"
 #include "graph/random.h"
@@ -48,16 +49,6 @@ Value* find_in_copy(ir::Graph& copy, const Fetch& fetch) {
   if (value->block != copy.root())
     ir::refuse(describe(value) + " lies inside a branch or a loop, and cannot be varied");
   return value;
-}
-
-void replace_uses(ir::Op& op, Value* from, Value* to) {
-  std::ranges::replace(op.inputs, from, to);
-  if (std::ranges::find(op.captures, from) == op.captures.end()) return;
-  std::ranges::replace(op.captures, from, to);
-  for (ir::Block* block : op.blocks) {
-    for (ir::Op* inner : block->ops) replace_uses(*inner, from, to);
-    std::ranges::replace(block->results, from, to);
-  }
 }
 
 class Check {
@@ -138,7 +129,8 @@ class Check {
     const Variable distance = program_.data(fmt::format("distance@{}", graph_.values.size()), {}, DType::kFloat64);
     Variable moved = x + (distances_.emplace_back(distance) * direction(x.sizes()));
     const auto first_user = std::ranges::find(ops, input->op) + 1;
-    for (auto op = first_user; op != ops.begin() + end; ++op) replace_uses(**op, input, Access::value(moved));
+    const ir::Replacements replacement = {{input, Access::value(moved)}};
+    for (auto op = first_user; op != ops.begin() + end; ++op) replace_uses(**op, replacement);
     std::rotate(first_user, ops.begin() + end, ops.end());
     return moved;
   }

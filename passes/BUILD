@@ -31,6 +31,7 @@ cc_library(
     ],
     deps = [
         "//graph",
+        "//graph:edits",
         "//kernels/reference",
         "@conda//:fmt",
     ],

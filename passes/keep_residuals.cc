@@ -13,8 +13,19 @@ using ir::Op;
 using ir::Value;
 using enum ir::OpKind;
 
-// A loop whose length only a run decides is taken to be about this long.
-constexpr int64_t kAssumedSteps = 256;
+// The bytes that may be stored at each step. If only a run tells how many steps there are, that is a small multiple of
+// what the gradient stores anyway.
+double budget_for_step(const Loop& gradient) {
+  if (gradient.length != ir::kFromOperand)
+    return kStackBudgetBytes / static_cast<double>(std::max<int64_t>(gradient.length, 1));
+  constexpr double kTrifle = 32 * 1024;
+  constexpr double kMultiple = 3;
+  double stored = 0;
+  for (size_t i = 0; i < gradient.sequences; ++i) {
+    if (gradient.slice(i)->type.is_static()) stored += stack_bytes(gradient.slice(i), 1);
+  }
+  return kTrifle + (kMultiple * stored);
+}
 
 // Anything else is cheaper to repeat inside a fused region than to store and load.
 bool is_costly(ir::OpKind kind) {
@@ -58,13 +69,12 @@ bool reuse(ir::Graph& graph, Op& earlier_op, Op& later_op) {
   }
 
   // From last to first, so that what only fed a stored value is seen to be unused, and spends no budget.
-  const int64_t steps = later.length >= 0 ? later.length : kAssumedSteps;
-  double budget = kStackBudgetBytes;
+  double budget = budget_for_step(later);
   Replacements stored;
   for (const auto& [value, original] : std::views::reverse(repeated)) {
     if (other_uses[value] > 0) {
       if (!original->type.is_static() || original->type.shape.size() == kMaxRank) continue;
-      const double bytes = is_stacked(earlier, original) ? 0 : stack_bytes(original, steps);
+      const double bytes = is_stacked(earlier, original) ? 0 : stack_bytes(original, 1);
       if (bytes > (is_costly(value->op->kind) ? budget : 0)) continue;
       budget -= bytes;
       stored[value] = add_sequence(graph, later_op, stack_of(graph, earlier_op, original));

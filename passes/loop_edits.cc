@@ -9,17 +9,6 @@ using ir::Block;
 using ir::Op;
 using ir::Value;
 
-void replace(ir::Values& values, const Replacements& replacements) {
-  for (Value*& value : values) {
-    if (const auto found = replacements.find(value); found != replacements.end()) value = found->second;
-  }
-}
-
-void replace_uses(Op& op, const Replacements& replacements) {
-  replace(op.inputs, replacements);
-  for (Block* block : op.blocks) passes::replace_uses(*block, replacements);
-}
-
 bool edit_scans(ir::Graph& graph, Block& block, Side side, const std::function<bool(const ScanEdit&)>& edit) {
   bool changed = false;
   Replacements replacements;
@@ -45,26 +34,9 @@ double stack_bytes(const Value* value, int64_t steps) {
          static_cast<double>(steps);
 }
 
-void replace_uses(Block& block, const Replacements& replacements) {
-  for (Op* op : block.ops) replace_uses(*op, replacements);
-  replace(block.results, replacements);
-}
-
 bool is_stacked(const ir::Loop& loop, const Value* value) {
   const ir::Values& results = loop.body.results;
   return std::find(results.begin() + static_cast<ptrdiff_t>(loop.carries), results.end(), value) != results.end();
-}
-
-Value* stack_of(ir::Graph& graph, Op& loop, Value* value) {
-  const ir::Loop parts(loop);
-  for (size_t i = 0; i < parts.outputs; ++i) {
-    if (parts.output(i) == value) return parts.stacked(i);
-  }
-  ir::Type type = value->type;
-  const bool counted = loop.kind == ir::OpKind::kScan && parts.length != ir::kFromOperand;
-  type.shape.insert(type.shape.begin(), counted ? parts.length : kUnknown);
-  parts.body.results.push_back(value);
-  return graph.add_output(&loop, std::move(type));
 }
 
 Value* add_sequence(ir::Graph& graph, Op& loop, Value* sequence) {

@@ -4,11 +4,12 @@
 #include <functional>
 #include <unordered_map>
 
+#include "graph/edits.h"
 #include "passes/emitter.h"
 
 namespace refluent::passes {
 
-using Replacements = std::unordered_map<const ir::Value*, ir::Value*>;
+using ir::Replacements;
 
 /// No pass makes one loop store more than this.
 inline constexpr double kStackBudgetBytes = 256.0 * 1024 * 1024;
@@ -16,10 +17,6 @@ inline constexpr double kStackBudgetBytes = 256.0 * 1024 * 1024;
 /// The bytes of a value at each of `steps`.
 double stack_bytes(const ir::Value* value, int64_t steps);
 
-void replace_uses(ir::Block& block, const Replacements& replacements);
-
-/// The loop's output that stacks a value of its body, which is added if there is none.
-ir::Value* stack_of(ir::Graph& graph, ir::Op& loop, ir::Value* value);
 bool is_stacked(const ir::Loop& loop, const ir::Value* value);
 
 /// Gives a scan one more sequence, and returns its slice.

@@ -27,11 +27,13 @@ std::optional<double> number_in(const Value* value) {
 }
 
 // The gradients of neighbouring slices arrive as a sum of zero-padded arrays. Joining them saves every addition.
-Value* join_padded(Emitter& emitter, const Op& sum, const Type& type) {
-  const Op* first = made_by(sum.inputs[0], kConcat);
-  const Op* second = made_by(sum.inputs[1], kConcat);
-  if (first == nullptr || second == nullptr || first->attributes != second->attributes ||
-      sum.inputs[0]->type != sum.inputs[1]->type) {
+Value* join_padded(Emitter& emitter, const Value* a, const Value* b, const Type& type) {
+  // Each join lists every piece again, so without a limit a long sum would take quadratic time.
+  constexpr size_t kMaxPieces = 64;
+  const Op* first = made_by(a, kConcat);
+  const Op* second = made_by(b, kConcat);
+  if (first == nullptr || second == nullptr || first->attributes != second->attributes || a->type != type ||
+      b->type != type || first->inputs.size() + second->inputs.size() > kMaxPieces) {
     return nullptr;
   }
   const int64_t axis = first->attributes.integer("axis");
@@ -85,7 +87,11 @@ Value* algebra(Emitter& emitter, const Op& op, const Type& type) {
       if (Value* other = without(0)) return other;
       if (made_by(b, kNegative) != nullptr) return emitter.emit(kSubtract, {a, b->op->inputs[0]});
       if (made_by(a, kNegative) != nullptr) return emitter.emit(kSubtract, {b, a->op->inputs[0]});
-      return join_padded(emitter, op, type);
+      if (const Op* earlier = made_by(a, kAdd)) {
+        Value* joined = join_padded(emitter, earlier->inputs[1], b, type);
+        return joined != nullptr ? emitter.emit(kAdd, {earlier->inputs[0], joined}) : nullptr;
+      }
+      return join_padded(emitter, a, b, type);
     case kSubtract:
       if (made_by(b, kNegative) != nullptr) return emitter.emit(kAdd, {a, b->op->inputs[0]});
       return number_in(b) == 0 ? a : nullptr;

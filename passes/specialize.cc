@@ -215,7 +215,8 @@ class Specializer {
     for (size_t i = 0; i < loop.outputs; ++i) {
       if (!live_.contains(loop.stacked(i))) continue;
       Value* output = copy(loop.stacked(i));
-      if ((copy(loop.stacked(i)) = stacked_without_loop(output, parts, counted)) != nullptr) continue;
+      copy(loop.stacked(i)) = stacked_without_loop(output, parts, counted);
+      if (copy(loop.stacked(i)) != nullptr) continue;
       Values& results = parts.body->results;
       const auto same = std::find(results.begin() + std::ssize(originals), results.end(), output);
       stacks.emplace_back(loop.stacked(i), same - results.begin());

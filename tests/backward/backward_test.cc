@@ -48,7 +48,7 @@ class Sample {
       case kRandom:
         return sized({ir::fresh_random_key(program)}, {{"dtype", "float64"}}, {3});
       case kAssign:
-        return assign(build(kParameter), stop_gradient(floats({2})));
+        return make({stop_gradient(floats({2})), build(kParameter)}, {{"name", "w"}});
       case kBarrier:
         return make({x}, {{"tag", 1}});
       case kCheck:

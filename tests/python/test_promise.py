@@ -192,3 +192,55 @@ def test_the_checker_finds_a_gradient_that_is_wrong_only_at_second_order():
     rf.check_gradients(program, y, [x], {"x": [1.0, 2]}, order=1)
     with pytest.raises(rf.GradientError, match=r"order 2 .*'x'"):
         rf.check_gradients(program, y, [x], {"x": [1.0, 2]})
+
+
+def test_a_gradient_in_a_loops_condition_begins_at_the_carries():
+    def build(x):
+        def steep(a, b, _):
+            return rf.gradients(a * b, [a])[0] > 3
+
+        def step(a, _, count):
+            return [a - 1, (a - 1) * 1, count + 1]
+
+        (power,) = rf.while_loop(lambda a: rf.gradients(a * x, [x])[0] < 10, lambda a: [a * x], [const(1)])
+        return power, *(rf.while_loop(steep, step, [start, start, const(0)])[2] for start in (x, x + 3))
+
+    assert_close(evaluate_by_name(build, x=2.0), [16, 0, 2])
+
+
+def test_a_gradient_inside_recompute_reaches_back_through_its_arguments():
+    def build(x):
+        return rf.recompute(lambda given: rf.gradients(given[0] * x, [x]), [x * x])
+
+    assert_close(evaluate_by_name(build, x=2.0), [12])
+
+
+def test_one_version_of_a_parameter_gets_the_gradient_of_its_own_readers():
+    with rf.Program() as program:
+        w = weight("w", 2)
+        first = rf.assign(w, const(3), name="first")
+        early = w * w
+        second = rf.assign(w, const(5))
+        late = w * w
+        with pytest.raises(rf.GradientError, match="no path"):
+            rf.gradients(late, [first])
+        fetch = rf.gradients(early + late, [first, second, w])
+        rf.append_backward(early + late)
+        rf.scan(lambda *_: ([], [rf.assign(w, const(7))]), [], [], length=2)
+        with pytest.raises(rf.GradientError, match="assign"):
+            rf.gradients(late + w, [second])
+    assert_close(run(program, [*fetch, "first@GRAD"]), [6, 10, 16, 6])
+
+
+def test_an_integer_input_embedded_in_a_loop_gets_advice_that_works():
+    with rf.Program() as program:
+        ids, table = rf.data("ids", [2], "int64"), weight("table", [[1.0], [3]])
+        _, (squares,) = rf.scan(lambda _, s: ([], [rf.nn.embedding(s[0], table, name="vector") ** 2]), [], [ids])
+        with pytest.raises(rf.GradientError, match="fetch 'vector@GRAD'"):
+            rf.gradients(squares, [ids])
+        rf.append_backward(squares)
+    assert_close(run(program, ["vector@GRAD"], ids=[1, 0]), [[[6], [2]]])
+
+
+def test_an_angle_has_slope_zero_at_the_origin():
+    assert_close(evaluate_by_name(lambda x, y: rf.gradients(rf.atan2(y, x), [x, y]), x=0.0, y=0.0), [0, 0])

@@ -231,3 +231,35 @@ def test_a_run_needs_only_the_feeds_that_it_uses():
         )
         rf.append_backward(loss)
     assert_close(run(program, [y], x=[1.0, 2]), [6])
+
+
+def test_a_memory_may_start_in_the_unknown_shape_of_a_slice():
+    def build(xs):
+        rnn = rf.StaticRNN()
+        with rnn.step():
+            x = rnn.step_input(xs)
+            h = rnn.memory(init=rf.ones_like(x))
+            rnn.update_memory(h, h * x)
+            rnn.step_output(h * x)
+        return [rnn()]
+
+    assert_close(evaluate_by_name(build, xs=[[1.0, 2, 3], [4, 5, 6]]), [[[1, 2, 3], [4, 10, 18]]])
+
+
+@pytest.mark.parametrize("trainable", [False, True])
+def test_two_declarations_must_agree_on_training(trainable):
+    with rf.Program():
+        w = weight("w", 1, trainable=trainable)
+        with pytest.raises(rf.Error, match=r"'w'.*trainable"):
+            weight("w", 1, trainable=not trainable)
+        w.trainable = not trainable
+        assert weight("w", 1, trainable=trainable) is w
+
+
+def test_the_gradient_of_many_single_rows():
+    def build(x):
+        return rf.gradients([x[i] * i for i in [*range(150), 7, 149]], [x])
+
+    assert_close(
+        evaluate_by_name(build, x=np.ones(150)), [np.arange(150) * np.where(np.isin(range(150), [7, 149]), 2, 1)]
+    )
