@@ -89,6 +89,30 @@ Variables differentiate(const Program& program, const Values& targets, const Var
   return gradients;
 }
 
+Values floats_in_open_blocks(const ir::Graph& graph) {
+  Values floats;
+  for (const ir::OpenBlock& open : graph.open) {
+    for (const ir::Op* op : open.block->ops) {
+      std::ranges::copy_if(op->outputs, std::back_inserter(floats),
+                           [](const Value* value) { return is_float(value->type.dtype); });
+    }
+  }
+  return floats;
+}
+
+// An input, a parameter, or a float that is made from integers or after a cut, as an image from its pixels is.
+bool begins_paths(const Value* value) {
+  const ir::Op& op = *value->op;
+  if (op.kind == ir::OpKind::kData || op.kind == ir::OpKind::kParameter) return true;
+  if (!op.blocks.empty() || op.operands().empty() || op.source->forward) return false;
+  bool begins = false;
+  ir::for_each_source(value, [&](const Value* source, ir::Edge edge, const ir::Op& /*op*/) {
+    begins |=
+        (edge == ir::Edge::kDiscrete || edge == ir::Edge::kStopped) && std::ranges::count(op.operands(), source) > 0;
+  });
+  return begins;
+}
+
 // The trainable parameters that have a gradient. It refuses, or warns of, each that would silently never train.
 Values parameters_to_train(const ir::Graph& graph, const ir::Diagnosis& diagnosis, const Value* loss) {
   Values chosen;
@@ -152,19 +176,27 @@ std::vector<ParameterGradient> append_backward(const Input& loss, const Backward
   }
   require_gradients(diagnosis, chosen, false);
 
-  Values others = graph.inputs;
-  for (const ir::Parameter& parameter : graph.parameters) others.push_back(parameter.initial);
+  const Values floats = floats_in_open_blocks(graph);
+  Values others;
+  std::ranges::copy_if(floats, std::back_inserter(others), begins_paths);
   const int pass = graph.backward_passes + 1;
   const auto incomplete = diagnosis.paths().incomplete();
   std::vector<ir::NamedGradient> named;
+  std::unordered_set<const Value*> observed;
   const auto observer = [&](Value* value, const Variable& gradient) {
     Value* of = value->repeats != nullptr ? value->repeats : value;
+    observed.insert(of);
     if (incomplete.contains(of) || is_chosen.contains(of)) return;
     // One that comes from outside a block needs a copy inside, which exists only when, and as often as, the block runs.
     const bool is_local = Access::value(gradient)->block == graph.open.back().block;
     named.push_back({pass, of, Access::value(is_local ? gradient : identity(gradient))});
   };
   const Variables found = differentiate(program, targets, {}, chosen, others, observer);
+  for (Value* value : floats) {
+    const bool is_true_zero = !observed.contains(value) && diagnosis.paths().has(value, ir::Path::kThroughGradient);
+    if (is_true_zero && !diagnosis.paths().has(value, ir::Path::kSmooth) && constant_of(value) == nullptr)
+      observer(value, ir::zeros_like(Access::variable(program, value)));
+  }
 
   std::vector<ParameterGradient> pairs;
   for (size_t i = 0; i < chosen.size(); ++i) {

@@ -25,18 +25,31 @@ Variable Cotangent::settled() const { return masked() && !applied ? where(mask, 
 Variable Cotangent::settled_or_zeros(const Variable& of) const { return present() ? settled() : zeros_like(of); }
 
 Variable Cotangent::presence(const Program& program) const {
-  return scalar_mask().valid() ? mask : scalar(program, present(), DType::kBool);
+  return scalar_mask().valid() ? scalar_mask() : scalar(program, present(), DType::kBool);
+}
+
+Variable Cotangent::whole_mask(const Variable& of) const {
+  return of.program().full(of.sizes(), masked() ? Operand(mask) : Operand(present()), DType::kBool);
+}
+
+Cotangent already_masked(const Variable& value, const Variable& scalar, const Variable& elements) {
+  return {value, elements.valid() ? elements : scalar, true, scalar};
 }
 
 Cotangent Cotangent::only_where(const Variable& condition) const {
-  return {value, masked() ? emit(OpKind::kAnd, {mask, condition}) : condition};
+  const auto narrowed = [&](const Variable& earlier) {
+    return earlier.valid() ? emit(OpKind::kAnd, {earlier, condition}) : condition;
+  };
+  return {value, narrowed(mask), false, masks_elements() && condition.rank() == 0 ? narrowed(arrived) : scalar_mask()};
 }
 
 Cotangent operator+(const Cotangent& a, const Cotangent& b) {
   if (!a.present() || !b.present()) return a.present() ? a : b;
-  if (a.masked() && a.mask.is(b.mask)) return {add(a.value, b.value), a.mask, a.applied && b.applied};
+  if (a.masked() && a.mask.is(b.mask)) return {add(a.value, b.value), a.mask, a.applied && b.applied, a.arrived};
   const Variable first = a.settled();
-  return {add(first, b.settled()), either(a.mask, b.mask), true};
+  Cotangent sum{add(first, b.settled()), either(a.mask, b.mask), true};
+  if (sum.masks_elements()) sum.arrived = either(a.scalar_mask(), b.scalar_mask());
+  return sum;
 }
 
 }  // namespace refluent::ir

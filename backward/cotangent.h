@@ -15,10 +15,13 @@ struct Cotangent {
   Variable mask = {};  // Not valid if it would be true everywhere.
   /// Whether `value` is zero already wherever the mask is false. If not, it may hold anything there.
   bool applied = false;
+  /// Beside a mask of elements: a scalar that is false only if all of them are. It outlives the mask.
+  Variable arrived = {};
 
   bool present() const { return value.valid(); }
   bool masked() const { return mask.valid(); }
-  Variable scalar_mask() const { return masked() && mask.rank() == 0 ? mask : Variable(); }
+  bool masks_elements() const { return masked() && mask.rank() > 0; }
+  Variable scalar_mask() const { return masks_elements() ? arrived : mask; }
 
   /// The gradient itself. It must be present.
   Variable settled() const;
@@ -26,11 +29,16 @@ struct Cotangent {
   Variable settled_or_zeros(const Variable& of) const;
   /// A bool scalar that is false only if the whole gradient is masked or absent.
   Variable presence(const Program& program) const;
+  /// The mask in the whole shape of `of`, even if there is none or the gradient is absent.
+  Variable whole_mask(const Variable& of) const;
   /// The same, masked also where `condition` is false.
   Cotangent only_where(const Variable& condition) const;
 };
 
 Cotangent operator+(const Cotangent& a, const Cotangent& b);
+
+/// A gradient that is zero already where its masks are false. Either mask may be not valid.
+Cotangent already_masked(const Variable& value, const Variable& scalar, const Variable& elements = {});
 
 Variable zeros_like(const Variable& x);
 

@@ -7,6 +7,7 @@
 #include "control_flow/block_builder.h"
 #include "control_flow/call.h"
 #include "control_flow/copier.h"
+#include "graph/edits.h"
 #include "graph/op_table.h"
 #include "ops/elementwise.h"
 
@@ -15,21 +16,6 @@ namespace {
 
 bool is_over_chunks(const Op& loop) {
   return loop.attributes.flag("recompute") && loop.attributes.integer("recompute") == kOverChunks;
-}
-
-// The output that stacks a value of the body, which is added if the loop has none.
-Value* stacked(Graph& graph, Op& op, Value* value) {
-  const Loop loop(op);
-  for (size_t i = 0; i < loop.outputs; ++i) {
-    if (loop.output(i) == value) return loop.stacked(i);
-  }
-  Type type = value->type;
-  int64_t length = op.kind == OpKind::kScan && loop.length != kFromOperand ? loop.length : kUnknown;
-  for (size_t i = 0; i < loop.sequences; ++i) length = std::max(length, loop.sequence(i)->type.shape[0]);
-  type.shape.insert(type.shape.begin(), length);
-  if (type.shape.size() > kMaxRank) refuse("a carry has too many axes for the gradient to stack it");
-  loop.body.results.push_back(value);
-  return graph.add_output(&op, std::move(type));
 }
 
 class LoopReversal {
@@ -81,6 +67,7 @@ class LoopReversal {
     size_t place;
     bool is_stacked;
     Slot arrived;
+    std::optional<size_t> mask = std::nullopt;  // The place of a mask of elements, among the same kind as the gradient.
   };
 
   Slot add_carry(const Variable& initial) { return {builder_.carry(initial), carries_++}; }
@@ -102,7 +89,7 @@ class LoopReversal {
       copier_.map(argument, Access::value(builder_.slice(sweep_.variable(sequence))));
     };
     for (size_t i = 0; i < forward_.carries; ++i) {
-      map_to_slice(forward_.carry(i), stacked(sweep_.graph(), reversal_.op, forward_.carry(i)));
+      map_to_slice(forward_.carry(i), stack_of(sweep_.graph(), reversal_.op, forward_.carry(i)));
     }
     for (size_t i = 0; i < forward_.sequences; ++i) map_to_slice(forward_.slice(i), forward_.sequence(i));
     return copier_.inline_block(forward_.body);
@@ -115,31 +102,47 @@ class LoopReversal {
     for (size_t i = forward_.carries; i < reversal_.cotangents.size(); ++i) {
       const Cotangent& all = reversal_.cotangents[i];
       if (!all.present()) continue;
-      seeds[i] = {builder_.slice(all.settled()), all.scalar_mask(), true};
-      if (all.masked() && !seeds[i].masked()) seeds[i].mask = builder_.slice(broadcast_like(all.mask, all.value));
+      const Variable mask = all.masks_elements() ? builder_.slice(all.whole_mask(all.value)) : Variable();
+      seeds[i] = already_masked(builder_.slice(all.settled()), all.scalar_mask(), mask);
     }
     return seeds;
   }
 
   void end_carry(const Carried& carried, const Cotangent& cotangent) {
     builder_.update(carried.gradient.value, cotangent.settled_or_zeros(carried.gradient.value));
-    if (carried.arrived.value.valid()) builder_.update(carried.arrived.value, cotangent.presence(program_));
-    const bool sure = !carried.arrived.value.valid() || is_sure(cotangent);
-    results_.push_back(
-        {forward_.initial(carried.index), carried.gradient.place, false, sure ? Slot() : carried.arrived});
+    const Cotangent& last = reversal_.cotangents[carried.index];
+    Slot arrived = carried.arrived;
+    if (!arrived.value.valid() && (!cotangent.present() || cotangent.scalar_mask().valid()))
+      arrived = add_carry(last.presence(program_));
+    if (arrived.value.valid()) builder_.update(arrived.value, cotangent.presence(program_));
+    Value* initial = forward_.initial(carried.index);
+    Result& result =
+        results_.emplace_back(initial, carried.gradient.place, false, is_sure(cotangent) ? Slot() : arrived);
+    if (!cotangent.masks_elements()) return;
+    const Slot mask = add_carry(last.whole_mask(sweep_.variable(initial)));
+    builder_.update(mask.value, cotangent.whole_mask(mask.value));
+    result.mask = mask.place;
   }
 
   void stack(Value* sequence, const Cotangent& cotangent) {
     if (!cotangent.present()) return;
     builder_.output(cotangent.settled());
-    results_.push_back({sequence, outputs_++, true, at_any_step(cotangent)});
+    Result& result = results_.emplace_back(sequence, outputs_++, true, at_any_step(cotangent));
+    if (!cotangent.masked()) return;
+    builder_.output(cotangent.whole_mask(cotangent.value));
+    result.mask = outputs_++;
   }
 
   void accumulate(Value* capture, const Cotangent& cotangent) {
     if (!cotangent.present()) return;
-    const Slot total = add_carry(zeros_like(sweep_.variable(capture)));
+    const Variable captured = sweep_.variable(capture);
+    const Slot total = add_carry(zeros_like(captured));
     builder_.update(total.value, total.value + cotangent.settled());
-    results_.push_back({capture, total.place, false, at_any_step(cotangent)});
+    Result& result = results_.emplace_back(capture, total.place, false, at_any_step(cotangent));
+    if (!cotangent.masks_elements()) return;
+    const Slot mask = add_carry(Cotangent().whole_mask(captured));
+    builder_.update(mask.value, mask.value | cotangent.mask);
+    result.mask = mask.place;
   }
 
   bool is_sure(const Cotangent& cotangent) const {
@@ -161,13 +164,15 @@ class LoopReversal {
 
     Contributions contributions;
     for (const Result& result : results_) {
-      Variable gradient = (result.is_stacked ? values.outputs : values.carries)[result.place];
-      // A loop of no steps may be unable to tell the sizes of what it would have stacked.
-      if (result.is_stacked && !Access::value(gradient)->type.is_static()) {
-        gradient = reshape_to(gradient, sweep_.variable(result.of).sizes());
-      }
-      const Variable mask = result.arrived.value.valid() ? values.carries[result.arrived.place] : Variable();
-      contributions.emplace_back(result.of, Cotangent{gradient, mask, true});
+      const auto output = [&](size_t place) {
+        if (!result.is_stacked) return values.carries[place];
+        // A loop of no steps may be unable to tell the sizes of what it would have stacked.
+        const Variable& stack = values.outputs[place];
+        return Access::value(stack)->type.is_static() ? stack : reshape_to(stack, sweep_.variable(result.of).sizes());
+      };
+      const Variable arrived = result.arrived.value.valid() ? values.carries[result.arrived.place] : Variable();
+      const Variable mask = result.mask ? output(*result.mask) : Variable();
+      contributions.emplace_back(result.of, already_masked(output(result.place), arrived, mask));
     }
     return contributions;
   }

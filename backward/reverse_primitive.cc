@@ -28,9 +28,8 @@ Variable mask_as_numbers(const Cotangent& cotangent) {
 }
 
 Cotangent unbroadcast(const Cotangent& cotangent, const Variable& operand) {
-  Variable mask = cotangent.scalar_mask();
-  if (cotangent.masked() && !mask.valid()) mask = reduce_like(mask_as_numbers(cotangent), operand) > 0;
-  return {reduce_like(cotangent.settled(), operand), mask, true};
+  const Variable mask = cotangent.masks_elements() ? reduce_like(mask_as_numbers(cotangent), operand) > 0 : Variable();
+  return already_masked(reduce_like(cotangent.settled(), operand), cotangent.scalar_mask(), mask);
 }
 
 Cotangents apply_rule(const Sweep& sweep, const Op& op, const Cotangent& cotangent) {
@@ -45,13 +44,13 @@ Cotangents apply_rule(const Sweep& sweep, const Op& op, const Cotangent& cotange
   };
 
   Cotangents results;
-  if (info(op.kind).family != Family::kArray || !cotangent.masked() || cotangent.scalar_mask().valid()) {
+  if (info(op.kind).family != Family::kArray || !cotangent.masks_elements()) {
     for (const Variable& grad : apply(cotangent.value)) {
-      results.push_back({grad, cotangent.mask, cotangent.applied && grad.is(cotangent.value)});
+      results.push_back({grad, cotangent.mask, cotangent.applied && grad.is(cotangent.value), cotangent.arrived});
     }
     return results;
   }
-  for (const Variable& grad : apply(cotangent.settled())) results.push_back({grad, {}, true});
+  for (const Variable& grad : apply(cotangent.settled())) results.push_back(already_masked(grad, cotangent.arrived));
   if (is_rearrangement(op.kind)) {
     const Variables masks = apply(mask_as_numbers(cotangent));
     for (size_t i = 0; i < masks.size(); ++i) results[i].mask = masks[i] > 0;
@@ -65,6 +64,7 @@ void discard_unused(Block& block, size_t first_new, const Contributions& wanted)
   for (const auto& [value, cotangent] : wanted) {
     used.insert(Access::value(cotangent.value));
     if (cotangent.masked()) used.insert(Access::value(cotangent.mask));
+    if (cotangent.arrived.valid()) used.insert(Access::value(cotangent.arrived));
   }
   std::vector<Op*> kept;
   for (; block.ops.size() > first_new; block.ops.pop_back()) {

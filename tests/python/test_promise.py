@@ -244,3 +244,60 @@ def test_an_integer_input_embedded_in_a_loop_gets_advice_that_works():
 
 def test_an_angle_has_slope_zero_at_the_origin():
     assert_close(evaluate_by_name(lambda x, y: rf.gradients(rf.atan2(y, x), [x, y]), x=0.0, y=0.0), [0, 0])
+
+
+def over(step, *sequences, **options):
+    return rf.scan(lambda _, slices: ([], [step(*slices)]), [], list(sequences), **options)[1][0]
+
+
+MASKED = {
+    "where on a slice": lambda x, root: over(lambda x, root: rf.where(x > 0, root, 0), x, root),
+    "cond on a slice": lambda x, root: over(lambda x, root: rf.cond(x > 0, lambda: root, lambda: 0 * x), x, root),
+    "where on a capture": lambda x, root: over(lambda: rf.where(x > 0, root, 0) / 2, length=2),
+    "with recompute": lambda x, root: over(lambda: rf.where(x > 0, root, 0) / 5, length=5, recompute=True),
+    "where on a carry": lambda x, root: rf.scan(lambda c, _: ([rf.where(x > 0, c[0], 0)], []), [root], [], length=2)[0],
+    "where in a branch": lambda x, root: rf.cond(x[1] > 0, lambda: rf.where(x > 0, root, 0), lambda: x),
+    "where in a call": lambda x, root: rf.recompute(lambda given: [rf.where(x > 0, given[0], 0)], [root]),
+    "where after a call": lambda x, root: rf.where(x > 0, rf.nn.l1_loss(root, 0 * x, reduction="none"), 0),
+}
+
+
+@pytest.mark.parametrize("case", MASKED)
+def test_a_mask_of_elements_passes_in_and_out_of_blocks(case):
+    def build(x):
+        return tower(MASKED[case](x, rf.sqrt(x)), x, 2)[1:]
+
+    assert_close(evaluate_by_name(build, x=[-1.0, 4]), [[0, 0.25], [0, -1 / 32]])
+
+
+def test_a_branch_that_did_not_run_stays_out_even_if_it_has_a_where():
+    def build(x):
+        mixed = rf.sqrt(x) @ const([[1, 2], [3, 4]])
+        return rf.gradients(rf.cond(x[0] > 0, lambda: rf.where(x > 0, mixed, 0), lambda: 3 * x), [x])
+
+    assert_close(evaluate_by_name(build, x=[-1.0, 4]), [[3, 3]])
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+def test_an_initial_carry_that_no_step_reads_stays_out(recompute):
+    def build(x):
+        def step(c, _):
+            return [rf.cond(x > 0, lambda: c[0] * 2, lambda: x * 3)], []
+
+        return rf.gradients(rf.scan(step, [rf.sqrt(x)], [], length=5, recompute=recompute)[0], [x])
+
+    assert_close(evaluate_by_name(build, x=-1.0), [3])
+
+
+def test_floats_made_from_integers_or_after_a_cut_have_named_gradients():
+    with rf.Program() as program:
+        image = rf.divide(rf.astype(rf.data("pixels", [2], "int64"), "float64"), 2, name="image")
+        rf.append_backward(image * rf.floor(rf.data("x", [2], "float64"), name="whole") * weight("w", 5))
+    assert_close(run(program, ["image@GRAD", "whole@GRAD"], pixels=[2, 4], x=[3.5, 4.5]), [[15, 20], [5, 10]])
+
+
+def test_true_zeros_have_names_too():
+    with rf.Program() as program:
+        x = rf.data("x", [None], "float64")
+        rf.append_backward(rf.gradients(rf.multiply(x, weight("w", 3), name="h"), [x])[0] ** 2)
+    assert_close(run(program, ["x@GRAD", "h@GRAD", "w@GRAD"], x=[1.0, 2]), [[0, 0], [0, 0], 12])
