@@ -75,9 +75,8 @@ dnnl::primitive_desc describe(const Convolution& c) {
   const Description y(c.y.shape, kFloat, c.y.strides);
   const Description filter(grouped_filter(c), kFloat, dnnl::memory::format_tag::any);
   const auto direct = dnnl::algorithm::convolution_direct;
-  const dnnl::convolution_forward::primitive_desc forward(engine(), dnnl::prop_kind::forward_training, direct, x,
-                                                          filter, y, strides, gaps, before, after, with_own_scratch(),
-                                                          true);
+  dnnl::convolution_forward::primitive_desc forward(engine(), dnnl::prop_kind::forward_training, direct, x, filter, y,
+                                                    strides, gaps, before, after, with_own_scratch(), true);
   if (!forward || c.kind == ir::OpKind::kConv) return forward;
   if (c.kind == ir::OpKind::kConvInputGradient) {
     return dnnl::convolution_backward_data::primitive_desc(engine(), direct, x, filter, y, strides, gaps, before, after,

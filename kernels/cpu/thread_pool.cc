@@ -24,8 +24,9 @@ constexpr double kLeastTaskCycles = 6e3;
 constexpr double kSpareTaskCycles = 15e4;
 constexpr double kMostTasksPerThread = 4;
 
-constexpr microseconds kSpinTime(30);
-constexpr microseconds kYieldTime(400);
+// On shared cores a thread waits out all of this in most of its time slices, so it must be a small part of one.
+constexpr microseconds kSpinTime(20);
+constexpr microseconds kYieldTime(120);
 constexpr int kNeighbours = 4;
 
 thread_local bool running_task = false;
@@ -100,10 +101,12 @@ class alignas(kLineBytes) Stretch {
 class ThreadPool::Crew {
  public:
   explicit Crew(int threads) : stretches_(threads) {
-    try {
-      for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
-    } catch (const std::system_error&) {
-      // The system allows no more threads. The caller takes over the tasks of those that are missing.
+    for (int thread = 1; thread < threads; ++thread) {
+      try {
+        workers_.emplace_back([this, thread] { serve(thread); });
+      } catch (const std::system_error&) {
+        break;  // The system allows no more threads. The caller takes over the tasks of those that are missing.
+      }
     }
   }
 

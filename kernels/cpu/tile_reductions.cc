@@ -1,5 +1,7 @@
 // The reducing steps of the tile interpreter. A tile is reduced in its own type and in many lanes; what adds up from
 // tile to tile is float64, so the error of a sum does not grow with its length.
+#include <cmath>
+
 #include "kernels/cpu/tile.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -29,7 +31,7 @@ struct Reduce {
   template <typename U>
   static HWY_INLINE U combine(U a, U b) {
     if constexpr (kIsSum) return a + b;
-    return a != a || (std::is_same_v<Op, Maximum> ? a > b : a < b) ? a : b;
+    return std::isnan(a) || (std::is_same_v<Op, Maximum> ? a > b : a < b) ? a : b;
   }
 
   static HWY_INLINE T across_lanes(V vector) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/cpu/compile.h"
 #include "kernels/window.h"
@@ -29,7 +30,7 @@ std::unique_ptr<Kernel> search(Windows windows, int64_t planes, int64_t plane_si
         for (int64_t window = 0; window < count; ++window) {
           int64_t best = places[windows.starts[window]];
           T most = values[best];
-          for (int64_t i = windows.starts[window] + 1; i < windows.starts[window + 1] && most == most; ++i) {
+          for (int64_t i = windows.starts[window] + 1; i < windows.starts[window + 1] && !std::isnan(most); ++i) {
             const T value = values[places[i]];
             // Arithmetic, since a branch on data would be mispredicted half of the time. NaN takes over too.
             best += (places[i] - best) * static_cast<int64_t>(!(value <= most));

@@ -273,7 +273,7 @@ TEST_CASE("The error of a sum does not grow with its length") {
       const Layout output{DType::kFloat32, input.shape, {0, column_stride}};
       const Array sum =
           run(device, Region{input.shape, {input}, {}, {{0, kSum, output}}}, {Array::of<float>({0.1F}, {1, 1})})[0];
-      const double expected = 0.1F * static_cast<double>(element_count(input.shape) / sum.size());
+      const double expected = 0.1F * static_cast<double>(element_count(input.shape)) / static_cast<double>(sum.size());
       REQUIRE(std::abs(sum.values<float>()[0] - expected) < 1e-6 * expected);
     }
   });
