@@ -9,6 +9,7 @@ cc_library(
         "//graph",
         "//graph:printer",
         "//graph:serialization",
+        "//importers",
         "//inspect",
         "//nn",
         "//ops",

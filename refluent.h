@@ -10,6 +10,7 @@
 #include "graph/error.h"
 #include "graph/program.h"
 #include "graph/variable.h"
+#include "importers/importers.h"
 #include "inspect/explain.h"
 #include "inspect/gradient_check.h"
 #include "inspect/picture.h"

@@ -103,7 +103,8 @@ Grads cumulative_prod_rule(const Vjp& v) {
   };
   const LoopValues later =
       scan(program, step, {program.zeros(row, x.dtype())}, {leading(v.grad), x}, {.reverse = true});
-  return {leading(slice_along(ones_first, 0, 0, x.size(0)) * later.outputs[0])};
+  // A loop of no steps may not know the sizes of its outputs.
+  return {leading(slice_along(ones_first, 0, 0, x.size(0)) * sized(kReshape, {later.outputs[0]}, {}, x.sizes()))};
 }
 
 Grads matmul_rule(const Vjp& v) {

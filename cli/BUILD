@@ -12,6 +12,7 @@ cc_binary(
         "//graph:file",
         "//graph:printer",
         "//graph:serialization",
+        "//importers",
         "//inspect",
         "@conda//:cli11",
         "@conda//:fmt",

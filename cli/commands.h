@@ -57,4 +57,13 @@ struct ProfileArguments {
 /// Prints where the time and the memory of a run go.
 void profile(const ProfileArguments& arguments);
 
+struct ConvertArguments {
+  std::string program;
+  std::string out;
+  std::optional<std::string> save_state;
+};
+
+/// Writes a model as a program file, and its weights as a state.
+void convert(const ConvertArguments& arguments);
+
 }  // namespace refluent::cli

@@ -8,8 +8,8 @@
 namespace refluent::cli {
 
 void explain(const ExplainArguments& arguments) {
-  const Program program = Program::load(arguments.program);
-  ExplainOptions options{.scope = read_state(program, arguments.state), .executor = arguments.executor};
+  const auto [program, scope, files] = open_program(arguments.program, arguments.state);
+  ExplainOptions options{.scope = scope, .executor = arguments.executor};
   if (!arguments.feeds.empty() || arguments.state) options.feed = read_feeds(program, arguments.feeds).arrays;
   print(to_string(refluent::explain(program, arguments.of, options)));
 }

@@ -31,7 +31,9 @@ void add_file_option(CLI::App& command, const std::string& name, std::optional<s
 }
 
 void add_program(CLI::App& command, std::string& path) {
-  command.add_option("PROGRAM", path, "A program file, binary (.pb) or text (.pbtxt)")->required()->type_name("");
+  command.add_option("PROGRAM", path, "A program file (.pb or .pbtxt), an ONNX file, or a Paddle model or its folder")
+      ->required()
+      ->type_name("");
 }
 
 void add_feeds(CLI::App& command, std::vector<std::string>& feeds) {
@@ -120,6 +122,17 @@ void add_profile(CLI::App& app, ProfileArguments& arguments) {
   command.callback([&arguments] { profile(arguments); });
 }
 
+void add_convert(CLI::App& app, ConvertArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("convert", "Write an ONNX or Paddle model as a program file and a state");
+  add_program(command, arguments.program);
+  command.add_option("--out", arguments.out, "Write the program to this .pb or .pbtxt file")
+      ->type_name("FILE")
+      ->required();
+  add_file_option(command, "--save-state", arguments.save_state, "Write the weights to this safetensors file");
+  command.footer("Example: refluent convert model.onnx --out model.pb --save-state model.safetensors");
+  command.callback([&arguments] { convert(arguments); });
+}
+
 int parse_and_run(int argc, char** argv) {
   CLI::App app("Runs, trains and inspects Refluent's program files.", "refluent");
   app.set_version_flag("--version", "refluent 0.1.0");
@@ -132,6 +145,8 @@ int parse_and_run(int argc, char** argv) {
   add_explain(app, explain_arguments);
   ProfileArguments profile_arguments;
   add_profile(app, profile_arguments);
+  ConvertArguments convert_arguments;
+  add_convert(app, convert_arguments);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -10,17 +10,16 @@
 namespace refluent::cli {
 
 void profile(const ProfileArguments& arguments) {
-  const Program program = Program::load(arguments.program);
+  const auto [program, scope, files] = open_program(arguments.program, arguments.state);
   Feeds feeds = read_feeds(program, arguments.feeds);
   if (arguments.out) {
-    feeds.files.push_back(arguments.program);
+    feeds.files.insert(feeds.files.end(), files.begin(), files.end());
     if (arguments.state) feeds.files.push_back(*arguments.state);
     ir::require_writable(*arguments.out);
     require_unused(*arguments.out, feeds.files);
   }
-  const Profile result = refluent::profile(
-      program, feeds.arrays, choose_fetches(program, arguments.fetches).fetches,
-      {.steps = arguments.steps, .scope = read_state(program, arguments.state), .executor = arguments.executor});
+  const Profile result = refluent::profile(program, feeds.arrays, choose_fetches(program, arguments.fetches).fetches,
+                                           {.steps = arguments.steps, .scope = scope, .executor = arguments.executor});
   if (result.kernels.empty()) {
     ir::fail("a run of '{}' computes nothing, so there is nothing to time. Add --fetch NAME.", arguments.program);
   }

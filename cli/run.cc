@@ -12,7 +12,6 @@ using Names = std::vector<std::string>;
 
 // Fails before the run, which may be long, if its results could not be kept or would destroy what it reads.
 void check_destinations(const RunArguments& arguments, Names in_use, size_t fetches) {
-  in_use.push_back(arguments.program);
   if (arguments.save_state) {
     ir::require_writable(*arguments.save_state);
     require_unused(*arguments.save_state, in_use);
@@ -28,7 +27,7 @@ void check_destinations(const RunArguments& arguments, Names in_use, size_t fetc
 }  // namespace
 
 void run(const RunArguments& arguments) {
-  const Program program = Program::load(arguments.program);
+  auto [program, scope, files] = open_program(arguments.program, arguments.state);
   const Executor executor(arguments.executor);
 
   const auto [names, fetches] = choose_fetches(program, arguments.fetches);
@@ -38,8 +37,8 @@ void run(const RunArguments& arguments) {
   }
 
   const Feeds feeds = read_feeds(program, arguments.feeds);
-  check_destinations(arguments, feeds.files, fetches.size());
-  const Scope scope = read_state(program, arguments.state);
+  files.insert(files.end(), feeds.files.begin(), feeds.files.end());
+  check_destinations(arguments, files, fetches.size());
 
   std::vector<Fetched> results;
   for (int64_t step = 0; step < arguments.steps; ++step) {

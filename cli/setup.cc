@@ -1,8 +1,11 @@
 #include "cli/setup.h"
 
+#include <array>
+
 #include "graph/builder.h"
 #include "graph/file.h"
 #include "graph/messages.h"
+#include "importers/importers.h"
 
 namespace refluent::cli {
 namespace {
@@ -13,6 +16,21 @@ bool is_same_file(const fs::path& a, const fs::path& b) {
   std::error_code error;
   if (fs::exists(a, error) || fs::exists(b, error)) return fs::is_regular_file(a, error) && fs::equivalent(a, b, error);
   return fs::weakly_canonical(fs::absolute(a, error), error) == fs::weakly_canonical(fs::absolute(b, error), error);
+}
+
+bool is_own_file(const fs::path& path) {
+  const auto matches = [&](const char* extension) { return path.extension() == extension; };
+  return std::ranges::any_of(
+      std::array{".pb", ".pbtxt", ".safetensors", ".npy", ".npz", ".json", ".svg", ".png", ".pdf", ".dot"}, matches);
+}
+
+// A model's weights may lie beside it under any names.
+void add_files_of_model(const fs::path& path, std::vector<std::string>& files) {
+  std::error_code error;
+  const fs::path folder = fs::is_directory(path, error) ? path : fs::absolute(path, error).parent_path();
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    if (!is_own_file(entry.path())) files.push_back(entry.path().string());
+  }
 }
 
 }  // namespace
@@ -35,19 +53,21 @@ Fetches choose_fetches(const Program& program, const std::vector<std::string>& a
   return {names, fetches};
 }
 
-Scope read_state(const Program& program, const std::optional<std::string>& path) {
-  Scope scope;
-  if (!path) return scope;
-  scope.load(*path);
+Opened open_program(const std::string& path, const std::optional<std::string>& state) {
+  const Scope scope;
+  Opened opened{load_model(path, scope), scope, {path}};
+  if (!is_own_file(path) && !ir::Access::graph(opened.program)->initializes) add_files_of_model(path, opened.files);
+  if (!state) return opened;
+  scope.load(*state);
   // The state of another program would otherwise pass unnoticed, with every parameter at its initial value.
   std::vector<std::string> missing;
-  for (const Variable& parameter : program.parameters()) {
+  for (const Variable& parameter : opened.program.parameters()) {
     if (!scope.contains(parameter.name())) missing.push_back(parameter.name());
   }
-  if (!missing.empty() && ir::Access::graph(program)->initializes) {
-    ir::warn(fmt::format("'{}' lacks {}, which will start from initial values", *path, ir::quoted_list(missing)));
+  if (!missing.empty() && ir::Access::graph(opened.program)->initializes) {
+    ir::warn(fmt::format("'{}' lacks {}, which will start from initial values", *state, ir::quoted_list(missing)));
   }
-  return scope;
+  return opened;
 }
 
 void require_unused(const std::string& path, const std::vector<std::string>& in_use) {

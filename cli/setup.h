@@ -17,8 +17,16 @@ struct Fetches {
 /// The values of --fetch, each once, or else the program's outputs.
 Fetches choose_fetches(const Program& program, const std::vector<std::string>& arguments);
 
-/// The scope that --state gives. It warns of parameters that the file lacks.
-Scope read_state(const Program& program, const std::optional<std::string>& path);
+struct Opened {
+  Program program;
+  Scope scope;
+  /// What the program may have been read from, which the command must not overwrite.
+  std::vector<std::string> files;
+};
+
+/// A program file or a model, with the model's weights and then those of --state in the scope. It warns of parameters
+/// that the state lacks.
+Opened open_program(const std::string& path, const std::optional<std::string>& state = std::nullopt);
 
 /// Fails if writing to `path` would destroy one of the files in use.
 void require_unused(const std::string& path, const std::vector<std::string>& in_use);

@@ -6,12 +6,12 @@
 namespace refluent::cli {
 
 void show(const ShowArguments& arguments) {
-  const Program program = Program::load(arguments.program);
+  const auto [program, scope, files] = open_program(arguments.program);
   if (!arguments.out) {
     print(to_string(program));
     return;
   }
-  require_unused(*arguments.out, {arguments.program});
+  require_unused(*arguments.out, files);
   draw(program, *arguments.out, {.of = arguments.of});
 }
 

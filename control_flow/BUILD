@@ -19,6 +19,7 @@ cc_library(
     visibility = [
         "//:__pkg__",
         "//backward:__pkg__",
+        "//importers:__pkg__",
         "//nn:__pkg__",
         "//tests:__subpackages__",
     ],

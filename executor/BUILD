@@ -42,6 +42,7 @@ cc_library(
     visibility = [
         "//:__pkg__",
         "//cli:__pkg__",
+        "//importers:__pkg__",
         "//inspect:__pkg__",
         "//tests:__subpackages__",
     ],

@@ -88,13 +88,13 @@ Arrays Job::gather_arguments(const Feed& feed, ScopeTransaction& transaction) co
     if (stored != nullptr) {
       if (needs_parameter_[i] || parameter.latest != parameter.initial) check_stored(parameter, *stored);
       if (needs_parameter_[i]) arguments.push_back(*stored);
-    } else if (graph_.initializes && (commits_ || needs_parameter_[i])) {
+    } else if (graph_.initializes && parameter.initial_value != InitialValue() && (commits_ || needs_parameter_[i])) {
       const Array value = initial_value(parameter, graph_.seed);
       transaction.stage(parameter.name(), value);
       if (needs_parameter_[i]) arguments.push_back(value);
     } else if (needs_parameter_[i]) {
       ir::fail("the scope has no value for the parameter '{}', and {} never makes one up. Train or load it first.",
-               parameter.name(), graph_.for_test ? "a test clone" : "this program");
+               parameter.name(), graph_.for_test ? "a test clone" : "an imported model");
     }
   }
   if (draws_) {

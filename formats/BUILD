@@ -3,7 +3,6 @@ cc_library(
     srcs = [
         "cursor.h",
         "elements.cc",
-        "elements.h",
         "foreign.cc",
         "literal.cc",
         "npy.cc",
@@ -11,6 +10,7 @@ cc_library(
         "safetensors.cc",
     ],
     hdrs = [
+        "elements.h",
         "foreign.h",
         "literal.h",
         "npy.h",
@@ -22,6 +22,7 @@ cc_library(
         "//cli:__pkg__",
         "//examples:__subpackages__",
         "//executor:__pkg__",
+        "//importers:__pkg__",
         "//tests:__subpackages__",
     ],
     deps = [

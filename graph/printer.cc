@@ -127,7 +127,7 @@ class Printer {
     if (op.output()->names.empty()) words.push_back(quote(op.attributes.text("name")));
     if (graph_ == nullptr || !graph_->parameter_places.contains(op.output())) return words;
     const Parameter& parameter = graph_->parameters[graph_->parameter_places.at(op.output())];
-    words.push_back("init=" + spell(parameter.initial_value));
+    if (parameter.initial_value != InitialValue()) words.push_back("init=" + spell(parameter.initial_value));
     if (!parameter.trainable) words.emplace_back(parameter.optimizer_state ? "optimizer_state" : "frozen");
     return words;
   }

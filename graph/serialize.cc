@@ -34,7 +34,7 @@ void write_attribute(const Attribute& attribute, proto::Attribute& message) {
 void write_initial_value(const InitialValue& start, proto::Parameter& message) {
   switch (start.kind) {
     case InitialValue::Kind::kArray:
-      write_array(start.array, *message.mutable_array());
+      if (start.array.valid()) write_array(start.array, *message.mutable_array());
       break;
     case InitialValue::Kind::kUniform:
       message.mutable_uniform()->set_low(start.first);

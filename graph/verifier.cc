@@ -53,7 +53,7 @@ void verify_initial_value(const Parameter& parameter) {
     if (!is_float(type.dtype)) fail("'{}' is {}, so it cannot start at random", parameter.name(), to_string(type));
     return;
   }
-  if (!start.array.valid()) fail("'{}' has no initial value", parameter.name());
+  if (!start.array.valid()) return;  // A trained weight, which a run must find in the scope.
   if (start.array.dtype() != type.dtype || (start.array.rank() != 0 && start.array.shape() != type.shape)) {
     fail("'{}' is {}, but its initial value is {}", parameter.name(), to_string(type), to_string(type_of(start.array)));
   }

@@ -16,6 +16,7 @@ cc_binary(
     deps = [
         "//:refluent",
         "//graph",
+        "//importers",
         "//nn",
         "//ops",
         "@conda//:nanobind",

@@ -22,6 +22,7 @@ void bind_control_flow(nb::module_& module);
 void bind_backward(nb::module_& module);
 void bind_executor(nb::module_& module);
 void bind_gradient_check(nb::module_& module);
+void bind_importers(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_optim(nb::module_& module);
 

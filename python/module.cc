@@ -64,6 +64,7 @@ void bind_package(nb::module_& module) {
   bind_executor(module);
   bind_gradient_check(module);
   bind_inspect(module);
+  bind_importers(module);
   bind_nn(module);
   bind_optim(module);
 }

@@ -1,0 +1,27 @@
+// An ONNX file does not say which of its tensors were trained. This infers it from how each is used.
+#pragma once
+
+#include "importers/onnx/model.h"
+
+namespace refluent::importers::onnx {
+
+enum class Role : uint8_t { kConstant, kWeight, kStatistic };
+
+class Roles {
+ public:
+  explicit Roles(const Graph& graph) { survey(graph); }
+
+  Role of(const Tensor& tensor) const;
+
+ private:
+  /// From the weakest evidence to the strongest. A setting decides only sizes, bounds and the like.
+  enum class Use : uint8_t { kSetting, kData, kWeight, kStatistic };
+
+  void survey(const Graph& graph);
+  Use use_of(const std::string& name) const;
+  void note(const std::string& name, Use use) { uses_[name] = std::max(use, use_of(name)); }
+
+  std::map<std::string, Use> uses_;
+};
+
+}  // namespace refluent::importers::onnx

@@ -1,0 +1,297 @@
+"""What ONNX's node tests leave out: weights, control flow, functions, files and refusals. ONNX Runtime is the oracle."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+import pytest
+import refluent as rf
+import torch
+from onnx import numpy_helper
+
+ROOT = Path(__file__).parents[2]
+MODELS = Path(os.environ.get("REFLUENT_MODELS", "models"))
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype("float32")
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(text, opset=18, **initializers):
+        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]> {text}')
+        model.graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in initializers.items())
+        onnx.save(model, tmp_path / "model.onnx")
+        return tmp_path / "model.onnx"
+
+    return write
+
+
+def agrees(path, **feed):
+    scope = rf.Scope()
+    program = rf.load_onnx(path, scope)
+    feed = {name: np.asarray(value) for name, value in feed.items()}
+    expected = onnxruntime.InferenceSession(path).run(None, feed)
+    for got, want in zip(rf.Executor().run(program, feed, program.outputs, scope), expected, strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True)
+    return program, scope
+
+
+def test_weights_are_told_from_constants(save):
+    path = save(
+        """g (float[N,2,3,3] x) => (float[N,2,6,6] y) {
+            slope = Constant<value = float[1] {0.25}>()
+            shift = Constant<value = float[2,1,1] {0.5, -1.5}>()
+            mask = Constant<value = float[3] {0, 1, 1}>()
+            a = BatchNormalization(x, gain, offset, mean, variance)
+            b = PRelu(a, slope)
+            c = Add(b, shift)
+            d = Mul(c, mask)
+            e = Mul(d, half)
+            y = Resize(e, , scales)
+        }""",
+        **dict.fromkeys(["gain", "offset", "mean", "variance"], np.float32([1, 2])),
+        half=np.float32(0.5),
+        scales=np.float32([1, 1, 2, 2]),
+    )
+    program, scope = agrees(path, x=normal(4, 2, 3, 3))
+    trainable = {"gain": True, "offset": True, "mean": False, "variance": False, "slope": True, "shift": True}
+    assert {p.name: p.trainable for p in program.parameters} == trainable
+    assert set(scope) == set(trainable)
+    assert program.outputs[0].shape == (None, 2, 6, 6)
+    rf.load_onnx(path, scope, prefix="copy.")
+    assert "copy.gain" in scope
+
+
+def test_half_precision_weights_are_widened(save):
+    weight = normal(3, 2).astype("float16")
+    path = save("g (float[N,3] x) => (float[N,2] y) { v = Cast<to = 1>(w)\n y = MatMul(x, v) }", w=weight)
+    _, scope = agrees(path, x=normal(2, 3))
+    np.testing.assert_array_equal(scope["w"], weight.astype("float32"), strict=True)
+
+
+def test_one_error_lists_everything_unsupported(save):
+    path = save(
+        """g (float[4] x, uint8[4] bytes) => (float[4] y) {
+            a = local.Mystery(x)
+            b = local.Mystery(a)
+            c = Pad<mode = "diagonal">(b, pads)
+            d = Cast<to = 8>(c)
+            y = Relu<slope = 2>(c)
+        }""",
+        w=normal(4),
+    )
+    scope = rf.Scope()
+    with pytest.raises(rf.Error) as refusal:
+        rf.load_onnx(path, scope)
+    assert [line.strip() for line in str(refusal.value).splitlines()[1:]] == [
+        "Pad with mode=diagonal (1 time)",
+        "Relu with the attribute slope (1 time)",
+        "the op local.Mystery (2 times)",
+        "the type string (1 time)",
+        "the type uint8 (1 time)",
+    ]
+    assert not list(scope)
+
+
+def test_an_error_names_the_node_and_leaves_the_scope_alone(save):
+    scope = rf.Scope()
+    with pytest.raises(rf.Error, match=r"MatMul at model\.onnx:2"):
+        rf.load_onnx(save("g (float[2,3] x) => (float[2,2] y) { a = Relu(x)\n y = MatMul(a, w) }", w=normal(4, 2)), scope)
+    assert not list(scope)
+
+
+@pytest.mark.parametrize("opset", [6, 27])
+def test_other_opsets_are_refused(save, opset):
+    with pytest.raises(rf.Error, match=f"opset {opset}"):
+        rf.load_onnx(save("g (float[2] x) => (float[2] y) { y = Relu(x) }", opset), rf.Scope())
+
+
+def test_functions_take_attributes_and_call_each_other(save):
+    header = '<domain: "local", opset_import: ["": 18, "local": 1]>'
+    path = save(f"""g (float[N] x) => (float[N] y) {{ a = local.Twice<k = 0.5>(x)\n y = local.Leak(a) }}
+        {header} Leak <slope: float = 0.1> (x) => (y) {{ y = LeakyRelu<alpha: float = @slope>(x) }}
+        {header} Twice <k> (x) => (y) {{ a = local.Leak<slope: float = @k>(x)\n y = local.Leak<slope: float = @k>(a) }}""")
+    program = rf.load_onnx(path, rf.Scope())
+    np.testing.assert_allclose(rf.Executor().run(program, {"x": [-4, 2]}, "y"), [-0.1, 2], rtol=1e-6)
+    with pytest.raises(rf.Error, match="calls itself"):
+        rf.load_onnx(save(f"g (float x) => (float y) {{ y = local.F(x) }} {header} F (x) => (y) {{ y = local.F(x) }}"), rf.Scope())
+
+
+@pytest.mark.parametrize("x", [[0.3, 0.2], [-0.5, 0.1]])
+def test_a_branch_in_a_loop_has_gradients(save, x):
+    path = save(
+        """g (float[2] x, int64 most) => (float[2] y, float[T,2] ys) {
+            go = Constant<value = bool {1}>()
+            y, ys = Loop(most, go, x) <body = b (int64 i, bool c, float[2] h) => (bool more, float[2] n, float[2] o) {
+                zero = Constant<value = float {0}>()
+                limit = Constant<value = float {9}>()
+                total = ReduceSum<keepdims = 0>(h)
+                positive = Greater(total, zero)
+                n = If(positive) <then_branch = t () => (float[2] r) { r = Mul(h, w) },
+                                  else_branch = e () => (float[2] r) { r = Cos(h) }>
+                more = Less(total, limit)
+                o = Sin(n)
+            }>
+        }""",
+        w=np.float32([1.7, 2.1]),
+    )
+    feed = {"x": np.float32(x), "most": np.int64(20)}
+    program, scope = agrees(path, **feed)
+    rf.check_gradients(program, "ys", ["x", "w"], feed, order=2, scope=scope)
+
+
+def test_scan_with_axes_and_directions(save):
+    path = save("""g (float[2] s, float[2,T] x) => (float[2] y, float[2,T] ys) {
+        y, ys = Scan(s, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [-1],
+            scan_input_directions = [1], scan_output_directions = [1],
+            body = b (float[2] h, float[2] v) => (float[2] n, float[2] o) { n = Sub(v, h)\n o = Tanh(n) }>
+    }""")
+    agrees(path, s=normal(2), x=normal(2, 5))
+
+
+def test_of_branches_that_differ_in_rank_the_one_that_fits_is_kept(save):
+    path = save("""g (float[N,M] x) => (float[M,N] y) {
+        one = Constant<value = int64[1] {1}>()
+        width = Shape<start = 1>(x)
+        narrow = Equal(width, one)
+        a = If(narrow) <then_branch = t () => (r) { r = Squeeze(x, one) }, else_branch = e () => (r) { r = Neg(x) }>
+        y = Transpose<perm = [1, 0]>(a)
+    }""")
+    program = rf.load_onnx(path, rf.Scope())
+    np.testing.assert_array_equal(rf.Executor().run(program, {"x": normal(2, 3)}, "y"), -normal(2, 3).T)
+    with pytest.raises(rf.Error, match="only its else branch was imported"):
+        rf.Executor().run(program, {"x": normal(2, 1)}, "y")
+
+
+@pytest.mark.parametrize(
+    ("op", "gates", "attributes"),
+    [
+        ("LSTM", 4, "clip = 0.7"),
+        ("LSTM", 4, "input_forget = 1"),
+        ("GRU", 3, "linear_before_reset = 1"),
+        ("GRU", 3, "clip = 0.9"),
+        ("RNN", 1, 'activations = ["Relu", "Sigmoid"]'),
+    ],
+)
+def test_recurrent_layers_in_both_directions_with_lengths(save, op, gates, attributes):
+    path = save(
+        f"""g (float[T,N,3] x, int32[N] lengths, float[2,N,4] h) => (float[T,2,N,4] y, float[2,N,4] last) {{
+            y, last = {op}<hidden_size = 4, direction = "bidirectional", {attributes}>(x, w, r, b, lengths, h) }}""",
+        w=normal(2, 4 * gates, 3),
+        r=normal(2, 4 * gates, 4),
+        b=normal(2, 8 * gates),
+    )
+    agrees(path, x=normal(5, 3, 3), lengths=np.int32([5, 1, 3]), h=normal(2, 3, 4))
+
+
+@pytest.mark.parametrize("size", [(7, 8), (6, 5)])
+@pytest.mark.parametrize(
+    "node",
+    [
+        'Conv<auto_pad = "SAME_UPPER", strides = [2, 3]>(x, w)',
+        'Conv<auto_pad = "SAME_LOWER", strides = [2, 1]>(x, w)',
+        'ConvTranspose<auto_pad = "SAME_UPPER", strides = [2, 2]>(x, w)',
+        "ConvTranspose<pads = [1, 0, 0, 2], strides = [2, 3], output_padding = [1, 1]>(x, w)",
+        'MaxPool<auto_pad = "SAME_LOWER", kernel_shape = [3, 2], strides = [2, 2]>(x)',
+        'AveragePool<auto_pad = "SAME_UPPER", kernel_shape = [3, 3], strides = [2, 2]>(x)',
+        "AveragePool<ceil_mode = 1, kernel_shape = [3, 3], pads = [1, 1, 1, 1], strides = [2, 2]>(x)",
+        'Resize<mode = "linear", coordinate_transformation_mode = "pytorch_half_pixel">(x, , scales)',
+        'Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, , scales)',
+        "Resize(x, , scales)",
+        "Pad(x, pads)",
+    ],
+)
+def test_images_of_unknown_size(save, node, size):
+    constants = {"w": normal(2, 2, 3, 3), "scales": np.float32([1, 1, 2, 1.5]), "pads": np.int64([0, 0, -1, 2, 0, 0, 1, -2])}
+    agrees(save(f"g (float[N,C,H,W] x) => (float[A,B,D,E] y) {{ y = {node} }}", **constants), x=normal(2, 2, *size))
+
+
+def test_external_data_stays_in_the_folder(save, tmp_path):
+    model = onnx.load(save("g (float[N,3] x) => (float[N,2] y) { y = MatMul(x, w) }", w=normal(3, 2)))
+    folder = tmp_path / "inner"
+    folder.mkdir()
+    onnx.save(model, folder / "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    agrees(folder / "m.onnx", x=normal(1, 3))
+
+    (tmp_path / "w.bin").write_bytes((folder / "w.bin").read_bytes())
+    (folder / "link.bin").symlink_to(tmp_path / "w.bin")
+    (folder / "short.bin").write_bytes(b"123")
+    reasons = {"../w.bin": "outside", str(tmp_path / "w.bin"): "outside", "link.bin": "outside"}
+    for location, reason in (reasons | {"short.bin": "cut off", "none.bin": "missing"}).items():
+        model.graph.initializer[0].external_data[0].value = location
+        (folder / "m.onnx").write_bytes(model.SerializeToString())
+        with pytest.raises(rf.Error, match=reason):
+            rf.load_onnx(folder / "m.onnx", rf.Scope())
+
+
+def test_damaged_files_are_refused_or_imported(tmp_path):
+    rng, path, refused = np.random.default_rng(0), tmp_path / "damaged.onnx", 0
+    for case in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
+        data = bytearray((case / "model.onnx").read_bytes())
+        data[rng.integers(len(data))] = rng.integers(8)
+        path.write_bytes(data)
+        try:
+            rf.load_onnx(path, rf.Scope())
+        except rf.Error:
+            refused += 1
+    assert refused > 500
+
+
+class Encoder(torch.nn.Module):
+    """A small text encoder, with the names that BERT gives its inputs and its embeddings."""
+
+    def __init__(self):
+        super().__init__()
+        self.embeddings = Embeddings()
+        self.layer = torch.nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True)
+
+    def forward(self, ids, mask, types):
+        return self.layer(self.embeddings(ids, types), src_key_padding_mask=mask == 0)
+
+
+class Embeddings(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.word_embeddings = torch.nn.Embedding(8, 8)
+
+    def forward(self, ids, types):
+        return self.word_embeddings(ids) + types[..., None]
+
+
+def output_of(*command):
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_saliency_example_agrees_with_pytorch(tmp_path):
+    torch.manual_seed(0)
+    encoder, ids = Encoder().eval(), torch.tensor([[0, 3, 4, 2, 1]])
+    inputs, names = (ids, torch.ones_like(ids), torch.zeros_like(ids)), ["input_ids", "attention_mask", "token_type_ids"]
+    (tmp_path / "onnx").mkdir()
+    torch.onnx.export(encoder, inputs, tmp_path / "onnx/model.onnx", input_names=names, dynamo=False)
+    (tmp_path / "vocab.txt").write_text("[CLS]\n[SEP]\n[UNK]\ncat\n##s\ndog\n")
+    lines = output_of(sys.executable, ROOT / "examples/token_saliency.py", tmp_path, "Cats!", "dog dog cat").splitlines()
+
+    def meaning(ids):
+        return torch.nn.functional.normalize(encoder(ids, *inputs[1:]).mean(1))
+
+    (meaning(ids) * meaning(torch.tensor([[0, 5, 5, 3, 1]])).detach()).sum().backward()
+    expected = encoder.embeddings.word_embeddings.weight.grad[ids[0]].norm(dim=-1)
+    assert [line.split()[0] for line in lines[1:]] == ["[CLS]", "cat", "##s", "[UNK]", "[SEP]"]
+    np.testing.assert_allclose([float(line.split()[1]) for line in lines[1:]], expected, atol=6e-4)
+
+
+@pytest.mark.skipif(not MODELS.exists(), reason="REFLUENT_MODELS names no folder")
+def test_the_fine_tuning_example_moves_only_the_head():
+    lines = output_of(sys.executable, ROOT / "examples/fine_tune.py", MODELS / "onnx/mnist8/mnist.onnx").splitlines()
+    assert float(lines[0].split()[-1]) > 0.9
+    assert lines[1] == "frozen weights that moved: 0 of 6"
