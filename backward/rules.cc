@@ -153,6 +153,7 @@ const std::map<OpKind, Rule>& table() {
       {kBarrier,   pass_through},
       {kCheck,     pass_through},
       {kAssign,    [](const Vjp& v) { return Grads{{}, v.grad}; }},
+      {kAllReduce, [](const Vjp& v) { return Grads{emit(kAllReduce, {v.grad})}; }},
 
       {kAsType,    [](const Vjp& v) { return Grads{astype(v.grad, v.x.dtype())}; }},
       {kNegative,  [](const Vjp& v) { return Grads{-v.grad}; }},

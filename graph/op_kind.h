@@ -122,6 +122,9 @@ enum class OpKind : uint8_t {
   kWindowArgMax,        // (x){window, extent}: for each window, the int64 row-major place of its maximum among the
                         // spatial axes. Ties and NaN as in kArgMax. A window wholly in the padding is an error.
 
+  // Between the ranks of a job.
+  kAllReduce,  // (x): the sum of every rank's x, which is x where there is one rank. It transposes itself.
+
   // Control flow. A block may read values from around it, which its op lists as captures.
   kScan,   // (carries..., sequences...){carries, reverse, recompute, sizes = [length]}, with one block:
            // (index, carries..., slices...) -> (carries..., outputs...). Gives the last carries and stacked outputs.

@@ -111,6 +111,7 @@ constexpr std::array<OpInfo, kOpKindCount> kTable = {{
     {kConvFilterGradient, "conv_filter_gradient", kArray, 2, "strides dilations padding groups sizes",
      conv_filter_gradient},
     {kWindowArgMax, "window_argmax", kArray, 1, "strides dilations padding extent", window_argmax, kCanFail},
+    {kAllReduce, "all_reduce", kArray, 1, "", arithmetic<kNumbers>, kCanFail},
     {kScan, "scan", kControlFlow, -1, "carries reverse recompute sizes", nullptr, kCanFail},
     {kWhile, "while", kControlFlow, -1, "carries recompute sizes", nullptr, kCanFail},
     {kCond, "cond", kControlFlow, -1, "", nullptr, kCanFail},

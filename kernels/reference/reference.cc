@@ -91,6 +91,7 @@ void evaluate_into(ir::OpKind kind, std::span<const Array> inputs, const ir::Att
     case kAssign:
     case kGradient:
     case kBarrier:
+    case kAllReduce:
     case kReshape:
       return copy(inputs[0], output);
     case kBroadcastTo:

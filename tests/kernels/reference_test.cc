@@ -127,6 +127,7 @@ std::vector<Example> array_examples() {
       {kAssign, {m}, m},
       {kGradient, {m, line}, m},
       {kBarrier, {m}, m},
+      {kAllReduce, {m}, m},
       {kCheck, {m, flags({1, 1})}, m, {{"message", ""}}},
       {kReshape, {m}, m.reshaped({3, 2}), {{"sizes", List{-1, 2}}}},
       {kBroadcastTo, {reals({1, 2}, {2, 1})}, reals({1, 1, 2, 2}, {1, 2, 2}), {{"sizes", List{1, 2, 2}}}},
