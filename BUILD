@@ -5,6 +5,7 @@ cc_library(
     deps = [
         "//backward",
         "//control_flow",
+        "//distributed",
         "//executor",
         "//graph",
         "//graph:printer",

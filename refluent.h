@@ -5,6 +5,7 @@
 #include "backward/backward.h"
 #include "control_flow/control_flow.h"
 #include "control_flow/static_rnn.h"
+#include "distributed/distributed.h"
 #include "executor/executor.h"
 #include "graph/array.h"
 #include "graph/error.h"

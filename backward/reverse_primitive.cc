@@ -43,6 +43,9 @@ Cotangents apply_rule(const Sweep& sweep, const Op& op, const Cotangent& cotange
     return rule({op, sweep.variable(op.inputs[0]), sweep.variable(op.output()), grad});
   };
 
+  // What has no say on this rank may have one on another, so no mask holds beyond the op.
+  if (op.kind == kAllReduce) return {{apply(cotangent.settled())[0]}};
+
   Cotangents results;
   if (info(op.kind).family != Family::kArray || !cotangent.masks_elements()) {
     for (const Variable& grad : apply(cotangent.value)) {

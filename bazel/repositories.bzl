@@ -18,6 +18,18 @@ conda_repository = repository_rule(
     doc = "The libraries and tools of the active conda environment.",
 )
 
+def _mpi_repository(context):
+    prefix = context.getenv("REFLUENT_MPI")
+    if not prefix or not context.path(prefix + "/include/mpi.h").exists:
+        fail("REFLUENT_MPI must name the folder that holds an MPI's include/ and lib/. `./dev bazel ...` sets it.")
+    context.symlink(prefix + "/include", "include")
+    context.template("BUILD", Label("//bazel:mpi.BUILD"), {"{prefix}": prefix})
+
+mpi_repository = repository_rule(
+    implementation = _mpi_repository,
+    doc = "The MPI that the plug-in is built for.",
+)
+
 def _single_file_repository(context):
     folder, _, _ = context.attr.path.rpartition("/")
     context.file(folder + "/BUILD" if folder else "BUILD")

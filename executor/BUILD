@@ -39,6 +39,10 @@ cc_library(
         "executor.h",
         "scope.h",
     ],
+    implementation_deps = [
+        "//kernels:communicator",
+        "//passes:order_collectives",
+    ],
     visibility = [
         "//:__pkg__",
         "//cli:__pkg__",

@@ -6,7 +6,9 @@
 #include "graph/messages.h"
 #include "graph/op_table.h"
 #include "graph/random.h"
+#include "kernels/communicator.h"
 #include "kernels/reference/reference.h"
+#include "passes/order_collectives.h"
 
 namespace refluent::execution {
 namespace {
@@ -60,11 +62,26 @@ Job::Job(Context& context, const ir::Graph& graph, const std::vector<ir::Values>
     draws_ |= op->kind == ir::OpKind::kRandomKey;
     op->kind == ir::OpKind::kRandomKey ? given_.push_back(op->output()) : fragment.ops.push_back(op);
   }
+  ir::walk(*graph.root(), [&](const ir::Op& op) {
+    if (op.kind != ir::OpKind::kAllReduce) return;
+    rank_ = kernels::communicator().rank();
+    communicates_ |= live.contains(&op) && kernels::communicator().size() > 1;
+  });
   if (!context.device || looks_inside) return;
   fragment.arguments = given_;
   // An update that is written in place could not be checked before it was too late.
   if (checks_numerics || context.disabled_passes.contains("update_in_place")) overwrites.clear();
+  if (communicates_) order_collectives(fragment, overwrites);
   runner_ = std::make_unique<Runner>(context, std::move(fragment), std::move(overwrites));
+}
+
+void Job::order_collectives(passes::Fragment& fragment, Overwrites& overwrites) {
+  ordered_ = passes::order_collectives(fragment);
+  fragment = passes::fragment_of(*ordered_, *ordered_->root());
+  for (auto& [result, argument] : overwrites) {
+    const auto given = std::ranges::find(given_, argument);
+    if (given != given_.end()) argument = fragment.arguments[given - given_.begin()];
+  }
 }
 
 bool Job::writes(const Scope& scope) const {
@@ -101,7 +118,9 @@ Arrays Job::gather_arguments(const Feed& feed, ScopeTransaction& transaction) co
     const std::string name = random_counter_name(graph_);
     const int64_t count = draws_so_far(name, transaction);
     transaction.stage(name, Array::scalar(static_cast<int64_t>(static_cast<uint64_t>(count) + 1)));
-    arguments.resize(given_.size(), Array::scalar(ir::fold_key(graph_.seed, count)));
+    // An op folds in a stream that is never negative, so a rank's key is none of rank 0's.
+    const int64_t key = ir::fold_key(graph_.seed, count);
+    arguments.resize(given_.size(), Array::scalar(rank_ == 0 ? key : ir::fold_key(key, -rank_)));
   }
   return arguments;
 }
@@ -116,8 +135,12 @@ std::vector<Fetched> Job::run(const Feed& feed, const Scope& scope) {
   if (runner_) outcome = runner_->run(arguments);
   std::vector<Fetched> results =
       runner_ ? std::vector<Fetched>(outcome.results.begin(), outcome.results.end()) : interpret(arguments);
-  if (checks_numerics_ && std::ranges::any_of(results, holds_nan))
-    blame_first_nan(context_, graph_, wanted_, given_, arguments);
+  if (checks_numerics_) {
+    // The search runs the program again, so either every rank joins in or none.
+    const Array found = Array::scalar<int32_t>(std::ranges::any_of(results, holds_nan) ? 1 : 0);
+    if (communicates_) kernels::communicator().all_reduce(found);
+    if (found.item<bool>()) blame_first_nan(context_, graph_, wanted_, given_, arguments);
+  }
 
   for (size_t i = 0; i < updated_.size(); ++i) {
     const Array& value = results[part_counts_.size() + i];

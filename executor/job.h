@@ -15,6 +15,7 @@ class Job {
   std::vector<Fetched> run(const Feed& feed, const Scope& scope);
 
  private:
+  void order_collectives(passes::Fragment& fragment, Overwrites& overwrites);
   bool writes(const Scope& scope) const;
   Arrays gather_arguments(const Feed& feed, ScopeTransaction& transaction) const;
   std::vector<Fetched> interpret(const Arrays& arguments);
@@ -33,7 +34,10 @@ class Job {
   ir::Values given_;
   std::vector<bool> needs_parameter_;
   bool draws_ = false;
+  int rank_ = 0;  // Decides the draws, if the program has an all_reduce.
+  bool communicates_ = false;
 
+  passes::Function ordered_;        // What the runner runs, if the job communicates.
   std::unique_ptr<Runner> runner_;  // Null if the program is interpreted.
   std::unordered_map<const ir::Op*, std::unique_ptr<Runner>> single_ops_;
 };

@@ -10,6 +10,7 @@
 #include "executor/interpreter.h"
 #include "graph/messages.h"
 #include "graph/op_table.h"
+#include "kernels/communicator.h"
 #include "kernels/reference/reference.h"
 
 namespace refluent::execution {
@@ -21,6 +22,8 @@ using ir::Op;
 constexpr uint32_t kQuietNan = 0x7fc00000;
 constexpr uint32_t kLargestTag = 0x3fffff;
 constexpr uint32_t kUntagged = 0;
+// Later than any event, so that a NaN of this rank's own is blamed first.
+constexpr uint32_t kFromOtherRank = kLargestTag;
 
 template <typename T>
 uint32_t tag_of(T nan) {
@@ -91,8 +94,17 @@ class Tagger {
   Array evaluate(const Op& op, const Arrays& operands, const ir::Attributes& attributes, const ir::Integers& indices) {
     Array result = kernels::reference::evaluate(op.kind, operands, attributes);
     if (is_whole_index(op.output())) whole_indices_[op.parent] = result.item<int64_t>();
+    if (op.kind == ir::OpKind::kAllReduce) communicated = kernels::communicator().size() > 1;
     if (!has_nan(result)) return result;
     result = result.copy();
+    if (op.kind == ir::OpKind::kAllReduce) {
+      // Another rank's tags number its own events.
+      for_each_nan(result, [&]<typename T>(size_t i, T& nan) {
+        const T own = operands[0].values<T>()[i];
+        nan = std::isnan(own) ? own : std::bit_cast<float>(kQuietNan | kFromOtherRank);
+      });
+      return result;
+    }
 
     // A function may return a NaN of its own for one that it was given. Such a NaN takes its operand's tag.
     std::vector<uint32_t> inherited(result.size(), kUntagged);
@@ -120,6 +132,8 @@ class Tagger {
 
   const std::string& event(uint32_t tag) const { return events_.at(std::min<size_t>(tag, events_.size() - 1)); }
 
+  bool communicated = false;
+
  private:
   // The indices of the loops around an op, as the user wrote those loops.
   ir::Integers as_written(const Op& op, ir::Integers indices) const {
@@ -136,8 +150,8 @@ class Tagger {
   }
 
   uint32_t add_event(std::string text) {
-    if (events_.size() == kLargestTag) text = "a result holds a NaN, after too many masked ones to tell its origin";
-    if (events_.size() <= kLargestTag) events_.push_back(std::move(text));
+    if (events_.size() == kLargestTag - 1) text = "a result holds a NaN, after too many masked ones to tell its origin";
+    if (events_.size() < kLargestTag) events_.push_back(std::move(text));
     return static_cast<uint32_t>(events_.size() - 1);
   }
 
@@ -177,7 +191,14 @@ void blame_first_nan(Context& context, const ir::Graph& graph, const ir::Values&
   Interpreter interpreter(context, graph, watched, std::bind_front(&Tagger::evaluate, &tagger));
   uint32_t earliest = kUntagged;
   for (const Record& record : interpreter.run(given, tagged)) earliest = earliest_tag(record, earliest);
-  throw Error(tagger.event(earliest));
+  if (!tagger.communicated) throw Error(tagger.event(earliest));
+
+  kernels::Communicator& ranks = kernels::communicator();
+  const bool is_own = earliest != kUntagged && earliest != kFromOtherRank;
+  const std::string cause =
+      kernels::first_text(ranks, is_own ? fmt::format("on rank {}, {}", ranks.rank(), tagger.event(earliest)) : "");
+  throw Error(cause.empty() ? "a result holds a NaN that no rank made alone. Infinities may have met in all_reduce."
+                            : cause);
 }
 
 }  // namespace refluent::execution

@@ -3,6 +3,7 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     copts = ["-Os"],
+    implementation_deps = ["//kernels:communicator"],
     visibility = [
         "//:__pkg__",
         "//cli:__pkg__",

@@ -12,6 +12,7 @@
 #include "graph/messages.h"
 #include "graph/names.h"
 #include "graph/random.h"
+#include "kernels/communicator.h"
 #include "ops/elementwise.h"
 #include "ops/reduction.h"
 
@@ -59,6 +60,7 @@ class Check {
         options_(options),
         executor_({.device = options.device}) {
     widen(graph_);
+    ir::walk(*graph_.root(), [&](const ir::Op& op) { communicates_ |= op.kind == ir::OpKind::kAllReduce; });
     for (const std::string& name : options.scope.names()) scope_.set(name, widened(options.scope.get(name)));
   }
 
@@ -138,7 +140,10 @@ class Check {
   std::vector<double> evaluate(const std::vector<Fetch>& scalars, const Feed& feed) const {
     std::vector<double> numbers;
     for (const Array& array : executor_.run(program_, feed, scalars, scope_, {.commit = false})) {
-      numbers.push_back(array.item<double>());
+      // All ranks move at once, and a gradient through all_reduce is that of the sum of their targets.
+      const Array total = array.copy();
+      if (communicates_) kernels::communicator().all_reduce(total);
+      numbers.push_back(total.item<double>());
     }
     return numbers;
   }
@@ -179,6 +184,7 @@ class Check {
   std::vector<Fetch> summaries_;  // By order.
   std::vector<Fetch> slopes_;     // Of each summary, by each distance.
   int64_t draws_ = 0;
+  bool communicates_ = false;
 };
 
 }  // namespace

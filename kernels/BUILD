@@ -7,6 +7,16 @@ cc_library(
 )
 
 cc_library(
+    name = "communicator",
+    srcs = ["communicator.cc"],
+    hdrs = ["communicator.h"],
+    implementation_deps = ["//distributed:mpi_plugin_interface"],
+    linkopts = ["-ldl"],
+    visibility = ["//:__subpackages__"],
+    deps = ["//graph"],
+)
+
+cc_library(
     name = "window",
     srcs = ["window.cc"],
     hdrs = ["window.h"],

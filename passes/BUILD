@@ -36,3 +36,14 @@ cc_library(
         "@conda//:fmt",
     ],
 )
+
+cc_library(
+    name = "order_collectives",
+    srcs = ["order_collectives.cc"],
+    hdrs = ["order_collectives.h"],
+    visibility = ["//executor:__pkg__"],
+    deps = [
+        ":passes",
+        "//graph",
+    ],
+)

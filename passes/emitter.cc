@@ -39,6 +39,7 @@ std::optional<Array> fold(const Op& op, const ir::Type& type) {
     const int64_t size = op.inputs[0]->type.shape[op.attributes.integer("axis")];
     if (size != kUnknown) return Array::scalar(size);
   }
+  if (op.kind == OpKind::kAllReduce) return std::nullopt;  // Other ranks may hold other constants.
   if (op.kind == OpKind::kConstant || !type.is_static() || !op.size_operands().empty()) return std::nullopt;
   // A broadcast costs nothing to run, and shows other rules that all of its elements are equal.
   if (element_count(type.shape) > (op.kind == OpKind::kBroadcastTo ? 1 : kMaxFoldedElements)) return std::nullopt;

@@ -20,6 +20,7 @@ void bind_arrays(nb::module_& module);
 void bind_reductions(nb::module_& module);
 void bind_control_flow(nb::module_& module);
 void bind_backward(nb::module_& module);
+void bind_distributed(nb::module_& module);
 void bind_executor(nb::module_& module);
 void bind_gradient_check(nb::module_& module);
 void bind_importers(nb::module_& module);

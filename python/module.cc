@@ -61,6 +61,7 @@ void bind_package(nb::module_& module) {
   bind_reductions(module);
   bind_control_flow(module);
   bind_backward(module);
+  bind_distributed(module);
   bind_executor(module);
   bind_gradient_check(module);
   bind_inspect(module);

@@ -2,13 +2,14 @@
 
 import argparse
 import os
+import shutil
 import tempfile
 import zipfile
 from pathlib import Path
 
 import package_metadata
 from package_metadata import ROOT
-from private_libraries import PrivateLibraries
+from private_libraries import PrivateLibraries, output_of
 from wheel.wheelfile import WheelFile
 
 # Python's stable ABI from 3.12 on, and the glibc of the environment's sysroot.
@@ -41,6 +42,11 @@ def make_wheel(stage: Path, path: Path, cache: Path, compression: int) -> None:
         add_relinked(binary, f"{stem}.data/scripts/refluent", binary_search_path())
         for library in libraries.files():
             wheel.write(str(library), f"refluent/lib/{library.name}")
+        if (plugin := stage / "librefluent_mpi.so").exists():
+            copy = Path(shutil.copyfile(plugin, Path(scratch, plugin.name)))
+            # The user's MPI: one on LD_LIBRARY_PATH, or else in the lib/ of the environment that holds the package.
+            output_of("patchelf", "--set-rpath", "$ORIGIN/../../../..", copy)
+            wheel.write(str(copy), f"refluent/lib/{plugin.name}")
         wheel.writestr(f"{stem}.dist-info/METADATA", package_metadata.render())
         wheel.writestr(f"{stem}.dist-info/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {TAG}\n")
 

@@ -6,6 +6,7 @@
 #include "graph/error.h"
 #include "graph/op_table.h"
 #include "graph/random.h"
+#include "kernels/communicator.h"
 #include "kernels/reference/families.h"
 
 namespace refluent::kernels::reference {
@@ -91,9 +92,11 @@ void evaluate_into(ir::OpKind kind, std::span<const Array> inputs, const ir::Att
     case kAssign:
     case kGradient:
     case kBarrier:
-    case kAllReduce:
     case kReshape:
       return copy(inputs[0], output);
+    case kAllReduce:
+      copy(inputs[0], output);
+      return communicator().all_reduce(output);
     case kBroadcastTo:
       return broadcast(inputs[0], output);
     case kPermute:

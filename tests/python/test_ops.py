@@ -77,7 +77,7 @@ def test_every_public_op_has_a_case():
     def is_op(name):
         return "name: refluent.typing.Name" in getattr(rf, name, rf.sum).__doc__
 
-    tested_elsewhere = {"assign", "cond", "custom_gradient", "recompute", "scan", "while_loop"}
+    tested_elsewhere = {"all_reduce", "assign", "cond", "custom_gradient", "recompute", "scan", "while_loop"}
     tested_elsewhere |= {"gradients", "hessian", "jacobian", "jvp"}
     ops = set(filter(is_op, functions(rf) | functions(rf.linalg))) - tested_elsewhere
     used = {name for case in CASES for name in re.findall(r"xp\.(?:linalg\.)?(\w+)", case.expression)}

@@ -1,0 +1,73 @@
+// The only code that sees MPI. It needs no other file of Refluent but its header.
+#include "distributed/mpi_plugin.h"
+
+// The C++ bindings would add a library.
+#define MPICH_SKIP_MPICXX
+#define OMPI_SKIP_MPICXX
+#include <mpi.h>
+
+#include <cstring>
+
+namespace {
+
+// MPI counts in an int.
+constexpr int64_t kMostElements = int64_t{1} << 28U;
+
+// A communicator of our own keeps these calls apart from those of a program that uses MPI too.
+MPI_Comm world;
+bool started_here = false;
+char library[MPI_MAX_LIBRARY_VERSION_STRING];
+
+int next_count(int64_t left) { return static_cast<int>(left < kMostElements ? left : kMostElements); }
+
+RefluentPlace join() {
+  int started = 0;
+  MPI_Initialized(&started);
+  if (started == 0) {
+    int provided = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+    started_here = true;
+  }
+  MPI_Comm_dup(MPI_COMM_WORLD, &world);
+  MPI_Comm_set_errhandler(world, MPI_ERRORS_ARE_FATAL);
+
+  RefluentPlace place = {0, 1, 0, library};
+  MPI_Comm_rank(world, &place.rank);
+  MPI_Comm_size(world, &place.size);
+  MPI_Comm machine;
+  MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, place.rank, MPI_INFO_NULL, &machine);
+  MPI_Comm_rank(machine, &place.local_rank);
+  MPI_Comm_free(&machine);
+
+  int length = 0;
+  MPI_Get_library_version(library, &length);
+  library[std::strcspn(library, ",\n")] = '\0';
+  return place;
+}
+
+void all_reduce(void* elements, int64_t count, bool is_float, int width) {
+  const MPI_Datatype type = is_float ? (width == 4 ? MPI_FLOAT : MPI_DOUBLE) : (width == 4 ? MPI_INT32_T : MPI_INT64_T);
+  for (int64_t done = 0; done < count; done += kMostElements) {
+    MPI_Allreduce(MPI_IN_PLACE, static_cast<char*>(elements) + (done * width), next_count(count - done), type, MPI_SUM,
+                  world);
+  }
+}
+
+void broadcast(void* bytes, int64_t count, int root) {
+  for (int64_t done = 0; done < count; done += kMostElements) {
+    MPI_Bcast(static_cast<char*>(bytes) + done, next_count(count - done), MPI_BYTE, root, world);
+  }
+}
+
+void leave(int status) {
+  int finished = 0;
+  MPI_Finalized(&finished);
+  if (finished != 0) return;
+  // The others may be waiting for this rank, and MPI_Finalize would wait for them.
+  if (status != 0) MPI_Abort(MPI_COMM_WORLD, status);
+  if (started_here) MPI_Finalize();
+}
+
+}  // namespace
+
+const RefluentMpi refluent_mpi_1 = {join, all_reduce, broadcast, leave};

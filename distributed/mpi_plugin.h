@@ -1,0 +1,26 @@
+// What the MPI plug-in gives. It is plain C data, so that any cluster's compiler can build the plug-in.
+#pragma once
+
+#include <cstdint>
+
+extern "C" {
+
+struct RefluentPlace {
+  int rank;
+  int size;
+  int local_rank;
+  const char* library;  // The name and version of the MPI.
+};
+
+/// MPI ends the job if a call fails, so none returns an error.
+struct RefluentMpi {
+  RefluentPlace (*join)();
+  void (*all_reduce)(void* elements, int64_t count, bool is_float, int width);
+  void (*broadcast)(void* bytes, int64_t count, int root);
+  /// With a status other than 0, it ends every rank. Calls after the first do nothing.
+  void (*leave)(int status);
+};
+
+/// The number in its name changes whenever these types do.
+extern const RefluentMpi refluent_mpi_1;
+}

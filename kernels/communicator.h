@@ -1,0 +1,37 @@
+// The processes of one job, each of which is a rank.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "graph/array.h"
+
+namespace refluent::kernels {
+
+/// Every rank must make the same calls, in the same order and with the same sizes. Each blocks until the others have.
+class Communicator {
+ public:
+  virtual ~Communicator() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  /// Its place among the ranks on this machine, which chooses its GPU.
+  virtual int local_rank() const = 0;
+
+  /// Replaces an array of numbers, in host memory, by the sum of every rank's.
+  virtual void all_reduce(const Array& array) = 0;
+  /// Replaces the bytes by those of the rank `root`.
+  virtual void broadcast(std::span<std::byte> bytes, int root) = 0;
+
+  /// Ends the job on all ranks together. A process that exits with a failure before this call takes the others with it.
+  virtual void leave() = 0;
+};
+
+/// This process's. The first call joins the job that `mpirun` or `srun` started; without those, it is the only rank.
+/// A plug-in must be handed it, since its own copy of this function would join again.
+Communicator& communicator();
+
+/// The text of the first rank whose text is not empty, on every rank.
+std::string first_text(Communicator& ranks, std::string text);
+
+}  // namespace refluent::kernels
