@@ -34,7 +34,8 @@ TEST_CASE("a program prints with its blocks, names, updates and source lines") {
   %16 = constant([0.1, -0]) : f32[2]  # w@GRAD; the gradient of model at model.py:12
   %17 = identity(%h) : f32[2]
   %18 = assign(%16, %w, name="w") : f32[2]
-  store %w = %18
+  %19 = identity(%18) : f32[2]
+  store %w = %19
   output %loss
 }
 )text");

@@ -174,7 +174,7 @@ TEST_CASE("each fault in an edited file is named") {
       {"\ninputs: [0]", "", "'x' is missing"},
       {"\ninputs: [0]", "\ninputs: [0, 5]", "no data op"},
       {"\noutputs: [14]", "\noutputs: [12]", "not in the root block"},
-      {"latest: 18", "latest: 14", "last version is f32[1]"},
+      {"latest: 19", "latest: 14", "last version is f32[1]"},
       {"gradient: 16", "gradient: 5", "its gradient %5"},
   };
   const std::string text = saved(sample_program(), "edit.pbtxt");
