@@ -17,14 +17,25 @@ from collections.abc import Callable
 import numpy as np
 import onnxruntime
 import refluent as rf
+from PIL import Image, ImageDraw
 
 ROUNDS, ROUND_SECONDS = 5, 0.3
 # Long enough for the other system's idle threads to stop spinning.
 PAUSE_SECONDS = 0.2
 
 
+def printed_page(height: int, width: int) -> np.ndarray:
+    """Values from -1 to 1. A text detector answers noise with zeros, which would leave nothing to compare."""
+    page = Image.new("L", (width, height), "white")
+    lines = "\n".join(["A gradient is right, or it is refused with the reason."] * (1 + height // 48))
+    ImageDraw.Draw(page).text((4, 4), lines, fill="black", font_size=24, spacing=24)
+    return np.asarray(page) / 127.5 - 1
+
+
 def sample(declared: rf.Variable, shape: list[int]) -> np.ndarray:
     rng = np.random.default_rng(0)
+    if declared.dtype.kind == "f" and len(shape) == 4:
+        return np.broadcast_to(printed_page(*shape[2:]), shape).astype(declared.dtype, order="C")
     if declared.dtype.kind == "f":
         return rng.normal(size=shape).astype(declared.dtype)
     # Token ids vary. Masks and segment ids are ones.
