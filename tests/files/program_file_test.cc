@@ -92,7 +92,7 @@ TEST_CASE("constants keep their bits, and names their bytes") {
 
 TEST_CASE("a file of version 1 still loads") {
   const Program loaded = Program::load("tests/files/version_1.pbtxt");
-  CHECK(saved(loaded, "old.pb") == saved(sample_program(), "new.pb"));
+  CHECK(saved(loaded, "old.pbtxt") == saved(sample_program(), "new.pbtxt"));
 }
 
 TEST_CASE("a file that is cut off anywhere is refused by name") {
