@@ -24,6 +24,7 @@ cc_library(
         "//executor:__pkg__",
         "//importers:__pkg__",
         "//tests:__subpackages__",
+        "//training:__pkg__",
     ],
     deps = [
         "//graph",

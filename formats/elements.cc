@@ -83,6 +83,30 @@ Converter find_converter(const Encoding& encoding) {
   return nullptr;
 }
 
+// `stored` has the right shape, but its first axis varies fastest.
+Array to_row_major(const Array& stored) {
+  const Shape& shape = stored.shape();
+  Shape strides(shape.size(), 1);
+  for (size_t axis = 1; axis < shape.size(); ++axis) strides[axis] = strides[axis - 1] * shape[axis - 1];
+
+  Array array = Array::uninitialized(stored.dtype(), shape);
+  dispatch(stored.dtype(), [&]<typename T>(T) {
+    const std::span<T> from = stored.values<T>();
+    Shape index(shape.size(), 0);
+    int64_t offset = 0;
+    for (T& element : array.values<T>()) {
+      element = from[offset];
+      for (size_t axis = shape.size(); axis-- > 0;) {
+        offset += strides[axis];
+        if (++index[axis] < shape[axis]) break;
+        offset -= strides[axis] * shape[axis];
+        index[axis] = 0;
+      }
+    }
+  });
+  return array;
+}
+
 }  // namespace
 
 Encoding encoding_of(DType dtype) {
@@ -93,8 +117,12 @@ Encoding encoding_of(DType dtype) {
 bool is_known(const Encoding& encoding) { return find_converter(encoding) != nullptr; }
 
 Array decode(const Encoding& encoding, const Shape& shape, std::string_view bytes) {
-  const Converter converter = find_converter(encoding);
-  if (converter == nullptr) fail("elements of {} bytes are not supported", encoding.width);
+  return StoredArray(encoding, shape, bytes).decode();
+}
+
+StoredArray::StoredArray(const Encoding& encoding, Shape sizes, std::string_view bytes, bool fortran_order)
+    : encoding(encoding), shape(std::move(sizes)), bytes(bytes), fortran_order(fortran_order) {
+  if (!is_known(encoding)) fail("elements of {} bytes are not supported", encoding.width);
   if (shape.size() > kMaxRank) fail("it has {} axes, and the limit is {}", shape.size(), kMaxRank);
   const auto count = static_cast<size_t>(element_count(shape));
   if (bytes.size() % encoding.width != 0 || bytes.size() / encoding.width != count) {
@@ -102,7 +130,42 @@ Array decode(const Encoding& encoding, const Shape& shape, std::string_view byte
          count, encoding.width, bytes.size(),
          bytes.size() / encoding.width < count ? "cut off" : "damaged, or holds several arrays in a row");
   }
-  return converter(shape, bytes, encoding.big_endian);
+}
+
+StoredArray::StoredArray(const Array& array) : StoredArray(encoding_of(array.dtype()), array.shape(), bytes_of(array)) {
+  owner = std::make_shared<Array>(array);
+}
+
+Array StoredArray::decode() const {
+  const Array array = find_converter(encoding)(shape, bytes, encoding.big_endian);
+  return fortran_order && array.size() > 1 ? to_row_major(array) : array;
+}
+
+Array StoredArray::rows(std::span<const int64_t> places) const {
+  Shape part = shape;
+  part[0] = std::ssize(places);
+  // A row is one piece or, in Fortran order, an element of each of many columns.
+  const size_t row_bytes = places.empty() ? 0 : bytes.size() / shape[0];
+  const size_t piece = fortran_order ? encoding.width : row_bytes;
+  std::string gathered;
+  gathered.reserve(row_bytes * places.size());
+  for (size_t done = 0; done < row_bytes; done += piece) {
+    for (const int64_t place : places) gathered += bytes.substr((done * shape[0]) + (place * piece), piece);
+  }
+  return StoredArray(encoding, part, gathered, fortran_order).decode();
+}
+
+std::map<std::string, Array> decode(StoredArrays arrays) {
+  std::map<std::string, Array> decoded;
+  // Each is let go of at once, so that an archive is never in memory twice.
+  for (auto next = arrays.begin(); next != arrays.end(); next = arrays.erase(next)) {
+    try {
+      decoded[next->first] = next->second.decode();
+    } catch (const Error& error) {
+      fail("array '{}': {}", next->first, error.what());
+    }
+  }
+  return decoded;
 }
 
 std::string_view bytes_of(const Array& array) {

@@ -1,6 +1,7 @@
 // Elements as files store them.
 #pragma once
 
+#include <map>
 #include <string_view>
 
 #include "graph/array.h"
@@ -26,6 +27,31 @@ bool is_known(const Encoding& encoding);
 /// Copies `bytes` into an array of the narrowest type that holds them. It is an error, found before anything is
 /// allocated, if they are not exactly what `shape` needs.
 Array decode(const Encoding& encoding, const Shape& shape, std::string_view bytes);
+
+/// An array as a file holds it. Only what is asked for is read and converted.
+struct StoredArray {
+  /// It is an error if the bytes are not exactly what the shape needs.
+  StoredArray(const Encoding& encoding, Shape sizes, std::string_view bytes, bool fortran_order = false);
+  explicit StoredArray(const Array& array);
+
+  bool is_float() const { return encoding.kind >= Encoding::Kind::kFloat; }
+
+  /// A copy, in the narrowest type that holds the elements.
+  Array decode() const;
+  /// Likewise, of some places along axis 0.
+  Array rows(std::span<const int64_t> places) const;
+
+  Encoding encoding;
+  Shape shape;
+  std::string_view bytes;
+  bool fortran_order = false;         // The first axis varies fastest.
+  std::shared_ptr<const void> owner;  // Keeps the bytes alive. Without one, they belong to whoever gave them.
+};
+
+using StoredArrays = std::map<std::string, StoredArray>;
+
+/// Errors name the array.
+std::map<std::string, Array> decode(StoredArrays arrays);
 
 /// The bytes of an array's elements. It is an error if the array holds nothing.
 std::string_view bytes_of(const Array& array);

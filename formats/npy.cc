@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "formats/cursor.h"
-#include "formats/elements.h"
 #include "formats/foreign.h"
 #include "graph/file.h"
 #include "graph/messages.h"
@@ -98,35 +97,13 @@ Header parse_header(std::string_view text) {
   return header;
 }
 
-// `stored` has the right shape, but its first axis varies fastest.
-Array to_row_major(const Array& stored) {
-  const Shape& shape = stored.shape();
-  Shape strides(shape.size(), 1);
-  for (size_t axis = 1; axis < shape.size(); ++axis) strides[axis] = strides[axis - 1] * shape[axis - 1];
-
-  Array array = Array::uninitialized(stored.dtype(), shape);
-  dispatch(stored.dtype(), [&]<typename T>(T) {
-    const std::span<T> from = stored.values<T>();
-    Shape index(shape.size(), 0);
-    int64_t offset = 0;
-    for (T& element : array.values<T>()) {
-      element = from[offset];
-      for (size_t axis = shape.size(); axis-- > 0;) {
-        offset += strides[axis];
-        if (++index[axis] < shape[axis]) break;
-        offset -= strides[axis] * shape[axis];
-        index[axis] = 0;
-      }
-    }
-  });
-  return array;
-}
-
 }  // namespace
 
 bool is_npy(std::string_view bytes) { return bytes.starts_with(kMagic); }
 
-Array parse_npy(std::string_view bytes) {
+Array parse_npy(std::string_view bytes) { return view_npy(bytes).decode(); }
+
+StoredArray view_npy(std::string_view bytes) {
   if (!is_npy(bytes)) refuse_foreign(bytes, "a .npy file");
   const auto take = [&](size_t count) {
     if (count > bytes.size()) fail("it is cut off within its header");
@@ -139,8 +116,7 @@ Array parse_npy(std::string_view bytes) {
   if (version < 1 || version > 3) fail("it is a .npy file of version {}, and versions 1 to 3 are supported", version);
   const Header header = parse_header(take(little_endian(take(version == 1 ? 2 : 4))));
   if (!header.encoding || !header.fortran_order || !header.shape) fail("its header is damaged: an entry is missing");
-  const Array array = decode(*header.encoding, *header.shape, bytes);
-  return *header.fortran_order && array.size() > 1 ? to_row_major(array) : array;
+  return {*header.encoding, *header.shape, bytes, *header.fortran_order};
 }
 
 std::string npy_header(const Array& array) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "graph/array.h"
+#include "formats/elements.h"
 
 namespace refluent::formats {
 
@@ -20,6 +20,9 @@ bool is_npy(std::string_view bytes);
 
 /// `read_npy`, for bytes in memory.
 Array parse_npy(std::string_view bytes);
+
+/// The same without a copy: the result points into the bytes.
+StoredArray view_npy(std::string_view bytes);
 
 /// What precedes the array's elements in a .npy file.
 std::string npy_header(const Array& array);

@@ -7,7 +7,6 @@
 #include <memory>
 #include <vector>
 
-#include "formats/elements.h"
 #include "formats/foreign.h"
 #include "formats/npy.h"
 #include "graph/file.h"
@@ -77,16 +76,20 @@ void require_room(const std::vector<Member>& members, size_t archive_size) {
     }
     total += member.size;
   }
-  if (total > memory) fail("it unpacks to {} bytes, and this machine has {} bytes of memory", total, memory);
+  if (total > memory)
+    fail("it unpacks to {} bytes, and this machine has {} bytes of memory. Use .npy files, which are mapped.", total,
+         memory);
 }
 
-Array unpack(Archive& archive, const Member& member) {
+StoredArray unpack(Archive& archive, const Member& member) {
   const mz_zip_archive_file_stat status = archive.status(member.index);
   if (status.m_is_encrypted != 0) fail("it is encrypted. Write the archive with numpy.savez.");
   if (status.m_is_supported == 0) fail("its compression is not supported. Use numpy.savez_compressed.");
-  const auto bytes = std::make_unique_for_overwrite<char[]>(member.size);
+  const auto bytes = std::make_shared_for_overwrite<char[]>(member.size);
   archive.check(mz_zip_reader_extract_to_mem(&archive, member.index, bytes.get(), member.size, 0));
-  return parse_npy({bytes.get(), member.size});
+  StoredArray array = view_npy({bytes.get(), member.size});
+  array.owner = bytes;
+  return array;
 }
 
 std::string pack(const std::map<std::string, Array>& arrays) {
@@ -136,7 +139,9 @@ void restore_leading_slashes(const std::map<std::string, Array>& arrays, std::st
 
 bool is_npz(std::string_view bytes) { return bytes.starts_with("PK\3\4") || bytes.starts_with("PK\5\6"); }
 
-std::map<std::string, Array> parse_npz(std::string_view bytes, const std::function<bool(const std::string&)>& wanted) {
+std::map<std::string, Array> parse_npz(std::string_view bytes) { return decode(unpack_npz(bytes)); }
+
+StoredArrays unpack_npz(std::string_view bytes, const std::function<bool(const std::string&)>& wanted) {
   if (!is_npz(bytes)) refuse_foreign(bytes, "a .npz file");
   Archive archive(bytes);
   std::vector<Member> members;
@@ -151,11 +156,11 @@ std::map<std::string, Array> parse_npz(std::string_view bytes, const std::functi
   }
   require_room(members, bytes.size());
 
-  std::map<std::string, Array> arrays;
+  StoredArrays arrays;
   for (const Member& member : members) {
     if (arrays.contains(member.name)) fail("it has two arrays named '{}'", member.name);
     try {
-      arrays[member.name] = unpack(archive, member);
+      arrays.emplace(member.name, unpack(archive, member));
     } catch (const Error& error) {
       fail("array '{}': {}", member.name, error.what());
     }

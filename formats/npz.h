@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "graph/array.h"
+#include "formats/elements.h"
 
 namespace refluent::formats {
 
@@ -20,8 +20,11 @@ void write_npz(const std::filesystem::path& path, const std::map<std::string, Ar
 /// True if the bytes begin as a zip archive does.
 bool is_npz(std::string_view bytes);
 
-/// `read_npz`, for bytes in memory. `wanted` sees every array's name, and those that it declines are never unpacked.
-std::map<std::string, Array> parse_npz(std::string_view bytes,
-                                       const std::function<bool(const std::string&)>& wanted = nullptr);
+/// `read_npz`, for bytes in memory.
+std::map<std::string, Array> parse_npz(std::string_view bytes);
+
+/// Unpacks arrays, but leaves them in their own types. `wanted` sees every array's name, and those that it declines are
+/// never unpacked.
+StoredArrays unpack_npz(std::string_view bytes, const std::function<bool(const std::string&)>& wanted = nullptr);
 
 }  // namespace refluent::formats

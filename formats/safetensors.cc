@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "formats/elements.h"
 #include "graph/file.h"
 #include "graph/messages.h"
 
@@ -100,14 +99,8 @@ void require_exact_cover(std::vector<Entry>& entries, size_t size) {
   }
 }
 
-}  // namespace
-
-bool is_safetensors(std::string_view bytes) {
-  return bytes.size() > kLengthBytes && bytes[kLengthBytes] == '{' &&
-         little_endian(bytes.substr(0, kLengthBytes)) <= kMaxHeaderBytes;
-}
-
-std::map<std::string, Array> parse_safetensors(std::string_view bytes) {
+// Leaves `bytes` at the start of the arrays.
+Json take_header(std::string_view& bytes) {
   if (bytes.empty()) fail("it is empty");
   if (!is_safetensors(bytes)) {
     fail("it is not a safetensors file. Write it with Scope.save, --save-state or the safetensors package.");
@@ -115,19 +108,41 @@ std::map<std::string, Array> parse_safetensors(std::string_view bytes) {
   const size_t header_size = little_endian(bytes.substr(0, kLengthBytes));
   bytes.remove_prefix(kLengthBytes);
   if (header_size > bytes.size()) fail("it is cut off within its header");
-  const Json header = parse_header(bytes.substr(0, header_size));
+  Json header = parse_header(bytes.substr(0, header_size));
   bytes.remove_prefix(header_size);
+  return header;
+}
 
+}  // namespace
+
+bool is_safetensors(std::string_view bytes) {
+  return bytes.size() > kLengthBytes && bytes[kLengthBytes] == '{' &&
+         little_endian(bytes.substr(0, kLengthBytes)) <= kMaxHeaderBytes;
+}
+
+Metadata parse_metadata(std::string_view bytes) {
+  const Json entries = take_header(bytes).value(kMetadata, Json::object());
+  Metadata metadata;
+  for (const auto& [key, text] : entries.items()) {
+    if (text.is_string()) metadata[key] = text.get<std::string>();
+  }
+  return metadata;
+}
+
+std::map<std::string, Array> parse_safetensors(std::string_view bytes) { return decode(view_safetensors(bytes)); }
+
+StoredArrays view_safetensors(std::string_view bytes) {
+  const Json header = take_header(bytes);
   std::vector<Entry> entries;
   for (const auto& [name, description] : header.items()) {
     if (name != kMetadata) entries.push_back(read_entry(name, description));
   }
   require_exact_cover(entries, bytes.size());
 
-  std::map<std::string, Array> arrays;
+  StoredArrays arrays;
   for (const Entry& entry : entries) {
     try {
-      arrays[entry.name] = decode(entry.encoding, entry.shape, bytes.substr(entry.begin, entry.end - entry.begin));
+      arrays.try_emplace(entry.name, entry.encoding, entry.shape, bytes.substr(entry.begin, entry.end - entry.begin));
     } catch (const Error& error) {
       fail("array '{}': {}", entry.name, error.what());
     }
@@ -141,12 +156,14 @@ std::map<std::string, Array> read_safetensors(const std::filesystem::path& path)
   return arrays;
 }
 
-void write_safetensors(const std::filesystem::path& path, const std::map<std::string, Array>& arrays) {
+void write_safetensors(const std::filesystem::path& path, const std::map<std::string, Array>& arrays,
+                       const Metadata& metadata) {
   // With the widest elements first, every array is aligned for readers that map the file.
   std::vector<std::pair<std::string, Array>> ordered(arrays.begin(), arrays.end());
   std::ranges::stable_sort(ordered, std::greater(), [](const auto& item) { return size_of(item.second.dtype()); });
 
   Json header = Json::object();
+  if (!metadata.empty()) header[kMetadata] = metadata;
   std::vector<std::string_view> pieces(2);
   size_t offset = 0;
   for (const auto& [name, array] : ordered) {

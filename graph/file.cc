@@ -8,6 +8,7 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <cstdio>
 #include <memory>
 #include <system_error>
 
@@ -21,6 +22,7 @@ namespace fs = std::filesystem;
 // A pipe has no size to check beforehand, and may never end.
 constexpr size_t kMaxStreamBytes = size_t{1} << 31U;
 constexpr int kMaxLinks = 40;
+constexpr const char* kOwnFiles = "/proc/self/fd";
 
 [[noreturn]] void fail_with(int error) { throw Error(std::generic_category().message(error)); }
 
@@ -88,23 +90,42 @@ fs::path follow_links(fs::path path) {
 
 fs::path folder_of(const fs::path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
-int create_temporary(const fs::path& folder, fs::path& name) {
+// Calls `create` with new names until one is free. Sets `name` only if it succeeds, and returns what it did.
+int create_temporary(const fs::path& folder, fs::path& name, const std::function<int(const char*)>& create) {
   static std::atomic<uint64_t> count = 0;
   while (true) {
-    name = folder / fmt::format(".refluent-{}-{}.tmp", getpid(), count++);
-    const int number = open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (number >= 0 || errno != EEXIST) return number;
+    const fs::path candidate = folder / fmt::format(".refluent-{}-{}.tmp", getpid(), count++);
+    const int result = create(candidate.c_str());
+    if (result < 0 && errno == EEXIST) continue;
+    check(result);
+    name = candidate;
+    return result;
   }
+}
+
+// A file that gets its name only when it is whole leaves nothing behind if the process is killed. Where the system has
+// no such files, as on NFS, this sets `name`.
+int open_temporary(const fs::path& folder, fs::path& name) {
+  constexpr int kFlags = O_WRONLY | O_CLOEXEC;
+  const int unnamed = access(kOwnFiles, X_OK) == 0 ? open(folder.c_str(), kFlags | O_TMPFILE, 0666) : -1;
+  if (unnamed >= 0) return unnamed;
+  return create_temporary(folder, name, [](const char* path) { return open(path, kFlags | O_CREAT | O_EXCL, 0666); });
 }
 
 void replace(const fs::path& path, const std::vector<std::string_view>& pieces) {
   fs::path temporary;
-  const Descriptor file(create_temporary(folder_of(path), temporary));
+  const Descriptor file(open_temporary(folder_of(path), temporary));
   try {
     struct stat old = {};
     if (stat(path.c_str(), &old) == 0) fchmod(file.get(), old.st_mode & ACCESSPERMS);
     write_all(file, pieces);
     check(fsync(file.get()));
+    if (temporary.empty()) {
+      const std::string unnamed = fmt::format("{}/{}", kOwnFiles, file.get());
+      create_temporary(folder_of(path), temporary, [&](const char* name) {
+        return linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW);
+      });
+    }
     check(rename(temporary.c_str(), path.c_str()));
   } catch (...) {
     unlink(temporary.c_str());
@@ -119,6 +140,11 @@ void replace(const fs::path& path, const std::vector<std::string_view>& pieces) 
 }  // namespace
 
 void read_file(const fs::path& path, const std::function<void(std::string_view)>& parse) {
+  map_file(path, [&](std::string_view bytes, const std::shared_ptr<const void>& /*owner*/) { parse(bytes); });
+}
+
+void map_file(const fs::path& path,
+              const std::function<void(std::string_view, const std::shared_ptr<const void>&)>& parse) {
   try {
     require_no_null(path);
     const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -126,13 +152,14 @@ void read_file(const fs::path& path, const std::function<void(std::string_view)>
     check(fstat(file.get(), &status));
     const auto size = static_cast<size_t>(status.st_size);
     if (!S_ISREG(status.st_mode) || size == 0) {
-      parse(read_stream(file));
+      const auto bytes = std::make_shared<const std::string>(read_stream(file));
+      parse(*bytes, bytes);
       return;
     }
     void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
     if (start == MAP_FAILED) fail_with(errno);
     const std::shared_ptr<void> mapping(start, [size](void* address) { munmap(address, size); });
-    parse({static_cast<const char*>(start), size});
+    parse({static_cast<const char*>(start), size}, mapping);
   } catch (const Error& error) {
     fail("cannot read '{}': {}", shown(path), error.what());
   } catch (const std::bad_alloc&) {
@@ -173,6 +200,12 @@ void require_writable(const fs::path& path) {
 
 void fail_to_write(const fs::path& path, const std::string& reason) {
   fail("cannot write '{}': {}", shown(path), reason);
+}
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    fail("cannot write to standard output: {}", std::generic_category().message(errno));
+  }
 }
 
 }  // namespace refluent::ir

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +14,10 @@ namespace refluent::ir {
 /// `Error` that begins "cannot read 'PATH': ".
 void read_file(const std::filesystem::path& path, const std::function<void(std::string_view)>& parse);
 
+/// The same, but the bytes last for as long as `owner` is held. A regular file is mapped, so it may exceed memory.
+void map_file(const std::filesystem::path& path,
+              const std::function<void(std::string_view, const std::shared_ptr<const void>& owner)>& parse);
+
 /// Writes the pieces, one after another. A reader, or the machine after a crash, sees the old file or all of the new.
 void write_file(const std::filesystem::path& path, const std::vector<std::string_view>& pieces);
 
@@ -21,5 +26,8 @@ void require_writable(const std::filesystem::path& path);
 
 /// Throws an `Error` that says "cannot write 'PATH': REASON".
 [[noreturn]] void fail_to_write(const std::filesystem::path& path, const std::string& reason);
+
+/// Writes to standard output at once. It is an error if that fails, as on a full disk.
+void print(std::string_view text);
 
 }  // namespace refluent::ir
