@@ -7,6 +7,7 @@ cc_library(
         "copier.cc",
         "hoist.cc",
         "hoist.h",
+        "insert.cc",
         "static_rnn.cc",
     ],
     hdrs = [
@@ -14,14 +15,17 @@ cc_library(
         "call.h",
         "control_flow.h",
         "copier.h",
+        "insert.h",
         "static_rnn.h",
     ],
     visibility = [
         "//:__pkg__",
         "//backward:__pkg__",
         "//importers:__pkg__",
+        "//inspect:__pkg__",
         "//nn:__pkg__",
         "//tests:__subpackages__",
+        "//training:__pkg__",
     ],
     deps = [
         "//graph",

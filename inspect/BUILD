@@ -8,9 +8,11 @@ cc_library(
         "//:__pkg__",
         "//cli:__pkg__",
         "//tests:__subpackages__",
+        "//training:__pkg__",
     ],
     deps = [
         "//backward",
+        "//control_flow",
         "//executor",
         "//graph",
         "//graph:edits",

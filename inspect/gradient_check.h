@@ -17,8 +17,8 @@ struct GradientCheckOptions {
 };
 
 /// Compares the derivatives of `target` with finite differences, along random directions, in a float64 copy of the
-/// program. The inputs may be any float values outside blocks. A mismatch is a `GradientError` that gives the input and
-/// the order. Returns the largest difference found at each order, as a fraction of what is allowed.
+/// program. The inputs may be any float values outside blocks. A mismatch is a `GradientError` that gives the input,
+/// the order and the op at fault. Returns the largest difference found at each order, as a fraction of what is allowed.
 std::vector<double> check_gradients(const Program& program, const Fetch& target, const std::vector<Fetch>& inputs,
                                     const Feed& feed, const GradientCheckOptions& options = {});
 

@@ -19,8 +19,8 @@ void bind_gradient_check(nb::module_& module) {
       "program: refluent.Program, target, inputs, feed=None, order=3, scope: refluent.Scope | None = None, "
       "tolerance=1e-6, device='cpu', seed=0 -> list[float]",
       "Compares derivatives up to `order` with finite differences, along random directions, in float64.\n\n"
-      "A mismatch is a `GradientError` that gives the input and the order. The program and the scope stay as they\n"
-      "are. Returns the largest difference at each order, as a fraction of what is allowed.",
+      "A mismatch is a `GradientError` that gives the input, the order and the op at fault. The program and the\n"
+      "scope stay as they are. Returns the largest difference at each order, as a fraction of what is allowed.",
       [](const Argument& program, const Fetch& target, const std::vector<Fetch>& inputs, const Feed& feed, int order,
          const Argument& scope, double tolerance, const std::string& device, int64_t seed) {
         if (!nb::isinstance<Program>(program.value)) program.refuse("a Program");
