@@ -26,6 +26,7 @@ cc_library(
     ],
     visibility = [
         "//:__pkg__",
+        "//cli:__pkg__",
         "//inspect:__pkg__",
         "//nn:__pkg__",
         "//tests:__subpackages__",

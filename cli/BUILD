@@ -6,6 +6,7 @@ cc_binary(
     ]),
     visibility = ["//visibility:public"],
     deps = [
+        "//backward",
         "//executor",
         "//formats",
         "//graph",
@@ -14,6 +15,7 @@ cc_binary(
         "//graph:serialization",
         "//importers",
         "//inspect",
+        "//training",
         "@conda//:cli11",
         "@conda//:fmt",
     ],

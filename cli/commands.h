@@ -7,8 +7,14 @@
 #include <vector>
 
 #include "executor/executor.h"
+#include "training/options.h"
 
 namespace refluent::cli {
+
+inline constexpr int kFailed = 1;
+inline constexpr int kWrongUsage = 2;
+/// Plus the signal's number, as a shell reports it.
+inline constexpr int kStoppedBySignal = 128;
 
 struct RunArguments {
   std::string program;
@@ -23,6 +29,47 @@ struct RunArguments {
 
 /// Runs a program file, and prints or writes what its last step fetches.
 void run(const RunArguments& arguments);
+
+struct TrainArguments {
+  std::string program;
+  std::vector<std::string> data;
+  std::vector<std::string> evaluation;
+  std::vector<std::string> feeds;
+  std::optional<std::string> state;
+  training::ObjectiveOptions objective;
+  training::LoopOptions loop;
+  ExecutorOptions executor;
+};
+
+/// Trains a program on the rows of data files, as one rank of a job. Returns the exit status.
+int train(const TrainArguments& arguments);
+
+struct GradArguments {
+  std::string program;
+  std::string of;
+  std::vector<std::string> wrt;
+  std::vector<std::string> names;
+  std::string out;
+  std::optional<std::string> save_state;
+};
+
+/// Writes a program with a backward pass appended.
+void grad(const GradArguments& arguments);
+
+struct CheckArguments {
+  std::string program;
+  std::string of;
+  std::vector<std::string> wrt;
+  std::vector<std::string> feeds;
+  std::optional<std::string> state;
+  int order = 3;
+  double tolerance = 1e-6;
+  int64_t seed = 0;
+  std::string device = "cpu";
+};
+
+/// Compares a program's derivatives with finite differences.
+void check(const CheckArguments& arguments);
 
 struct ShowArguments {
   std::string program;

@@ -4,7 +4,6 @@
 #include "cli/feeds.h"
 #include "cli/results.h"
 #include "cli/setup.h"
-#include "graph/file.h"
 #include "graph/messages.h"
 
 namespace refluent::cli {
@@ -15,8 +14,7 @@ void profile(const ProfileArguments& arguments) {
   if (arguments.out) {
     feeds.files.insert(feeds.files.end(), files.begin(), files.end());
     if (arguments.state) feeds.files.push_back(*arguments.state);
-    ir::require_writable(*arguments.out);
-    require_unused(*arguments.out, feeds.files);
+    claim_destinations({arguments.out}, feeds.files);
   }
   const Profile result = refluent::profile(program, feeds.arrays, choose_fetches(program, arguments.fetches).fetches,
                                            {.steps = arguments.steps, .scope = scope, .executor = arguments.executor});

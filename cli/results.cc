@@ -1,9 +1,5 @@
 #include "cli/results.h"
 
-#include <cerrno>
-#include <cstdio>
-#include <system_error>
-
 #include "formats/npy.h"
 #include "formats/npz.h"
 #include "formats/safetensors.h"
@@ -39,12 +35,6 @@ void collect(const std::string& name, const Fetched& value, std::map<std::string
 
 }  // namespace
 
-void print(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    ir::fail("cannot write to standard output: {}", std::generic_category().message(errno));
-  }
-}
-
 void print_results(const std::vector<std::string>& names, const std::vector<Fetched>& results) {
   for (size_t i = 0; i < names.size(); ++i) print(spell(names[i], results[i]));
 }
@@ -67,7 +57,11 @@ void write_results(const std::filesystem::path& path, const std::vector<std::str
   std::map<std::string, Array> arrays;
   std::vector<std::string> absent;
   for (size_t i = 0; i < names.size(); ++i) collect(names[i], results[i], arrays, absent);
-  (path.extension() == ".safetensors" ? formats::write_safetensors : formats::write_npz)(path, arrays);
+  if (path.extension() == ".safetensors") {
+    formats::write_safetensors(path, arrays);
+  } else {
+    formats::write_npz(path, arrays);
+  }
   if (!absent.empty()) {
     ir::warn(fmt::format("'{}' lacks what is in a block that did not run: {}", path.string(), ir::quoted_list(absent)));
   }

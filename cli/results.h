@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "executor/executor.h"
+#include "graph/file.h"
 
 namespace refluent::cli {
 
-/// Writes to standard output. It is an error if that fails, as on a full disk.
-void print(std::string_view text);
+using ir::print;
 
 /// Prints "NAME = VALUE" for each fetch.
 void print_results(const std::vector<std::string>& names, const std::vector<Fetched>& results);

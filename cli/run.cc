@@ -2,7 +2,6 @@
 #include "cli/feeds.h"
 #include "cli/results.h"
 #include "cli/setup.h"
-#include "graph/file.h"
 #include "graph/messages.h"
 
 namespace refluent::cli {
@@ -12,11 +11,8 @@ using Names = std::vector<std::string>;
 
 // Fails before the run, which may be long, if its results could not be kept or would destroy what it reads.
 void check_destinations(const RunArguments& arguments, Names in_use, size_t fetches) {
-  if (arguments.save_state) {
-    ir::require_writable(*arguments.save_state);
-    require_unused(*arguments.save_state, in_use);
-    in_use.push_back(*arguments.save_state);
-  }
+  claim_destinations({arguments.save_state}, in_use);
+  if (arguments.save_state) in_use.push_back(*arguments.save_state);
   if (arguments.state) in_use.push_back(*arguments.state);
   if (arguments.out) {
     require_room_for_results(*arguments.out, fetches);

@@ -21,7 +21,8 @@ bool is_same_file(const fs::path& a, const fs::path& b) {
 bool is_own_file(const fs::path& path) {
   const auto matches = [&](const char* extension) { return path.extension() == extension; };
   return std::ranges::any_of(
-      std::array{".pb", ".pbtxt", ".safetensors", ".npy", ".npz", ".json", ".svg", ".png", ".pdf", ".dot"}, matches);
+      std::array{".pb", ".pbtxt", ".safetensors", ".npy", ".npz", ".json", ".jsonl", ".svg", ".png", ".pdf", ".dot"},
+      matches);
 }
 
 // A model's weights may lie beside it under any names.
@@ -75,5 +76,16 @@ void require_unused(const std::string& path, const std::vector<std::string>& in_
     ir::fail_to_write(path, "this command also uses that file for something else. Choose another name.");
   }
 }
+
+void claim_destinations(const std::vector<std::optional<std::string>>& paths, std::vector<std::string> in_use) {
+  for (const std::optional<std::string>& path : paths) {
+    if (!path) continue;
+    ir::require_writable(*path);
+    require_unused(*path, in_use);
+    in_use.push_back(*path);
+  }
+}
+
+bool is_program_file(const std::string& path) { return path.ends_with(".pb") || path.ends_with(".pbtxt"); }
 
 }  // namespace refluent::cli

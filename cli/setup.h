@@ -31,4 +31,10 @@ Opened open_program(const std::string& path, const std::optional<std::string>& s
 /// Fails if writing to `path` would destroy one of the files in use.
 void require_unused(const std::string& path, const std::vector<std::string>& in_use);
 
+/// Fails now, before any long work, unless each of the paths that is given can be written and is a file of its own.
+void claim_destinations(const std::vector<std::optional<std::string>>& paths, std::vector<std::string> in_use);
+
+/// True if the name is that of one of our own program files, and not of a model.
+bool is_program_file(const std::string& path);
+
 }  // namespace refluent::cli

@@ -49,6 +49,7 @@ cc_library(
         "//importers:__pkg__",
         "//inspect:__pkg__",
         "//tests:__subpackages__",
+        "//training:__pkg__",
     ],
     deps = [
         "//formats",

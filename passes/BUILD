@@ -28,6 +28,7 @@ cc_library(
     visibility = [
         "//executor:__pkg__",
         "//tests:__subpackages__",
+        "//training:__pkg__",
     ],
     deps = [
         "//graph",

@@ -166,9 +166,21 @@ def test_show_prints_what_python_prints():
     assert refluent("show", "train.pb").stdout == str(rf.Program.load("train.pb"))
 
 
-def test_the_manual_covers_every_option_and_its_program_runs():
-    options = set(re.findall(r"--[a-z-]+", refluent("run", "--help").stdout)) - {"--help"}
-    assert options == set(re.findall(r"^\| `(--[a-z-]+)", (ROOT / "docs/cli.md").read_text(), re.MULTILINE))
+def test_the_help_and_the_manual_cover_every_command_with_its_options_and_an_example():
+    commands = re.findall(r"^  (\w+) ", refluent("--help").stdout.partition("SUBCOMMANDS:")[2], re.MULTILINE)
+    sections = dict(
+        re.findall(r"## `refluent (\w+)`\n(.*?)(?=\n## |\Z)", (ROOT / "docs/cli.md").read_text(), re.DOTALL)
+    )
+    assert commands == list(sections) and "train" in commands
+    for command, section in sections.items():
+        text = refluent(command, "--help").stdout
+        assert f"Example: refluent {command} " in text and f"refluent {command} " in section
+        options = set(re.findall(r"--[a-z-]+", text)) - {"--help"}
+        tabled = set(re.findall(r"^\| `(--[a-z-]+)", section, re.MULTILINE))
+        assert tabled <= options <= set(re.findall(r"--[a-z-]+", section)), command
+
+
+def test_the_manuals_program_runs():
     (program,) = re.findall(r"```textproto\n(.*?)```", (ROOT / "docs/file-format.md").read_text(), re.DOTALL)
     Path("square.pbtxt").write_text(program)
     assert refluent("run", "square.pbtxt", "--feed", "x=[2,3]").stdout == "y = [4, 9]\n"

@@ -1,0 +1,22 @@
+// Losses for a model that has none. Each is a mean, and declares the input for its labels if the model lacks it.
+#pragma once
+
+#include <string>
+
+#include "formats/elements.h"
+#include "graph/variable.h"
+
+namespace refluent::training {
+
+struct AttachedLoss {
+  Variable loss;
+  Variable accuracy = {};  // Valid for classes.
+};
+
+/// The labels are class numbers, or probabilities in the shape of the output. If the output is a softmax, the loss
+/// takes its input.
+AttachedLoss attach_cross_entropy(const Variable& output, const std::string& name, const formats::StoredArray& labels);
+
+AttachedLoss attach_mse(const Variable& output, const std::string& name, const formats::StoredArray& targets);
+
+}  // namespace refluent::training

@@ -1,0 +1,284 @@
+#include "training/data_parallel.h"
+
+#include <unordered_set>
+#include <utility>
+
+#include "control_flow/insert.h"
+#include "distributed/distributed.h"
+#include "graph/builder.h"
+#include "graph/dependencies.h"
+#include "graph/messages.h"
+#include "ops/ops.h"
+
+namespace refluent::training {
+namespace {
+
+using ir::Access;
+using ir::Block;
+using ir::fail;
+using ir::Op;
+using ir::Value;
+using ir::Values;
+using ValueSet = std::unordered_set<const Value*>;
+using Reductions = std::unordered_map<const Value*, Reduction>;
+
+// At this size a call's latency is lost in the time of its transfer. Larger buckets would only take more memory.
+constexpr int64_t kBucketBytes = int64_t{16} << 20U;
+
+// The values on the way to the updates that may differ from rank to rank, if those in `alike` do not.
+ValueSet local_values(const ir::Graph& graph, const Inputs& inputs, const ValueSet& alike) {
+  std::unordered_map<const Value*, std::vector<const Value*>> users;
+  std::vector<const Value*> pending;
+  std::vector<const Value*> spreading;
+  for (const ir::Parameter& parameter : graph.parameters) pending.push_back(parameter.latest);
+  for (ValueSet seen; !pending.empty();) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    const ir::OpKind kind = value->op != nullptr ? value->op->kind : ir::OpKind::kIdentity;
+    if (alike.contains(value) || kind == ir::OpKind::kAllReduce || !seen.insert(value).second) continue;
+    if (kind == ir::OpKind::kRandomKey ||
+        (kind == ir::OpKind::kData && inputs.split.contains(value->op->attributes.text("name")))) {
+      spreading.push_back(value);
+    }
+    ir::for_each_source(value, [&](const Value* source, ir::Edge edge, const Op& op) {
+      if (edge == ir::Edge::kPrevious || edge == ir::Edge::kTarget) return;
+      if (edge == ir::Edge::kShape && op.kind != ir::OpKind::kShapeOf) return;
+      users[source].push_back(value);
+      pending.push_back(source);
+    });
+  }
+  ValueSet local;
+  while (!spreading.empty()) {
+    const Value* value = spreading.back();
+    spreading.pop_back();
+    if (local.insert(value).second) spreading.insert(spreading.end(), users[value].begin(), users[value].end());
+  }
+  return local;
+}
+
+// Ranks that took different branches, or numbers of steps, would wait for each other for ever.
+void require_same_control(const Value* gradient, const ValueSet& local) {
+  for (const Op* owner = gradient->block->owner; owner != nullptr; owner = owner->parent->owner) {
+    Values controls(owner->size_operands().begin(), owner->size_operands().end());
+    if (owner->kind == ir::OpKind::kCond) controls.push_back(owner->inputs[0]);
+    if (owner->kind == ir::OpKind::kWhile) controls.push_back(ir::Loop(*owner).carry(0));
+    if (std::ranges::none_of(controls, [&](const Value* control) { return local.contains(control); })) continue;
+    fail("{} lies inside {}, which each rank's own rows decide, so ranks cannot step together. Train on one rank.",
+         describe(*gradient->op->source), describe(*owner->source));
+  }
+}
+
+bool is_running_statistic(const ir::Graph& graph, const ir::Parameter& parameter) {
+  return std::ranges::all_of(graph.ops, [&](const Op& op) {
+    return op.kind != ir::OpKind::kAssign || op.attributes.text("name") != parameter.name() ||
+           op.source->function == "batch_norm" || op.source->function == "instance_norm";
+  });
+}
+
+// The last versions that must be averaged.
+Values local_state(const ir::Graph& graph, const ValueSet& local) {
+  Values state;
+  for (const ir::Parameter& parameter : graph.parameters) {
+    if (!local.contains(parameter.latest)) continue;
+    if (parameter.trainable || parameter.optimizer_state || !is_float(parameter.latest->type.dtype)) {
+      fail("the update of '{}' uses a rank's own rows or random draws{}, so ranks would drift apart. {}",
+           parameter.name(), communicates(graph) ? "" : " other than through a gradient",
+           communicates(graph) ? "A program that has an all_reduce must pass its gradients through one too."
+                               : "Combine the gradients and that value with all_reduce in the program.");
+    }
+    if (!is_running_statistic(graph, parameter)) {
+      ir::warn(fmt::format("'{}' depends on each rank's own rows, and will be averaged over the ranks after each step",
+                           parameter.name()));
+    }
+    state.push_back(parameter.latest);
+  }
+  return state;
+}
+
+class Rewriter {
+ public:
+  Rewriter(const Program& program, Variable share)
+      : program_(program), graph_(*Access::graph(program)), share_(std::move(share)) {}
+
+  // A rank then divides by its share of the whole batch's total, so weighting by rows gives the whole batch's mean.
+  void share_out(const ValueSet& totals) {
+    Values copies;
+    ir::walk(*graph_.root(), [&](const Op& op) {
+      std::ranges::copy_if(op.outputs, std::back_inserter(copies), [&](const Value* value) {
+        return totals.contains(value) || totals.contains(value->repeats);
+      });
+    });
+    for (Value* total : copies) {
+      insert(*total->block, ir::place_after(*total->op), [&] {
+        const Variable whole = all_reduce(weighted(variable(total), share_, Reduction::kSum));
+        return ir::Replacements{{total, Access::value(whole * astype(where(share_ > 0, share_, 1), whole.dtype()))}};
+      });
+    }
+  }
+
+  // Values wait until an op needs one of them, so that they can travel together.
+  void combine(Block& block, const Reductions& reductions) {
+    Values waiting;
+    for (ptrdiff_t place = 0; place <= std::ssize(block.ops); ++place) {
+      const bool at_end = place == std::ssize(block.ops);
+      if (!waiting.empty() && (at_end || reads_any(*block.ops[place], waiting))) {
+        place += insert(block, place, [&] { return exchange(waiting, reductions); });
+        waiting.clear();
+      }
+      if (at_end) break;
+      for (Block* inner : block.ops[place]->blocks) combine(*inner, reductions);
+      std::ranges::copy_if(block.ops[place]->outputs, std::back_inserter(waiting),
+                           [&](const Value* value) { return reductions.contains(value); });
+    }
+  }
+
+  ir::Replacements finish() {
+    for (ir::Parameter& parameter : graph_.parameters) {
+      if (const auto found = made_.find(parameter.latest); found != made_.end()) parameter.latest = found->second;
+    }
+    return made_;
+  }
+
+ private:
+  Variable variable(Value* value) const { return Access::variable(program_, value); }
+
+  static bool reads_any(const Op& op, const Values& values) {
+    return std::ranges::find_first_of(op.inputs, values) != op.inputs.end() ||
+           std::ranges::find_first_of(op.captures, values) != op.captures.end();
+  }
+
+  ir::Replacements exchange(const Values& values, const Reductions& reductions) const {
+    ir::Replacements combined;
+    for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
+      Values bucket;
+      int64_t bytes = 0;
+      for (Value* value : values) {
+        if (value->type.dtype != dtype) continue;
+        const int64_t size = element_count(value->type.shape) * static_cast<int64_t>(size_of(dtype));
+        if (!bucket.empty() && bytes + size > kBucketBytes) {
+          send(std::exchange(bucket, {}), reductions, combined);
+          bytes = 0;
+        }
+        bucket.push_back(value);
+        bytes += size;
+      }
+      if (!bucket.empty()) send(bucket, reductions, combined);
+    }
+    return combined;
+  }
+
+  void send(const Values& bucket, const Reductions& reductions, ir::Replacements& combined) const {
+    Variables pieces;
+    for (Value* value : bucket) {
+      const Variable part = weighted(variable(value), share_, reductions.at(value));
+      pieces.push_back(reshape(part, {element_count(value->type.shape)}));
+    }
+    const Variable whole = all_reduce(concat(pieces));
+    int64_t start = 0;
+    for (Value* value : bucket) {
+      const int64_t stop = start + element_count(value->type.shape);
+      combined[value] = Access::value(reshape(slice(whole, 0, {start, stop}), variable(value).sizes()));
+      start = stop;
+    }
+  }
+
+  ptrdiff_t insert(Block& block, ptrdiff_t place, const std::function<ir::Replacements()>& build) {
+    return ir::insert_ops(graph_, block, place, [&] {
+      const ir::Replacements replacements = build();
+      made_.insert(replacements.begin(), replacements.end());
+      return replacements;
+    });
+  }
+
+  Program program_;
+  ir::Graph& graph_;
+  Variable share_;
+  ir::Replacements made_;
+};
+
+// Decides how each gradient is combined, from the loss that it is the gradient of.
+class Losses {
+ public:
+  Losses(const Program& program, const Objective& objective, const Inputs& inputs, std::optional<Reduction> declared)
+      : program_(program), objective_(objective), inputs_(inputs), declared_(declared) {}
+
+  Reduction reduction_for(const Value* gradient) {
+    const Values losses(gradient->op->inputs.begin() + 1, gradient->op->inputs.end());
+    // `gradients` may have weighted the elements of a target in any way.
+    const bool is_plain =
+        std::ranges::count(Access::graph(program_)->gradients, gradient, &ir::NamedGradient::gradient) > 0 ||
+        std::ranges::all_of(losses, [](const Value* loss) { return loss->type.is_static(); });
+    std::optional<Reduction> shown;
+    for (const Value* loss : losses) {
+      const Reduction one = is_plain ? shown_by(loss) : Reduction::kUnknown;
+      shown = !shown || shown == one ? one : Reduction::kUnknown;
+    }
+    const std::string name = losses.empty() ? "the loss" : describe(losses[0]);
+    if (shown.value_or(Reduction::kUnknown) != Reduction::kUnknown) {
+      if (!declared_ || declared_ == shown) return *shown;
+      fail("--reduction contradicts the program, in which {} is a {} over the rows. Leave it out.", name,
+           shown == Reduction::kMean ? "mean" : "sum");
+    }
+    if (declared_) return *declared_;
+    fail(
+        "the program does not show whether {} is a mean or a sum over the batch's rows, which decides how the ranks' "
+        "gradients combine.\n  With --reduction mean they are weighted by each rank's rows. With --reduction sum they "
+        "are added up, so a term that does not depend on the rows counts once for each rank.",
+        name);
+  }
+
+  void note_totals(const Value* value) {
+    if (!found_.contains(value)) shown_by(value);
+  }
+
+  ValueSet totals;
+
+ private:
+  Reduction shown_by(const Value* loss) {
+    const auto [entry, is_new] = found_.try_emplace(loss, Reduction::kUnknown);
+    if (!is_new || loss->block != Access::graph(program_)->root()) return entry->second;
+    const Reduced reduced = find_reduction(program_, loss, inputs_, objective_.gradients);
+    totals.insert(reduced.totals.begin(), reduced.totals.end());
+    return entry->second = loss == objective_.attached ? Reduction::kMean : reduced.reduction;
+  }
+
+  Program program_;
+  const Objective& objective_;
+  const Inputs& inputs_;
+  std::optional<Reduction> declared_;
+  Reductions found_;
+};
+
+}  // namespace
+
+Variable weighted(const Variable& x, const Variable& share, Reduction reduction) {
+  return where(share > 0, reduction == Reduction::kSum ? x : x * astype(share, x.dtype()), 0);
+}
+
+bool communicates(const ir::Graph& graph) {
+  return std::ranges::any_of(graph.ops, [](const Op& op) { return op.kind == ir::OpKind::kAllReduce; });
+}
+
+ir::Replacements make_data_parallel(const Program& program, const Objective& objective, const Inputs& inputs,
+                                    const Variable& share, std::optional<Reduction> declared) {
+  ir::Graph& graph = *Access::graph(program);
+  const bool is_by_hand = communicates(graph);
+  const Values gradients = is_by_hand ? Values() : objective.gradients;
+  const ValueSet local = local_values(graph, inputs, {gradients.begin(), gradients.end()});
+
+  Reductions reductions;
+  Losses losses(program, objective, inputs, declared);
+  for (const Value* gradient : gradients) require_same_control(gradient, local);
+  for (const Value* statistic : local_state(graph, local)) reductions[statistic] = Reduction::kMean;
+  for (const Value* gradient : gradients) reductions[gradient] = losses.reduction_for(gradient);
+  for (const Metric& metric : objective.metrics) {
+    if (!is_by_hand) losses.note_totals(metric.value);
+  }
+
+  Rewriter rewriter(program, share);
+  rewriter.share_out(losses.totals);
+  rewriter.combine(*graph.root(), reductions);
+  return rewriter.finish();
+}
+
+}  // namespace refluent::training

@@ -1,0 +1,33 @@
+// What a job shows on standard output: a progress bar on a terminal, and plain lines anywhere else.
+#pragma once
+
+#include <chrono>
+
+#include "training/checkpoint.h"
+#include "training/report.h"
+
+namespace refluent::training {
+
+class Display {
+ public:
+  Display(int64_t epochs, int64_t rows);
+  Display(const Display&) = delete;
+  Display& operator=(const Display&) = delete;
+  /// Takes the bar away, so that an error starts on a clean line.
+  ~Display();
+
+  /// It takes every step's metrics, and shows their mean as often as a person can follow.
+  void step(const Progress& progress, const Report& latest, double rows_per_second);
+  void epoch(int64_t number, const Report& metrics, const Report& evaluated, double rows_per_second);
+  void line(const std::string& text);
+
+ private:
+  int64_t epochs_;
+  int64_t rows_;
+  bool is_terminal_;
+  std::chrono::steady_clock::time_point next_;
+  Report recent_;
+  int64_t recent_steps_ = 0;
+};
+
+}  // namespace refluent::training

@@ -1,0 +1,57 @@
+#include "training/log.h"
+
+#include <cerrno>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <system_error>
+
+#include "graph/file.h"
+
+namespace refluent::training {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+bool comes_before(const std::string& line, const Progress& start) {
+  const Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+  const bool is_step = record.contains("event") && record["event"] == "step";
+  const auto count = record.find(is_step ? "step" : "epoch");
+  return count == record.end() || !count->is_number() || *count <= (is_step ? start.steps : start.epochs);
+}
+
+// A last line without its end was cut off by a kill.
+uintmax_t bytes_to_keep(const std::string& path, const Progress& start) {
+  uintmax_t bytes = 0;
+  std::ifstream file(path, std::ios::binary);
+  for (std::string line; start.steps > 0 && std::getline(file, line) && !file.eof() && comes_before(line, start);) {
+    bytes += line.size() + 1;
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Log::Log(std::string path, const Progress& start) : path_(std::move(path)) {
+  // A link such as /dev/stdout may lead to a file that is not the job's own.
+  if (std::filesystem::is_regular_file(path_) && !path_.starts_with("/dev/")) {
+    std::filesystem::resize_file(path_, bytes_to_keep(path_, start));
+  }
+  file_.open(path_, std::ios::app | std::ios::binary);
+  if (!file_) ir::fail_to_write(path_, std::generic_category().message(errno));
+}
+
+void Log::write(const Record& record, const Report& metrics) {
+  Json line = {{"event", record.event},
+               {"epoch", record.epoch},
+               {"step", record.step},
+               {"rows", record.rows},
+               {"seconds", record.seconds}};
+  for (auto [name, value] : metrics) {
+    while (line.contains(name)) name += '_';
+    line[name] = value;
+  }
+  file_ << line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n' << std::flush;
+  if (!file_) ir::fail_to_write(path_, std::generic_category().message(errno));
+}
+
+}  // namespace refluent::training

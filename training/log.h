@@ -1,0 +1,30 @@
+// A job's records, as JSON lines.
+#pragma once
+
+#include <fstream>
+
+#include "training/checkpoint.h"
+#include "training/report.h"
+
+namespace refluent::training {
+
+class Log {
+ public:
+  /// Keeps those of the file's records that come before `start`, so that a resumed job repeats none.
+  Log(std::string path, const Progress& start);
+
+  struct Record {
+    std::string event;  // "step", "epoch" or "eval".
+    int64_t epoch = 0;  // From 1.
+    int64_t step = 0;
+    int64_t rows = 0;
+    double seconds = 0;
+  };
+  void write(const Record& record, const Report& metrics);
+
+ private:
+  std::string path_;
+  std::ofstream file_;
+};
+
+}  // namespace refluent::training

@@ -1,0 +1,177 @@
+#include "training/loop.h"
+
+#include "graph/messages.h"
+#include "graph/random.h"
+#include "training/display.h"
+#include "training/log.h"
+#include "training/ranks.h"
+
+namespace refluent::training {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Tallies = std::map<std::string, Tally>;
+
+double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+class Loop {
+ public:
+  Loop(const Job& job, const Progress& start)
+      : job_(job), schedule_(job.options.schedule), progress_(start), saved_(start) {
+    if (!leads_) return;
+    display_.emplace(schedule_.epochs, job.data.rows());
+    if (job.options.log) log_.emplace(*job.options.log, start);
+    if (start.steps == 0) return;
+    display_->line(start.epochs < schedule_.epochs
+                       ? fmt::format("resuming after step {}", start.steps)
+                       : fmt::format("'{}' has finished epoch {} already", job.checkpoint->path(), start.epochs));
+  }
+
+  int run() {
+    try {
+      while (progress_.epochs < schedule_.epochs && signal_ == 0) run_epoch();
+    } catch (const SharedError& error) {
+      throw SharedError(rescue_from(error));
+    } catch (const Error& error) {
+      throw Error(rescue_from(error));
+    }
+    if (progress_.epochs >= schedule_.epochs) return 0;
+    save();
+    if (leads_) {
+      display_->line(fmt::format("stopped after step {}{}", progress_.steps,
+                                 job_.checkpoint != nullptr ? "; add --resume to go on" : ""));
+    }
+    return signal_;
+  }
+
+ private:
+  void run_epoch() {
+    const int64_t rows = job_.data.rows();
+    const Order order(
+        rows, schedule_.shuffles ? std::optional(ir::fold_key(schedule_.seed, progress_.epochs)) : std::nullopt);
+    const Clock::time_point start = Clock::now();
+    const int64_t first_row = progress_.rows;
+    const auto rate = [&] { return static_cast<double>(progress_.rows - first_row) / seconds_since(start); };
+    while (progress_.rows < rows && signal_ == 0) {
+      const Report metrics = step({progress_.rows, std::min(schedule_.batch_size, rows - progress_.rows)}, order);
+      if (leads_) display_->step(progress_, metrics, rate());
+    }
+    if (progress_.rows < rows) return;
+    const Log::Record record{"epoch", progress_.epochs + 1, progress_.steps, rows, seconds_since(start)};
+    const double rows_per_second = rate();
+
+    const Clock::time_point evaluation_start = Clock::now();
+    const std::optional<Report> evaluated = evaluate();
+    if (!evaluated) return;
+    const Report trained = summary(progress_.tallies);
+    if (log_) log_->write(record, trained);
+    if (log_ && job_.evaluation != nullptr) {
+      log_->write({"eval", record.epoch, record.step, job_.evaluation->rows(), seconds_since(evaluation_start)},
+                  *evaluated);
+    }
+    if (leads_) display_->epoch(record.epoch, trained, *evaluated, rows_per_second);
+    progress_ = {.epochs = record.epoch, .steps = progress_.steps};
+    save();
+  }
+
+  Report step(Stretch batch, const Order& order) {
+    const Clock::time_point start = Clock::now();
+    doing_ = Doing::kStep;
+    const Outcome outcome = job_.stepper.train(job_.data, order, batch, job_.scope);
+    doing_ = Doing::kOther;
+    signal_ = outcome.signal;
+    progress_.rows += batch.count;
+    ++progress_.steps;
+    add(outcome, batch.count, progress_.tallies);
+    Report metrics;
+    for (const auto& reported : job_.stepper.reported()) {
+      metrics.emplace_back(reported.name, outcome.metrics[metrics.size()]);
+    }
+    if (log_) log_->write({"step", progress_.epochs + 1, progress_.steps, batch.count, seconds_since(start)}, metrics);
+    if (job_.options.checkpoint_every > 0 && progress_.steps % job_.options.checkpoint_every == 0) save();
+    return metrics;
+  }
+
+  // Gives nothing if a signal cuts it short. A resumed job then begins with it.
+  std::optional<Report> evaluate() {
+    if (job_.evaluation == nullptr) return Report();
+    // Its draws are counted apart, so that evaluating leaves no trace in the checkpoint.
+    const Scope scope = job_.scope.new_scope();
+    Tallies tallies;
+    doing_ = Doing::kEvaluation;
+    for (int64_t row = 0; row < job_.evaluation->rows(); row += schedule_.batch_size) {
+      if (signal_ != 0) return std::nullopt;
+      const Stretch batch{row, std::min(schedule_.batch_size, job_.evaluation->rows() - row)};
+      const Outcome outcome = job_.stepper.evaluate(*job_.evaluation, batch, scope);
+      signal_ = outcome.signal;
+      add(outcome, batch.count, tallies);
+    }
+    doing_ = Doing::kOther;
+    return summary(tallies);
+  }
+
+  void add(const Outcome& outcome, int64_t rows, Tallies& tallies) const {
+    for (size_t i = 0; i < outcome.metrics.size(); ++i) {
+      const auto& [name, adds_up] = job_.stepper.reported()[i];
+      tallies[name].total += outcome.metrics[i] * static_cast<double>(adds_up ? 1 : rows);
+      tallies[name].rows += rows;
+    }
+  }
+
+  Report summary(const Tallies& tallies) const {
+    Report report;
+    for (const auto& [name, adds_up] : job_.stepper.reported()) {
+      if (const auto found = tallies.find(name); found != tallies.end()) {
+        report.emplace_back(name, found->second.total / static_cast<double>(adds_up ? 1 : found->second.rows));
+      }
+    }
+    return report;
+  }
+
+  void save() {
+    const bool is_saved = progress_.steps == saved_.steps && progress_.epochs == saved_.epochs;
+    if (!leads_ || job_.checkpoint == nullptr || is_saved) return;
+    doing_ = Doing::kSaving;
+    job_.checkpoint->save(job_.scope, progress_);
+    doing_ = Doing::kOther;
+    saved_ = progress_;
+  }
+
+  // Saves what can be saved. Returns the error's message, with where it arose and what the checkpoint holds.
+  std::string rescue_from(const Error& cause) {
+    std::string message = fmt::format("{}: {}", place(), cause.what());
+    if (!leads_) return fmt::format("on rank {}, {}", kernels::communicator().rank(), message);
+    if (job_.checkpoint == nullptr) return message;
+    try {
+      if (doing_ != Doing::kSaving) save();
+    } catch (const Error& error) {
+      message += fmt::format("\n  Also, {}", error.what());
+    }
+    if (saved_.steps == 0) return message;
+    return fmt::format("{}\n  '{}' holds the state after step {}.", message, job_.checkpoint->path(), saved_.steps);
+  }
+
+  std::string place() const {
+    if (doing_ == Doing::kEvaluation) return fmt::format("--eval after epoch {}", progress_.epochs + 1);
+    if (doing_ == Doing::kStep) return fmt::format("step {}, in epoch {}", progress_.steps + 1, progress_.epochs + 1);
+    return fmt::format("after step {}", progress_.steps);
+  }
+
+  enum class Doing : uint8_t { kStep, kEvaluation, kSaving, kOther };
+
+  const Job& job_;
+  const Schedule& schedule_;
+  const bool leads_ = leads();
+  std::optional<Display> display_;
+  std::optional<Log> log_;
+  Progress progress_;
+  Progress saved_;
+  Doing doing_ = Doing::kOther;
+  int signal_ = 0;
+};
+
+}  // namespace
+
+int run_epochs(const Job& job, const Progress& start) { return Loop(job, start).run(); }
+
+}  // namespace refluent::training

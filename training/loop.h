@@ -1,0 +1,22 @@
+// Epochs, with their reports and checkpoints.
+#pragma once
+
+#include "training/checkpoint.h"
+#include "training/step.h"
+
+namespace refluent::training {
+
+struct Job {
+  const Stepper& stepper;
+  const Dataset& data;
+  const Dataset* evaluation;     // Or null.
+  const Checkpoint* checkpoint;  // Or null.
+  Scope scope;
+  LoopOptions options;
+};
+
+/// Trains from `start`, on every rank; rank 0 alone reports and writes. Returns the signal that stopped it, or 0. If a
+/// step fails, the state from before that step is saved first.
+int run_epochs(const Job& job, const Progress& start);
+
+}  // namespace refluent::training

@@ -1,0 +1,199 @@
+#include "training/objective.h"
+
+#include <fnmatch.h>
+
+#include <unordered_set>
+
+#include "graph/builder.h"
+#include "graph/dependencies.h"
+#include "graph/messages.h"
+#include "graph/names.h"
+#include "inspect/lookup.h"
+#include "nn/adam.h"
+#include "nn/sgd.h"
+#include "training/attached_loss.h"
+
+namespace refluent::training {
+namespace {
+
+using ir::Access;
+using ir::fail;
+using ir::Value;
+
+struct LossRequest {
+  std::string kind;
+  std::string output;
+  std::string labels;
+};
+
+std::optional<LossRequest> parse_loss(const ir::Graph& graph, const std::optional<std::string>& text) {
+  if (!text || graph.named.contains(*text) || text->find(':') == std::string::npos) return std::nullopt;
+  const std::string kind = text->substr(0, text->find(':'));
+  const std::string rest = text->substr(kind.size() + 1);
+  // Exported models often have colons in their names, so the longest name that the program knows decides.
+  size_t colon = rest.rfind(':');
+  for (size_t at = rest.find(':'); at != std::string::npos; at = rest.find(':', at + 1)) {
+    if (graph.named.contains(rest.substr(0, at))) colon = at;
+  }
+  if ((kind != "cross_entropy" && kind != "mse") || colon == std::string::npos || colon + 1 == rest.size()) {
+    fail("--loss {}: give the name of a value, cross_entropy:OUTPUT:LABELS or mse:OUTPUT:TARGETS", *text);
+  }
+  return LossRequest{kind, rest.substr(0, colon), rest.substr(colon + 1)};
+}
+
+bool has_optimizer(const ir::Graph& graph) {
+  const bool has_gradient =
+      std::ranges::any_of(graph.ops, [](const ir::Op& op) { return op.kind == ir::OpKind::kGradient; });
+  return std::ranges::any_of(graph.parameters, [&](const ir::Parameter& parameter) {
+    return parameter.latest != parameter.initial &&
+           (parameter.trainable || (parameter.optimizer_state && has_gradient));
+  });
+}
+
+Variables choose_parameters(const Program& program, const std::vector<std::string>& patterns) {
+  Variables chosen;
+  std::vector<std::string> candidates;
+  std::unordered_set<std::string> used;
+  for (const Variable& parameter : program.parameters()) {
+    if (!parameter.trainable() || !is_float(parameter.dtype())) continue;
+    const std::string& name = candidates.emplace_back(parameter.name());
+    bool matches = false;
+    for (const std::string& pattern : patterns) {
+      if (pattern != name && fnmatch(pattern.c_str(), name.c_str(), 0) != 0) continue;
+      matches = true;
+      used.insert(pattern);
+    }
+    if (matches) chosen.push_back(parameter);
+  }
+  for (const std::string& pattern : patterns) {
+    if (used.contains(pattern)) continue;
+    fail("--only {} matches no trainable parameter. They are {}.", pattern, ir::quoted_list(candidates, 32));
+  }
+  return chosen;
+}
+
+void minimize(const Variable& loss, const ObjectiveOptions& options) {
+  const std::string kind = options.optimizer.value_or("adam");
+  const double lr = options.lr.value_or(1e-3);
+  BackwardOptions backward;
+  if (!options.only.empty()) backward.parameters = choose_parameters(loss.program(), options.only);
+  if (options.momentum && kind != "sgd") fail("--momentum is only for --optimizer sgd");
+  const optim::AdamOptions adam{.lr = lr, .weight_decay = options.weight_decay};
+  if (kind == "sgd") {
+    optim::SGD({.lr = lr, .momentum = options.momentum.value_or(0), .weight_decay = options.weight_decay.value_or(0)})
+        .minimize(loss, backward);
+  } else if (kind == "adam") {
+    optim::Adam(adam).minimize(loss, backward);
+  } else {
+    optim::AdamW(adam).minimize(loss, backward);
+  }
+}
+
+// A trained model must bring its weights, but the optimizer's state has to start from zeros.
+void initialize_only_new_parameters(ir::Graph& graph, const Scope& scope) {
+  if (graph.initializes) return;
+  std::vector<std::string> missing;
+  for (const ir::Parameter& parameter : graph.parameters) {
+    if (!parameter.optimizer_state && !scope.contains(parameter.name())) missing.push_back(parameter.name());
+  }
+  if (!missing.empty()) fail("there are no weights for {}. Give them with --state FILE.", ir::quoted_list(missing));
+  graph.initializes = true;
+}
+
+ir::Values applied_gradients(const ir::Graph& graph) {
+  ir::Values gradients;
+  ir::Values pending;
+  std::unordered_set<const Value*> seen;
+  for (const ir::Parameter& parameter : graph.parameters) pending.push_back(parameter.latest);
+  while (!pending.empty()) {
+    Value* value = pending.back();
+    pending.pop_back();
+    if (!seen.insert(value).second) continue;
+    if (value->op != nullptr && value->op->kind == ir::OpKind::kGradient && value->type.is_static()) {
+      gradients.push_back(value);
+      continue;
+    }
+    ir::for_each_source(value, [&](Value* source, ir::Edge edge, const ir::Op& /*op*/) {
+      if (edge != ir::Edge::kPrevious && edge != ir::Edge::kTarget && edge != ir::Edge::kShape) {
+        pending.push_back(source);
+      }
+    });
+  }
+  std::ranges::sort(gradients, {}, &Value::id);
+  return gradients;
+}
+
+// The same value is reported once, and a name that is taken gets a number.
+void report(Objective& objective, const std::string& name, Value* value) {
+  if (std::ranges::count(objective.metrics, value, &Metric::value) > 0) return;
+  std::string unique = name;
+  for (int number = 2; std::ranges::count(objective.metrics, unique, &Metric::name) > 0; ++number) {
+    unique = fmt::format("{}_{}", name, number);
+  }
+  objective.metrics.push_back({unique, value});
+}
+
+}  // namespace
+
+std::optional<std::string> labels_of(const Program& program, const ObjectiveOptions& options) {
+  const std::optional<LossRequest> request = parse_loss(*Access::graph(program), options.loss);
+  return request ? std::optional(request->labels) : std::nullopt;
+}
+
+Objective make_objective(const Program& program, const Scope& scope, const Dataset& data,
+                         const ObjectiveOptions& options) {
+  ir::Graph& graph = *Access::graph(program);
+  const std::optional<LossRequest> request = parse_loss(graph, options.loss);
+  const bool trains = has_optimizer(graph);
+  if (trains && (request || options.optimizer || options.lr || options.momentum || options.weight_decay ||
+                 !options.only.empty())) {
+    fail(
+        "the program has an optimizer of its own, so it takes no other loss, --optimizer, --lr, --momentum, "
+        "--weight-decay or --only. If its rate is an input, set that with --feed NAME=VALUE.");
+  }
+  if (!trains && !options.loss) {
+    fail("the program has no optimizer. Say what to minimise: --loss NAME, or --loss cross_entropy:OUTPUT:LABELS.");
+  }
+
+  Objective objective;
+  AttachedLoss attached;
+  if (request) {
+    const ir::Site site("--loss " + request->kind, "", 0);
+    const Variable output = Access::variable(program, inspect::find_outer_value(graph, request->output, "the output"));
+    const formats::StoredArray* labels = data.find(request->labels);
+    if (labels == nullptr || labels->shape.empty()) fail("--data has no array of rows named '{}'", request->labels);
+    attached = (request->kind == "mse" ? attach_mse : attach_cross_entropy)(output, request->labels, *labels);
+    report(objective, "loss", objective.attached = Access::value(attached.loss));
+  } else if (options.loss) {
+    report(objective, *options.loss, inspect::find_outer_value(graph, *options.loss, "the loss"));
+  }
+  if (!trains) {
+    const ir::Site site("--optimizer", "", 0);
+    minimize(Access::variable(program, objective.metrics[0].value), options);
+  }
+  initialize_only_new_parameters(graph, scope);
+
+  objective.gradients = applied_gradients(graph);
+  for (const Value* gradient : objective.gradients) {
+    for (Value* loss : std::span(gradient->op->inputs).subspan(1)) {
+      if (loss->block != graph.root() || std::ranges::count(objective.losses, loss) > 0) continue;
+      objective.losses.push_back(loss);
+      report(objective, loss->names.empty() ? "loss" : loss->names[0], loss);
+    }
+  }
+  if (attached.accuracy.valid()) report(objective, "accuracy", Access::value(attached.accuracy));
+  for (const std::string& name : options.fetches) {
+    if (name == "loss" && !graph.named.contains(name) && !objective.losses.empty()) continue;
+    if (name == "accuracy" && !graph.named.contains(name) && attached.accuracy.valid()) continue;
+    Value* value = inspect::find_outer_value(graph, name, "a value to report");
+    if (std::ranges::count(objective.metrics, value, &Metric::value) > 0) continue;
+    if (!value->type.is_static() || element_count(value->type.shape) != 1) {
+      fail("--fetch {}: it is {}, and a job reports single numbers. Take its mean or its norm in the program.", name,
+           to_string(value->type));
+    }
+    report(objective, name, value);
+  }
+  return objective;
+}
+
+}  // namespace refluent::training

@@ -1,0 +1,32 @@
+// What keeps the ranks of a job in step, outside the program that they run.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "graph/error.h"
+
+namespace refluent::training {
+
+/// An error that every rank throws at the same point, so that the job can end in order and report it once.
+class SharedError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// True on rank 0, which alone reports and writes.
+bool leads();
+
+/// Runs `work`, which must not communicate, on every rank. If it fails on any, all throw the first one's error.
+void on_every_rank(const std::function<void()>& work);
+
+/// Refuses a job whose ranks describe their work differently, as they do if their machines hold different files.
+void require_agreement(const std::string& description);
+
+/// This process's processors, divided among the ranks that were given the same ones.
+int threads_for_rank();
+
+/// Waits for every rank, and leaves the job.
+void leave_together();
+
+}  // namespace refluent::training
