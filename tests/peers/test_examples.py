@@ -68,3 +68,13 @@ def test_gan(run):
 
 def test_sequence_to_sequence(run):
     assert number(run("sequence_to_sequence.py"), "held-out words right") > 0.8
+
+
+@pytest.mark.skipif(not Path("/usr/share/datasets/fashion-mnist").exists(), reason="needs dataset-fashion-mnist")
+def test_fashion_mnist(tmp_path):
+    script = EXAMPLES / "fashion_mnist.py"
+    output_of(sys.executable, script, tmp_path)
+    [command] = re.findall(r"refluent train model\.pb.*?safetensors", (EXAMPLES / "README.md").read_text(), re.DOTALL)
+    done = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert number(done.stdout.splitlines()[-1], "eval accuracy") >= 0.89
