@@ -75,7 +75,7 @@ void add_state(CLI::App& command, std::optional<std::string>& path) {
 }
 
 void add_device(CLI::App& command, std::string& device) {
-  command.add_option("--device", device, "cpu (the default), or reference for the plain interpreter")
+  command.add_option("--device", device, "cpu (the default), cuda, or reference for the plain interpreter")
       ->type_name("NAME");
 }
 
@@ -83,6 +83,7 @@ void add_executor_options(CLI::App& command, ExecutorOptions& options) {
   add_device(command, options.device);
   add_count(command, "--threads", options.threads, "By default, one for each processor");
   command.add_flag("--check-numerics", options.check_numerics, "Stop at a NaN, and name the op that made it");
+  command.add_flag("--allow-tf32", options.allow_tf32, "Let a GPU round the factors of float32 products to 10 bits");
 }
 
 void add_run(CLI::App& app, RunArguments& arguments) {

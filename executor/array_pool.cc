@@ -1,38 +1,65 @@
 #include "executor/array_pool.h"
 
-#include <list>
+#include <map>
 #include <mutex>
-#include <unordered_map>
+
+#include "graph/error.h"
 
 namespace refluent::execution {
+namespace {
+
+constexpr size_t kMostHostBytes = size_t{64} << 20U;
+// Freeing a device's memory waits for all of its work, so far more is kept.
+constexpr size_t kMostDeviceBytes = size_t{1} << 30U;
+constexpr size_t kMostArrays = 4096;
+
+// By size and then address: a run that repeats is given the addresses that it had, and so can replay its recordings.
+using Spares = std::map<std::pair<size_t, std::byte*>, Array>;
+
+}  // namespace
 
 struct ArrayPool::Shelf {
-  static constexpr size_t kMaxBytes = size_t{64} << 20U;
-  static constexpr size_t kMaxSizes = 1024;
+  void clear() {
+    spares.clear();
+    bytes = 0;
+  }
 
   std::mutex mutex;
-  // Lists, because giving memory back happens in a destructor, and splicing cannot fail.
-  std::unordered_map<size_t, std::list<Array>> by_size;
+  Spares spares;
   size_t bytes = 0;
+  size_t most_bytes = 0;
 };
 
-ArrayPool::ArrayPool() : shelf_(std::make_shared<Shelf>()) {}
+ArrayPool::ArrayPool(kernels::Memory* memory) : memory_(memory), shelf_(std::make_shared<Shelf>()) {
+  shelf_->most_bytes = memory != nullptr ? kMostDeviceBytes : kMostHostBytes;
+}
+
+Array ArrayPool::allocate(DType dtype, const Shape& shape) {
+  if (memory_ == nullptr) return Array::uninitialized(dtype, shape);
+  try {
+    return memory_->allocate(dtype, shape);
+  } catch (const Error&) {
+    const std::scoped_lock lock(shelf_->mutex);
+    shelf_->clear();
+  }
+  return memory_->allocate(dtype, shape);
+}
 
 Array ArrayPool::take(DType dtype, Shape shape) {
   struct Loan {
     ~Loan() {
       const std::shared_ptr<Shelf> shelf = home.lock();
-      if (!shelf || memory.empty()) return;
-      const size_t size = memory.front().byte_size();
+      if (!shelf || node.empty()) return;
+      const size_t size = node.key().first;
       const std::scoped_lock lock(shelf->mutex);
-      const auto found = shelf->by_size.find(size);
-      if (found == shelf->by_size.end() || shelf->bytes + size > Shelf::kMaxBytes) return;
-      found->second.splice(found->second.begin(), memory);
+      if (shelf->bytes + size > shelf->most_bytes) return;
+      shelf->spares.insert(std::move(node));
       shelf->bytes += size;
     }
 
     std::weak_ptr<Shelf> home;
-    std::list<Array> memory;
+    // A node, because giving memory back happens in a destructor, and inserting one cannot fail.
+    Spares::node_type node;
   };
 
   const size_t size = element_count(shape) * size_of(dtype);
@@ -40,18 +67,21 @@ Array ArrayPool::take(DType dtype, Shape shape) {
   loan->home = shelf_;
   {
     const std::scoped_lock lock(shelf_->mutex);
-    std::list<Array>& spare = shelf_->by_size[size];
-    if (!spare.empty()) {
-      loan->memory.splice(loan->memory.begin(), spare, spare.begin());
+    Spares& spares = shelf_->spares;
+    if (const auto fit = spares.lower_bound({size, nullptr}); fit != spares.end() && fit->first.first == size) {
+      loan->node = spares.extract(fit);
       shelf_->bytes -= size;
-    } else if (shelf_->by_size.size() > Shelf::kMaxSizes || shelf_->bytes + size > Shelf::kMaxBytes) {
+    } else if (spares.size() > kMostArrays || shelf_->bytes + size > shelf_->most_bytes) {
       // What is kept is not what is asked for any more.
-      shelf_->by_size.clear();
-      shelf_->bytes = 0;
+      shelf_->clear();
     }
   }
-  if (loan->memory.empty()) loan->memory.push_back(Array::uninitialized(dtype, shape));
-  return {dtype, std::move(shape), loan->memory.front().bytes(), loan};
+  if (loan->node.empty()) {
+    const Array fresh = allocate(dtype, shape);
+    Spares one = {{{size, fresh.bytes()}, fresh}};
+    loan->node = one.extract(one.begin());
+  }
+  return {dtype, std::move(shape), loan->node.key().second, loan};
 }
 
 }  // namespace refluent::execution

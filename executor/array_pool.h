@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "graph/array.h"
+#include "kernels/stream.h"
 
 namespace refluent::execution {
 
@@ -10,13 +10,17 @@ namespace refluent::execution {
 /// cost more than most kernels that would fill them.
 class ArrayPool {
  public:
-  ArrayPool();
+  /// Of a device's memory, or else of the host's.
+  explicit ArrayPool(kernels::Memory* memory = nullptr);
 
   Array take(DType dtype, Shape shape);
+  /// New memory, which does not come back. If a device has too little, the pool first gives up what it keeps.
+  Array allocate(DType dtype, const Shape& shape);
 
  private:
   struct Shelf;
 
+  kernels::Memory* memory_;
   std::shared_ptr<Shelf> shelf_;
 };
 

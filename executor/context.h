@@ -13,6 +13,7 @@ using Arrays = std::vector<Array>;
 /// What all of an executor's plans share.
 struct Context {
   std::unique_ptr<kernels::Device> device;  // Null for the reference interpreter.
+  kernels::Stream* stream = nullptr;        // Null unless the device has memory of its own.
   std::set<std::string> disabled_passes;
   /// No plan runs inside another, so one arena, as large as the largest needs, serves them all.
   Array arena;
@@ -20,6 +21,17 @@ struct Context {
 
   const RunOptions* options = nullptr;  // Of the run in progress.
   std::chrono::steady_clock::time_point last_poll;
+
+  void use(std::unique_ptr<kernels::Device> chosen);
+
+  // With a stream, an array of a run may lie on either side. Only through these may its elements be touched.
+  bool is_remote(const Array& array) const { return stream != nullptr && stream->memory().holds(array); }
+  Array on_host(const Array& array) const;
+  Array on_device(const Array& array);
+  /// Of the other's type, and on its side.
+  Array allocate_beside(const Array& other, Shape shape);
+  /// Within one side.
+  void copy(std::byte* to, const Array& from) const;
 
   /// Gives the caller a chance to stop the run. Loops call it at each step.
   void poll() {

@@ -16,7 +16,7 @@ Array slice_of(const Array& sequence, int64_t index) {
 }
 
 // What a step would output, as far as the shapes of its arguments tell. Any other size is taken as zero.
-Array empty_stack(const ir::Graph& graph, const Loop& loop, size_t output, const Arrays& inputs,
+Array empty_stack(const Context& context, const ir::Graph& graph, const Loop& loop, size_t output, const Arrays& inputs,
                   const Arrays& captures) {
   passes::Fragment body = passes::fragment_of(graph, loop.body);
   body.results = {loop.output(output)};
@@ -27,7 +27,8 @@ Array empty_stack(const ir::Graph& graph, const Loop& loop, size_t output, const
       facts[1 + i].type.shape.assign(inputs[i].shape().begin() + (i < loop.carries ? 0 : 1), inputs[i].shape().end());
   }
   for (size_t i = 0; i < captures.size(); ++i) {
-    if (captures[i].valid()) facts[loop.body.arguments.size() + i] = {ir::type_of(captures[i]), captures[i]};
+    if (captures[i].valid())
+      facts[loop.body.arguments.size() + i] = {ir::type_of(captures[i]), context.on_host(captures[i])};
   }
   ir::Type type = loop.output(output)->type;
   try {
@@ -39,8 +40,8 @@ Array empty_stack(const ir::Graph& graph, const Loop& loop, size_t output, const
   return Array::zeros(type.dtype, type.shape);
 }
 
-int64_t checked_length(const Loop& loop, const Arrays& inputs) {
-  const int64_t length = loop.length == ir::kFromOperand ? inputs.back().item<int64_t>() : loop.length;
+int64_t checked_length(const Context& context, const Loop& loop, const Arrays& inputs) {
+  const int64_t length = loop.length == ir::kFromOperand ? context.on_host(inputs.back()).item<int64_t>() : loop.length;
   if (length < 0) ir::fail("{}: it cannot take {} steps", describe(*loop.op.source), length);
   for (size_t i = 0; i < loop.sequences; ++i) {
     const Array& sequence = inputs[loop.carries + i];
@@ -51,27 +52,34 @@ int64_t checked_length(const Loop& loop, const Arrays& inputs) {
   return length;
 }
 
+Array copy_of(Context& context, const Array& array) {
+  if (!array.valid()) return {};
+  Array copy = context.allocate_beside(array, array.shape());
+  context.copy(copy.bytes(), array);
+  return copy;
+}
+
 }  // namespace
 
-Array stack(const Arrays& steps) {
+Array stack(Context& context, const Arrays& steps) {
   Shape shape = steps[0].shape();
   shape.insert(shape.begin(), std::ssize(steps));
-  Array all = Array::uninitialized(steps[0].dtype(), shape);
-  std::byte* place = all.bytes();
-  for (const Array& step : steps) place = std::copy_n(step.bytes(), step.byte_size(), place);
+  Array all = context.allocate_beside(steps[0], shape);
+  for (size_t i = 0; i < steps.size(); ++i) context.copy(all.bytes() + (i * steps[i].byte_size()), steps[i]);
   return all;
 }
 
 Arrays run_dynamic_loop(Context& context, const ir::Graph& graph, const ir::Op& op, const Arrays& inputs,
                         const Arrays& captures, const std::vector<bool>& wanted, const BodyRunner& body) {
   const Loop loop(op);
-  const int64_t length = checked_length(loop, inputs);
+  const int64_t length = checked_length(context, loop, inputs);
   Arrays carries;
   // Copied, because a result must never share memory with an argument that a commit may overwrite.
-  for (size_t i = 0; i < loop.carries; ++i) carries.push_back(inputs[i].copy());
+  for (size_t i = 0; i < loop.carries; ++i) carries.push_back(copy_of(context, inputs[i]));
   std::vector<Arrays> outputs(loop.outputs);
 
-  for (int64_t count = 0; count < length && (op.kind != ir::OpKind::kWhile || carries[0].item<bool>()); ++count) {
+  const auto goes_on = [&] { return op.kind != ir::OpKind::kWhile || context.on_host(carries[0]).item<bool>(); };
+  for (int64_t count = 0; count < length && goes_on(); ++count) {
     const int64_t index = loop.reverse ? length - 1 - count : count;
     Arrays arguments = {Array::scalar(index)};
     arguments.insert(arguments.end(), carries.begin(), carries.end());
@@ -101,7 +109,7 @@ Arrays run_dynamic_loop(Context& context, const ir::Graph& graph, const ir::Op& 
     if (loop.reverse) std::ranges::reverse(outputs[i]);
     Array& result = carries.emplace_back();
     if (wanted[loop.carries + i])
-      result = outputs[i].empty() ? empty_stack(graph, loop, i, inputs, captures) : stack(outputs[i]);
+      result = outputs[i].empty() ? empty_stack(context, graph, loop, i, inputs, captures) : stack(context, outputs[i]);
   }
   return carries;
 }

@@ -12,7 +12,7 @@ using BodyRunner = std::function<Arrays(Arrays arguments)>;
 Arrays run_dynamic_loop(Context& context, const ir::Graph& graph, const ir::Op& op, const Arrays& inputs,
                         const Arrays& captures, const std::vector<bool>& wanted, const BodyRunner& body);
 
-/// The arrays, which must have one shape, along a new axis 0.
-Array stack(const Arrays& steps);
+/// The arrays, which must have one shape and lie on one side, along a new axis 0.
+Array stack(Context& context, const Arrays& steps);
 
 }  // namespace refluent::execution

@@ -7,6 +7,7 @@
 #include "graph/messages.h"
 #include "graph/names.h"
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/plugin.h"
 #include "passes/pipeline.h"
 
 namespace refluent {
@@ -51,9 +52,11 @@ struct Executor::State {
 Executor::Executor(const ExecutorOptions& options) : state_(std::make_shared<State>()) {
   if (options.threads < 0) ir::fail("an executor cannot have {} threads", options.threads);
   if (options.device == "cpu") {
-    state_->context.device = kernels::make_cpu_device(options.threads);
+    state_->context.use(kernels::make_cpu_device(options.threads));
+  } else if (options.device == "cuda") {
+    state_->context.use(kernels::make_cuda_device(options.allow_tf32));
   } else if (options.device != "reference") {
-    ir::fail("there is no device '{}'. The devices are 'cpu' and 'reference'.", options.device);
+    ir::fail("there is no device '{}'. The devices are 'cpu', 'cuda' and 'reference'.", options.device);
   }
   const std::vector<std::string>& passes = passes::pass_names();
   for (const std::string& name : options.disabled_passes) {

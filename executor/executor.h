@@ -36,7 +36,7 @@ struct Fetched : Array {
 };
 
 struct ExecutorOptions {
-  /// "cpu", or "reference" for the plain interpreter that every optimisation is tested against.
+  /// "cpu", "cuda", or "reference" for the plain interpreter that every optimisation is tested against.
   std::string device = "cpu";
   /// By default, one for each processor that the process may use.
   int threads = 0;
@@ -44,6 +44,8 @@ struct ExecutorOptions {
   bool check_numerics = false;
   /// Optimisations to leave out, for tracking down a fault. An unknown name is an error that lists them all.
   std::vector<std::string> disabled_passes = {};
+  /// Lets a GPU round the factors of float32 products and convolutions to 10 bits, for its tensor cores.
+  bool allow_tf32 = false;
 };
 
 /// One call of a kernel.

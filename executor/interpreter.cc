@@ -24,14 +24,14 @@ Record sum(const Record& a, const Record& b) {
 }
 
 // `empty` is what a loop of no steps gives at this level.
-Fetched collapse(const Record& record, const ir::Type& empty) {
+Fetched collapse(Context& context, const Record& record, const ir::Type& empty) {
   if (!record.steps) return record.array;
   if (record.steps->empty()) return Array::zeros(empty.dtype, empty.shape);
   Fetched fetched;
   const ir::Type inner{empty.dtype, {empty.shape.begin() + 1, empty.shape.end()}};
-  for (const Record& step : *record.steps) fetched.steps.push_back(collapse(step, inner));
+  for (const Record& step : *record.steps) fetched.steps.push_back(collapse(context, step, inner));
   const auto is_alike = [&](const Fetched& step) { return step.valid() && step.shape() == fetched.steps[0].shape(); };
-  if (std::ranges::all_of(fetched.steps, is_alike)) return stack({fetched.steps.begin(), fetched.steps.end()});
+  if (std::ranges::all_of(fetched.steps, is_alike)) return stack(context, {fetched.steps.begin(), fetched.steps.end()});
   return fetched;
 }
 
@@ -136,7 +136,7 @@ Arrays Interpreter::run_loop(const Op& op) {
   return outputs;
 }
 
-Fetched assemble(std::span<const Record> records, const Value* first_part) {
+Fetched assemble(Context& context, std::span<const Record> records, const Value* first_part) {
   Record total;
   for (const Record& record : records) total = sum(total, record);
   ir::Type empty = first_part->type;
@@ -144,7 +144,7 @@ Fetched assemble(std::span<const Record> records, const Value* first_part) {
   for (const Op* owner = first_part->block->owner; owner != nullptr; owner = owner->parent->owner) {
     if (ir::is_loop(owner->kind)) empty.shape.insert(empty.shape.begin(), 0);
   }
-  return collapse(total, empty);
+  return collapse(context, total, empty);
 }
 
 }  // namespace refluent::execution

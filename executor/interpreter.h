@@ -47,6 +47,6 @@ class Interpreter {
 };
 
 /// The sum of the records of `parts`, with each level of steps stacked where their shapes allow.
-Fetched assemble(std::span<const Record> records, const ir::Value* first_part);
+Fetched assemble(Context& context, std::span<const Record> records, const ir::Value* first_part);
 
 }  // namespace refluent::execution

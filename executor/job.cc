@@ -1,5 +1,7 @@
 #include "executor/job.h"
 
+#include <utility>
+
 #include "executor/arguments.h"
 #include "executor/interpreter.h"
 #include "executor/nan_search.h"
@@ -18,7 +20,10 @@ using ir::Value;
 // Below this, the reference kernel is done before a plan for one op could be made.
 constexpr int64_t kElementsWorthPlanning = 2048;
 
-bool holds_nan(const Fetched& fetched) { return has_nan(fetched) || std::ranges::any_of(fetched.steps, holds_nan); }
+bool holds_nan(const Context& context, const Fetched& fetched) {
+  return has_nan(context.on_host(fetched)) ||
+         std::ranges::any_of(fetched.steps, [&](const Fetched& step) { return holds_nan(context, step); });
+}
 
 int64_t draws_so_far(const std::string& name, const ScopeTransaction& transaction) {
   const Array* counter = transaction.find(name);
@@ -46,15 +51,21 @@ Job::Job(Context& context, const ir::Graph& graph, const std::vector<ir::Values>
     if (!commits || parameter.latest == parameter.initial) continue;
     overwrites[wanted_.size()] = parameter.initial;
     wanted_.push_back(parameter.latest);
-    updated_.push_back(&parameter);
+    updated_.push_back({&parameter});
   }
 
   const ir::Liveness live(graph, wanted_);
   std::ranges::copy_if(graph.inputs, std::back_inserter(given_),
                        [&](const Value* input) { return live.contains(input); });
+  auto update = updated_.begin();
   for (const ir::Parameter& parameter : graph.parameters) {
-    needs_parameter_.push_back(live.contains(parameter.initial));
-    if (needs_parameter_.back()) given_.push_back(parameter.initial);
+    const bool is_needed = live.contains(parameter.initial);
+    needs_parameter_.push_back(is_needed);
+    if (update != updated_.end() && update->parameter == &parameter) {
+      if (is_needed) update->argument = given_.size();
+      ++update;
+    }
+    if (is_needed) given_.push_back(parameter.initial);
   }
   passes::Fragment fragment{.graph = &graph, .results = wanted_};
   for (ir::Op* op : graph.root()->ops) {
@@ -73,6 +84,7 @@ Job::Job(Context& context, const ir::Graph& graph, const std::vector<ir::Values>
   if (checks_numerics || context.disabled_passes.contains("update_in_place")) overwrites.clear();
   if (communicates_) order_collectives(fragment, overwrites);
   runner_ = std::make_unique<Runner>(context, std::move(fragment), std::move(overwrites));
+  if (context.stream != nullptr) memory_ = &context.stream->memory();
 }
 
 void Job::order_collectives(passes::Fragment& fragment, Overwrites& overwrites) {
@@ -88,7 +100,7 @@ bool Job::writes(const Scope& scope) const {
   if (!commits_) return false;
   if (draws_ || !updated_.empty()) return true;
   const ScopeTransaction reading(scope, false);
-  const auto is_missing = [&](const ir::Parameter& parameter) { return reading.find(parameter.name()) == nullptr; };
+  const auto is_missing = [&](const ir::Parameter& parameter) { return !reading.contains(parameter.name()); };
   return graph_.initializes && std::ranges::any_of(graph_.parameters, is_missing);
 }
 
@@ -101,13 +113,15 @@ Arrays Job::gather_arguments(const Feed& feed, ScopeTransaction& transaction) co
   }
   for (size_t i = 0; i < graph_.parameters.size(); ++i) {
     const ir::Parameter& parameter = graph_.parameters[i];
-    const Array* stored = transaction.find(parameter.name());
-    if (stored != nullptr) {
-      if (needs_parameter_[i] || parameter.latest != parameter.initial) check_stored(parameter, *stored);
+    const bool matters = needs_parameter_[i] || parameter.latest != parameter.initial;
+    if (!matters && transaction.contains(parameter.name())) continue;
+    if (const Array* stored = transaction.find(parameter.name(), memory_)) {
+      check_stored(parameter, *stored);
       if (needs_parameter_[i]) arguments.push_back(*stored);
     } else if (graph_.initializes && parameter.initial_value != InitialValue() && (commits_ || needs_parameter_[i])) {
-      const Array value = initial_value(parameter, graph_.seed);
-      transaction.stage(parameter.name(), value);
+      Array value = initial_value(parameter, graph_.seed);
+      if (memory_ != nullptr) value = memory_->upload(value);
+      transaction.stage(parameter.name(), value, memory_);
       if (needs_parameter_[i]) arguments.push_back(value);
     } else if (needs_parameter_[i]) {
       ir::fail("the scope has no value for the parameter '{}', and {} never makes one up. Train or load it first.",
@@ -129,35 +143,66 @@ std::vector<Fetched> Job::run(const Feed& feed, const Scope& scope) {
   // Values are never removed from a scope, so a run that has nothing to initialise now will have nothing later.
   const bool will_write = writes(scope);
   ScopeTransaction transaction(scope, will_write);
-  const Arrays arguments = gather_arguments(feed, transaction);
+  if (context_.stream == nullptr) return run_in(transaction, feed, will_write);
+  context_.stream->start();
+  try {
+    return run_in(transaction, feed, will_write);
+  } catch (...) {
+    // Nothing may still be reading the scope once the transaction lets go of it.
+    context_.stream->abandon();
+    throw;
+  }
+}
+
+std::vector<Fetched> Job::run_in(ScopeTransaction& transaction, const Feed& feed, bool will_write) {
+  Arrays arguments = gather_arguments(feed, transaction);
 
   Runner::Outcome outcome;
-  if (runner_) outcome = runner_->run(arguments);
+  const bool needs_them_later = checks_numerics_ || memory_ != nullptr;
+  if (runner_) outcome = runner_->run(needs_them_later ? Arrays(arguments) : std::exchange(arguments, {}));
   std::vector<Fetched> results =
       runner_ ? std::vector<Fetched>(outcome.results.begin(), outcome.results.end()) : interpret(arguments);
-  if (checks_numerics_) {
-    // The search runs the program again, so either every rank joins in or none.
-    const Array found = Array::scalar<int32_t>(std::ranges::any_of(results, holds_nan) ? 1 : 0);
-    if (communicates_) kernels::communicator().all_reduce(found);
-    if (found.item<bool>()) blame_first_nan(context_, graph_, wanted_, given_, arguments);
+  // This also waits for the kernels, so any failure comes before the commit.
+  if (memory_ != nullptr) {
+    const Arrays fetched = context_.stream->download(std::span(outcome.results).first(part_counts_.size()));
+    std::ranges::copy(fetched, results.begin());
   }
+  if (checks_numerics_) check_numerics(results, arguments);
 
+  // On a device, a parameter keeps its address, which the recordings of the next run depend on.
+  std::vector<std::pair<std::byte*, Array>> overwrites;
   for (size_t i = 0; i < updated_.size(); ++i) {
     const Array& value = results[part_counts_.size() + i];
     if (!value.valid()) continue;
-    const ir::Parameter& parameter = *updated_[i];
+    const ir::Parameter& parameter = *updated_[i].parameter;
     if (value.shape() != parameter.initial->type.shape) {
       ir::fail("the parameter '{}' has the shape {}, but is assigned a value of shape {}", parameter.name(),
                to_string(parameter.initial->type.shape), to_string(value.shape()));
     }
-    transaction.stage(parameter.name(), value);
+    if (memory_ != nullptr && updated_[i].argument) {
+      overwrites.emplace_back(arguments[*updated_[i].argument].bytes(), value);
+    } else {
+      transaction.stage(parameter.name(), value, memory_);
+    }
   }
   results.resize(part_counts_.size());
   if (will_write) {
     if (runner_) outcome.commit(context_);
+    for (const auto& [stored, value] : overwrites) context_.stream->copy(stored, value);
+    if (memory_ != nullptr) context_.stream->wait();
     transaction.commit();
   }
   return results;
+}
+
+void Job::check_numerics(const std::vector<Fetched>& results, Arrays arguments) const {
+  const bool has_own = std::ranges::any_of(results, [&](const Fetched& result) { return holds_nan(context_, result); });
+  // The search runs the program again, so either every rank joins in or none.
+  const Array found = Array::scalar<int32_t>(has_own ? 1 : 0);
+  if (communicates_) kernels::communicator().all_reduce(found);
+  if (!found.item<bool>()) return;
+  for (Array& argument : arguments) argument = context_.on_host(argument);
+  blame_first_nan(context_, graph_, wanted_, given_, arguments);
 }
 
 std::vector<Fetched> Job::interpret(const Arrays& arguments) {
@@ -167,7 +212,7 @@ std::vector<Fetched> Job::interpret(const Arrays& arguments) {
   std::vector<Fetched> results;
   for (size_t first = 0; first < records.size();) {
     const size_t count = results.size() < part_counts_.size() ? part_counts_[results.size()] : 1;
-    results.push_back(assemble(std::span(records).subspan(first, count), wanted_[first]));
+    results.push_back(assemble(context_, std::span(records).subspan(first, count), wanted_[first]));
     first += count;
   }
   return results;
@@ -184,7 +229,7 @@ Array Job::evaluate(const ir::Op& op, const Arrays& operands, const ir::Attribut
   std::unique_ptr<Runner>& runner = single_ops_[&op];
   if (!runner)
     runner = std::make_unique<Runner>(context_, passes::Fragment{&graph_, {op.output()->op}, op.inputs, op.outputs});
-  return runner->run(operands).results[0];
+  return context_.on_host(runner->run(operands).results[0]);
 }
 
 }  // namespace refluent::execution

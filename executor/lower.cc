@@ -137,7 +137,7 @@ class BlockLowering {
     const ir::Type& type = op.output()->type;
     const std::span<const Destination> places = placement_.of(op.output());
     const Destination* place = places.empty() || *places[0].filled ? nullptr : places.data();
-    kernels::Request request{op.kind, op.attributes};
+    kernels::Request request{.kind = op.kind, .attributes = op.attributes, .source = op.source};
     request.output = place != nullptr ? place->view.layout
                                       : kernels::Layout{type.dtype, type.shape, kernels::dense_strides(type.shape)};
     for (const Value* input : op.inputs) {
@@ -197,7 +197,12 @@ class BlockLowering {
   void lower_loop(const ir::Loop& loop) {
     Views& views = whole_.views;
     auto step = std::make_unique<LoopStep>(loop.length, loop.reverse, loop.op.kind == kWhile);
-    step->index = (views[loop.index()->id] = builder_.movable(loop.index()->type)).buffer;
+    View& index = views[loop.index()->id];
+    if (builder_.device().stream() == nullptr) {
+      step->index = (index = builder_.movable(loop.index()->type)).buffer;
+    } else if (whole_.uses[loop.index()->id] > 0) {
+      step->index = builder_.use(index = builder_.temporary(loop.index()->type)).buffer;
+    }
     std::vector<Destination> destinations;
     for (size_t i = 0; i < loop.carries; ++i) {
       const ir::Type& type = loop.carry(i)->type;
@@ -222,6 +227,8 @@ class BlockLowering {
     }
 
     builder_.enter(step->body, true);
+    // Each step stores it, even if no kernel turns out to read it.
+    if (step->index >= 0) builder_.use(index);
     BlockLowering(whole_, loop.body.ops, loop.body.results, std::move(destinations)).store_results();
     builder_.leave();
     builder_.append({.loop = std::move(step)});

@@ -1,7 +1,5 @@
 #include "executor/plan.h"
 
-#include <cstring>
-
 #include "graph/messages.h"
 #include "graph/op_table.h"
 
@@ -13,6 +11,7 @@ class Execution {
   Execution(Plan& plan, Context& context, Arrays& results, size_t bytes)
       : plan_(plan),
         context_(context),
+        stream_(context.stream),
         results_(results),
         buffers_(plan.buffers.data()),
         traced_(static_cast<bool>(context.options->trace)),
@@ -24,14 +23,21 @@ class Execution {
         traced_ ? call_traced(step) : call(step);
       } else if (step.loop) {
         run_loop(*step.loop);
-      } else {
+      } else if (step.cond) {
         run(is_true(at(step.cond->flag)) ? step.cond->if_true : step.cond->if_false);
+      } else {
+        traced_ ? run(step.stretch->steps) : run_stretch(*step.stretch);
       }
     }
   }
 
  private:
-  static bool is_true(const std::byte* flag) { return *flag != std::byte{0}; }
+  bool is_true(std::byte* flag) const { return stream_ == nullptr ? *flag != std::byte{0} : read_back(flag); }
+
+  bool read_back(std::byte* flag) const {
+    const Array remote(DType::kBool, {}, flag);
+    return *stream_->download({&remote, 1})[0].bytes() != std::byte{0};
+  }
 
   std::byte* at(const Address& address) const { return buffers_[address.buffer] + address.bytes; }
 
@@ -49,10 +55,37 @@ class Execution {
     KernelRun event{.source = describe(*step.source), .plan_bytes = bytes_};
     for (const ir::OpKind kind : step.ops) (event.ops += event.ops.empty() ? "" : ", ") += info(kind).name;
     if (event.ops.empty()) event.ops = "copy";
+    if (stream_ != nullptr) stream_->wait();
     event.start = std::chrono::steady_clock::now();
     call(step);
+    if (stream_ != nullptr) stream_->wait();
     event.duration = std::chrono::steady_clock::now() - event.start;
     context_.options->trace(event);
+  }
+
+  // Recording costs more than launching, and libraries may set themselves up on their first call, which a recording
+  // forbids. So it waits until the same addresses come up again.
+  void run_stretch(Stretch& stretch) {
+    addresses_.clear();
+    for (const int buffer : stretch.buffers) addresses_.push_back(buffers_[buffer]);
+    Stretch::Visit& visit = stretch.visits.get(addresses_, [] { return Stretch::Visit(); });
+    if (!visit.has_run) {
+      run(stretch.steps);
+      visit.has_run = true;
+      return;
+    }
+    if (!visit.recording) {
+      recording_ = true;
+      visit.recording = stream_->record([&] { run(stretch.steps); });
+      recording_ = false;
+    }
+    visit.recording->replay();
+    // Later steps find a loop's last carries where the loop would have left them.
+    for (const Step& step : stretch.steps) {
+      if (!step.loop) continue;
+      for (const LoopStep::Carry& carry : step.loop->carries)
+        buffers_[carry.current] = at(step.loop->length % 2 == 0 ? carry.one_half : carry.other_half);
+    }
   }
 
   void run_loop(LoopStep& loop) {
@@ -63,18 +96,20 @@ class Execution {
     for (const LoopStep::Growing& stack : loop.growing) allocate(stack);
 
     int64_t index = 0;
-    buffers_[loop.index] = reinterpret_cast<std::byte*>(&index);
+    if (stream_ == nullptr) buffers_[loop.index] = reinterpret_cast<std::byte*>(&index);
+    const bool stores_index = stream_ != nullptr && loop.index >= 0;
     int64_t count = 0;
     for (; count < loop.length && (!loop.is_while || is_true(buffers_[loop.carries[0].current])); ++count) {
       index = loop.reverse ? loop.length - 1 - count : count;
+      if (stores_index) stream_->store(buffers_[loop.index], index);
       for (const LoopStep::Cursor& cursor : loop.cursors)
         buffers_[cursor.buffer] = at(cursor.first) + (index * cursor.step_bytes);
       for (LoopStep::Growing& stack : loop.growing) make_room(stack, count);
       run(loop.body);
       for (const LoopStep::Carry& carry : loop.carries) std::swap(buffers_[carry.current], buffers_[carry.next]);
-      if (++steps_taken_ % kStepsBetweenPolls == 0) context_.poll();
+      if (++steps_taken_ % kStepsBetweenPolls == 0 && !recording_) context_.poll();
     }
-    buffers_[loop.index] = nullptr;
+    if (stream_ == nullptr) buffers_[loop.index] = nullptr;
 
     for (const LoopStep::Growing& stack : loop.growing) {
       const auto whole = std::make_shared<Array>(results_[stack.result]);
@@ -95,7 +130,7 @@ class Execution {
     if (count == array.shape()[0]) {
       const Array full = array;
       allocate({.result = stack.result, .capacity = 2 * count});
-      std::memcpy(array.bytes(), full.bytes(), full.byte_size());
+      context_.copy(array.bytes(), full);
       stack.capacity = std::min(2 * count, kMaxRememberedSteps);
     }
     buffers_[stack.buffer] = array.bytes() + (array.byte_size() / array.shape()[0] * count);
@@ -107,11 +142,14 @@ class Execution {
 
   Plan& plan_;
   Context& context_;
+  kernels::Stream* stream_;
   Arrays& results_;
   std::byte** buffers_;
   bool traced_;
   size_t bytes_;
   unsigned steps_taken_ = 0;
+  bool recording_ = false;
+  std::vector<std::byte*> addresses_;
 };
 
 }  // namespace
@@ -119,7 +157,7 @@ class Execution {
 Arrays Plan::run(Context& context, const Arrays& arguments) {
   if (!context.arena.valid() || context.arena.byte_size() < arena_bytes) {
     context.arena = {};
-    context.arena = Array::uninitialized(DType::kBool, {static_cast<int64_t>(arena_bytes)});
+    context.arena = context.pool.allocate(DType::kBool, {static_cast<int64_t>(arena_bytes)});
   }
   if (bound_arena != context.arena.bytes()) {
     bound_arena = context.arena.bytes();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "executor/context.h"
+#include "executor/recent.h"
 
 namespace refluent::execution {
 
@@ -12,13 +13,15 @@ struct Address {
 
 struct LoopStep;
 struct CondStep;
+struct Stretch;
 
-/// A call of a kernel, a loop, or a choice of branches.
+/// A call of a kernel, a loop, a choice of branches, or a stretch of steps.
 struct Step {
   std::unique_ptr<kernels::Kernel> kernel;
   std::vector<Address> addresses;
   std::unique_ptr<LoopStep> loop;
   std::unique_ptr<CondStep> cond;
+  std::unique_ptr<Stretch> stretch;
   std::shared_ptr<const ir::Source> source;
   std::vector<ir::OpKind> ops;  // What it computes, for a trace.
 };
@@ -49,7 +52,7 @@ struct LoopStep {
   int64_t length = 0;
   bool reverse = false;
   bool is_while = false;  // Then carry 0 is the flag.
-  int index = -1;         // The buffer of the index.
+  int index = -1;         // The buffer of the index. A stream has none unless the body reads it.
   std::vector<Cursor> cursors;
   std::vector<Carry> carries;
   std::vector<Growing> growing;
@@ -62,6 +65,19 @@ struct CondStep {
   Steps if_false;
 };
 
+/// Kernels and scans that a stream can replay as one. A recording holds for the addresses that it was made with.
+struct Stretch {
+  struct Visit {
+    bool has_run = false;
+    std::unique_ptr<kernels::Recording> recording;
+  };
+  using Visits = Recent<std::vector<std::byte*>, Visit>;
+
+  Steps steps;
+  std::vector<int> buffers;  // Those from which all of its addresses follow.
+  Visits visits;
+};
+
 /// Kernels that are bound to their memory, for arguments of fixed shapes. The arguments are its first buffers.
 struct Plan {
   struct Result {
@@ -69,7 +85,7 @@ struct Plan {
     int buffer = -1;  // Or -1, if it grows, or if `commit` writes it over an argument.
   };
 
-  /// Gives an array that is not valid for each result that `commit` writes.
+  /// Takes and gives arrays in the device's memory. Each result that `commit` writes is not valid.
   Arrays run(Context& context, const Arrays& arguments);
   /// Overwrites arguments with their updates. It must directly follow `run`, and cannot fail.
   void commit(Context& context);

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "executor/stretch.h"
+
 namespace refluent::execution {
 
 View PlanBuilder::add_buffer(const ir::Type& type, Buffer buffer) {
@@ -24,6 +26,7 @@ View PlanBuilder::movable(const ir::Type& type, int within) { return add_buffer(
 View PlanBuilder::constant(const Array& array) {
   View view = movable(ir::type_of(array));
   plan_.buffers[view.buffer] = plan_.constants.emplace_back(array).bytes();
+  constant_buffers_.push_back(view.buffer);
   return view;
 }
 
@@ -110,6 +113,27 @@ void PlanBuilder::finish() {
   const ArenaLayout layout = lay_out_arena(lifetimes);
   for (size_t i = 0; i < ids.size(); ++i) plan_.arena_offsets.emplace_back(ids[i], layout.offsets[i]);
   plan_.arena_bytes = layout.bytes;
+
+  if (kernels::Stream* stream = device_.stream()) {
+    upload_constants(stream->memory());
+    gather_stretches(plan_.steps);
+    gather_stretches(plan_.commit_steps);
+    stream->load_kernels();
+  }
+}
+
+// All in one array, since each allocation and each transfer costs far more than a typical constant's bytes.
+void PlanBuilder::upload_constants(kernels::Memory& memory) {
+  std::vector<Lifetime> always;
+  for (const Array& constant : plan_.constants) always.push_back({constant.byte_size()});
+  if (always.empty()) return;
+  const ArenaLayout layout = lay_out_arena(always);
+  const Array packed = Array::zeros(DType::kBool, {static_cast<int64_t>(layout.bytes)});
+  for (size_t i = 0; i < always.size(); ++i)
+    std::copy_n(plan_.constants[i].bytes(), always[i].bytes, packed.bytes() + layout.offsets[i]);
+  plan_.constants = {memory.upload(packed)};
+  for (size_t i = 0; i < always.size(); ++i)
+    plan_.buffers[constant_buffers_[i]] = plan_.constants[0].bytes() + layout.offsets[i];
 }
 
 }  // namespace refluent::execution

@@ -41,7 +41,7 @@ class PlanBuilder {
   bool in_loop() const { return !levels_.empty() && levels_.back().is_loop; }
   void before_loop(const std::function<void()>& build);
 
-  /// Lays out the arena.
+  /// Lays out the arena, and readies the plan for the device's stream, if it has one.
   void finish();
 
  private:
@@ -61,11 +61,13 @@ class PlanBuilder {
   View add_buffer(const ir::Type& type, Buffer buffer);
   View bytes(size_t count) { return temporary({DType::kBool, {static_cast<int64_t>(count)}}); }
   void note_use(int buffer);
+  void upload_constants(kernels::Memory& memory);
 
   kernels::Device& device_;
   Plan& plan_;
   Steps* steps_;
   std::vector<Buffer> buffers_;
+  std::vector<int> constant_buffers_;  // For each of the plan's constants.
   std::vector<Level> levels_;
   int position_ = 0;
   bool before_loop_ = false;

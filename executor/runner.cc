@@ -121,7 +121,7 @@ struct Runner::Stage {
         return control.blocks[0]->run(std::move(given)).results;
       };
       define(op.outputs, op.kind == ir::OpKind::kCond
-                             ? control.blocks[inputs[0].item<bool>() ? 0 : 1]->run(captures).results
+                             ? control.blocks[context.on_host(inputs[0]).item<bool>() ? 0 : 1]->run(captures).results
                              : run_dynamic_loop(context, *function, op, inputs, captures,
                                                 std::vector(op.outputs.size(), true), body));
     }
@@ -146,6 +146,9 @@ Runner::~Runner() = default;
 Runner::Outcome Runner::run(Arrays arguments) {
   for (Runner* runner = this;;) {
     Stage& stage = runner->stage_for(arguments);
+    if (context_.stream != nullptr) {
+      for (Array& argument : arguments) argument = context_.on_device(argument);
+    }
     Arrays results = stage.plan.run(context_, arguments);
     if (!stage.rest) return {std::move(results), &stage.plan, std::move(arguments)};
     arguments = stage.continue_from(context_, arguments, results);
@@ -158,7 +161,7 @@ Runner::Stage& Runner::stage_for(const Arrays& arguments) {
   for (size_t i = 0; i < arguments.size(); ++i) {
     key_.insert(key_.end(), arguments[i].shape().begin(), arguments[i].shape().end());
     if (!decides_sizes_[i]) continue;
-    const Array numbers = arguments[i].astype(DType::kInt64);
+    const Array numbers = context_.on_host(arguments[i]).astype(DType::kInt64);
     std::ranges::copy(numbers.values<int64_t>(), std::back_inserter(key_));
   }
   return *stages_.get(key_, [&] { return compile(arguments); });
@@ -168,7 +171,7 @@ std::unique_ptr<Runner::Stage> Runner::compile(const Arrays& arguments) const {
   std::vector<passes::Fact> facts;
   std::unordered_map<const Value*, size_t> places;
   for (size_t i = 0; i < arguments.size(); ++i) {
-    facts.push_back({ir::type_of(arguments[i]), decides_sizes_[i] ? arguments[i].copy() : Array()});
+    facts.push_back({ir::type_of(arguments[i]), decides_sizes_[i] ? context_.on_host(arguments[i]).copy() : Array()});
     places[fragment_.arguments[i]] = i;
   }
   passes::Function function = passes::optimize(fragment_, facts, context_.disabled_passes);

@@ -19,7 +19,7 @@ class Runner {
   ~Runner();
 
   struct Outcome {
-    /// Each has memory of its own. Those that `commit` writes over an argument are not valid.
+    /// Each has memory of its own, on the device. Those that `commit` writes over an argument are not valid.
     Arrays results;
     Plan* last_plan = nullptr;
     Arrays last_arguments;
@@ -28,6 +28,7 @@ class Runner {
     void commit(Context& context) const { last_plan->commit(context); }
   };
 
+  /// The arguments may lie on the host or the device.
   Outcome run(Arrays arguments);
 
  private:

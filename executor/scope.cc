@@ -1,5 +1,7 @@
 #include "executor/scope.h"
 
+#include <set>
+
 #include "executor/scope_transaction.h"
 #include "formats/safetensors.h"
 #include "graph/messages.h"
@@ -7,25 +9,30 @@
 namespace refluent {
 
 struct Scope::State {
-  Array* find(const std::string& name) {
+  Stored* find(const std::string& name) {
     for (State* scope = this; scope != nullptr; scope = scope->parent.get()) {
       if (const auto found = scope->values.find(name); found != scope->values.end()) return &found->second;
     }
     return nullptr;
   }
 
-  std::map<std::string, Array> visible() const {
-    std::map<std::string, Array> all;
+  std::vector<std::string> names() const {
+    std::set<std::string> all;
     for (const State* scope = this; scope != nullptr; scope = scope->parent.get()) {
-      all.insert(scope->values.begin(), scope->values.end());
+      for (const auto& entry : scope->values) all.insert(entry.first);
     }
-    return all;
+    return {all.begin(), all.end()};
   }
 
-  std::map<std::string, Array> values;
+  struct Locks {
+    std::shared_mutex values;
+    std::mutex transfers;  // For readers, which share `values`, to add a copy on the other side.
+  };
+
+  std::map<std::string, Stored> values;
   std::shared_ptr<State> parent;
   // One for the whole family, since a run in a child updates its parents.
-  std::shared_ptr<std::shared_mutex> mutex = std::make_shared<std::shared_mutex>();
+  std::shared_ptr<Locks> locks = std::make_shared<Locks>();
 };
 
 Scope::Scope() : state_(std::make_shared<State>()) {}
@@ -33,11 +40,11 @@ Scope::Scope() : state_(std::make_shared<State>()) {}
 Scope Scope::new_scope() const {
   Scope child;
   child.state_->parent = state_;
-  child.state_->mutex = state_->mutex;
+  child.state_->locks = state_->locks;
   return child;
 }
 
-bool Scope::contains(const std::string& name) const { return ScopeTransaction(*this, false).find(name) != nullptr; }
+bool Scope::contains(const std::string& name) const { return ScopeTransaction(*this, false).contains(name); }
 
 Array Scope::get(const std::string& name) const {
   {
@@ -49,42 +56,63 @@ Array Scope::get(const std::string& name) const {
 
 void Scope::set(const std::string& name, const Array& value) const {
   if (!value.valid()) ir::fail("'{}' cannot be set to an array that holds nothing", name);
-  Array own = value.copy();
-  const std::scoped_lock lock(*state_->mutex);
+  Stored own{value.copy()};
+  const std::scoped_lock lock(state_->locks->values);
   state_->values[name] = std::move(own);
 }
 
 std::vector<std::string> Scope::names() const {
-  const std::shared_lock lock(*state_->mutex);
-  std::vector<std::string> names;
-  for (const auto& entry : state_->visible()) names.push_back(entry.first);
-  return names;
+  const std::shared_lock lock(state_->locks->values);
+  return state_->names();
 }
 
 void Scope::save(const std::filesystem::path& path) const {
-  const std::shared_lock lock(*state_->mutex);
-  formats::write_safetensors(path, state_->visible());
+  const ScopeTransaction reading(*this, false);
+  std::map<std::string, Array> all;
+  for (const std::string& name : state_->names()) all[name] = *reading.find(name);
+  formats::write_safetensors(path, all);
 }
 
 void Scope::load(const std::filesystem::path& path) const {
-  std::map<std::string, Array> loaded = formats::read_safetensors(path);
-  const std::scoped_lock lock(*state_->mutex);
+  std::map<std::string, Stored> loaded;
+  for (const auto& [name, array] : formats::read_safetensors(path)) loaded[name] = {array};
+  const std::scoped_lock lock(state_->locks->values);
   loaded.merge(state_->values);
   state_->values.swap(loaded);
 }
 
 ScopeTransaction::ScopeTransaction(const Scope& scope, bool writes)
-    : state_(*scope.state_), reading_(*state_.mutex, std::defer_lock), writing_(*state_.mutex, std::defer_lock) {
+    : state_(*scope.state_),
+      reading_(state_.locks->values, std::defer_lock),
+      writing_(state_.locks->values, std::defer_lock) {
   writes ? writing_.lock() : reading_.lock();
 }
 
-const Array* ScopeTransaction::find(const std::string& name) const { return state_.find(name); }
+bool ScopeTransaction::contains(const std::string& name) const { return state_.find(name) != nullptr; }
 
-void ScopeTransaction::stage(const std::string& name, Array value) {
-  if (Array* stored = state_.find(name)) {
-    replacements_.emplace_back(stored, std::move(value));
+const Array* ScopeTransaction::find(const std::string& name, kernels::Memory* memory) const {
+  Stored* stored = state_.find(name);
+  if (stored == nullptr) return nullptr;
+  std::unique_lock lock(state_.locks->transfers, std::defer_lock);
+  if (!writing_) lock.lock();
+  Array& wanted = memory != nullptr ? stored->remote : stored->host;
+  Array& other = memory != nullptr ? stored->host : stored->remote;
+  if (!wanted.valid()) {
+    wanted = memory != nullptr ? memory->upload(other) : stored->memory->download(other);
+    if (memory != nullptr) stored->memory = memory;
+  }
+  // An update in place would leave the other copy behind.
+  if (writing_ && other.valid()) other = {};
+  return &wanted;
+}
+
+void ScopeTransaction::stage(const std::string& name, Array value, kernels::Memory* memory) {
+  Stored staged{.memory = memory};
+  (memory != nullptr ? staged.remote : staged.host) = std::move(value);
+  if (Stored* stored = state_.find(name)) {
+    replacements_.emplace_back(stored, std::move(staged));
   } else {
-    additions_[name] = std::move(value);
+    additions_[name] = std::move(staged);
   }
 }
 

@@ -1,7 +1,10 @@
 cc_library(
     name = "kernels",
     srcs = ["device.cc"],
-    hdrs = ["device.h"],
+    hdrs = [
+        "device.h",
+        "stream.h",
+    ],
     visibility = ["//:__subpackages__"],
     deps = ["//graph"],
 )
@@ -14,6 +17,19 @@ cc_library(
     linkopts = ["-ldl"],
     visibility = ["//:__subpackages__"],
     deps = ["//graph"],
+)
+
+cc_library(
+    name = "plugin",
+    srcs = ["plugin.cc"],
+    hdrs = ["plugin.h"],
+    linkopts = ["-ldl"],
+    visibility = ["//:__subpackages__"],
+    deps = [
+        ":communicator",
+        ":kernels",
+        "//graph",
+    ],
 )
 
 cc_library(

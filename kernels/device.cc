@@ -19,4 +19,8 @@ bool same_addressing(const Shape& shape, const Strides& a, const Strides& b) {
   return true;
 }
 
+std::string index_out_of_range(int64_t index, int64_t size) {
+  return "index " + std::to_string(index) + " is out of range for an axis of size " + std::to_string(size);
+}
+
 }  // namespace refluent::kernels

@@ -9,6 +9,8 @@
 
 namespace refluent::kernels {
 
+class Stream;
+
 /// Steps between neighbours along each axis, in elements. They may be zero or negative in an input.
 using Strides = std::vector<int64_t>;
 
@@ -23,6 +25,9 @@ struct Layout {
 
 /// True if the strides address `shape` alike: those of axes of size 1 do not matter.
 bool same_addressing(const Shape& shape, const Strides& a, const Strides& b);
+
+/// The error for an index that an axis does not have.
+std::string index_out_of_range(int64_t index, int64_t size);
 
 /// Work with every size and stride fixed. It runs on one thread's request at a time, and allocates no tensor memory.
 class Kernel {
@@ -65,6 +70,8 @@ struct Request {
   Layout output;  // With the strides that would save a copy.
   /// For each input, whether it stays the same over the steps of a loop around the op.
   std::vector<bool> invariant;
+  /// The call that it comes from, if any. A kernel that fails on a stream names it, since nothing else can by then.
+  std::shared_ptr<const ir::Source> source = nullptr;
 };
 
 struct Compiled {
@@ -88,6 +95,8 @@ class Device {
   virtual ~Device() = default;
   virtual Compiled compile(const Region& region) = 0;
   virtual Compiled compile(const Request& request) = 0;
+  /// Null if the kernels work on host memory, and are done when they return.
+  virtual Stream* stream() { return nullptr; }
 };
 
 }  // namespace refluent::kernels

@@ -46,4 +46,7 @@ struct Window {
   std::array<Axis, 3> axes;
 };
 
+inline constexpr const char* kWindowInPadding =
+    "a window lies wholly in the padding, so it has no maximum: use less padding";
+
 }  // namespace refluent::kernels

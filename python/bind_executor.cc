@@ -152,19 +152,22 @@ void bind_executor(nb::module_& module) {
       .def(
           "__init__",
           [](Runner* self, const std::string& device, std::optional<int> threads, bool check_numerics,
-             nb::handle disabled_passes) {
+             nb::handle disabled_passes, bool allow_tf32) {
             new (self) Runner{
                 Executor({.device = device,
                           .threads = threads.value_or(0),
                           .check_numerics = check_numerics,
-                          .disabled_passes = Call().get<std::vector<std::string>>(disabled_passes, "disabled_passes")}),
+                          .disabled_passes = Call().get<std::vector<std::string>>(disabled_passes, "disabled_passes"),
+                          .allow_tf32 = allow_tf32}),
                 Scope()};
           },
           "device"_a = "cpu", "threads"_a = nb::none(), "check_numerics"_a = false, "disabled_passes"_a = nb::tuple(),
-          "`device` is \"cpu\", or \"reference\" for the plain interpreter. By default there is a thread for each "
-          "processor.\n\n"
+          "allow_tf32"_a = false,
+          "`device` is \"cpu\", \"cuda\", or \"reference\" for the plain interpreter. By default there is a thread for "
+          "each processor.\n\n"
           "`check_numerics` stops a run whose results hold a NaN, with an error that names the op that made it.\n"
-          "`disabled_passes` names optimisations to leave out, for tracking down a fault.")
+          "`disabled_passes` names optimisations to leave out, for tracking down a fault.\n"
+          "`allow_tf32` lets a GPU round the factors of float32 products and convolutions to 10 bits.")
       .def_ro("scope", &Runner::scope, "The scope for runs that name none.")
       .def("run", run, "program"_a, "feed"_a = nb::none(), "fetch"_a = nb::none(), "scope"_a = nb::none(),
            nb::kw_only(), "commit"_a = true,

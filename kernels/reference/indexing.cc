@@ -30,9 +30,7 @@ void for_each_pick(const Call& call, const Array& table, const Array& picked, Vi
 }  // namespace
 
 int64_t wrap_index(int64_t index, int64_t size) {
-  if (size <= 0 || index < -size || index >= size) {
-    throw Error("index " + std::to_string(index) + " is out of range for an axis of size " + std::to_string(size));
-  }
+  if (size <= 0 || index < -size || index >= size) throw Error(index_out_of_range(index, size));
   return index < 0 ? index + size : index;
 }
 

@@ -99,7 +99,7 @@ void window_arg_max(const Call& call) {
       window.for_each_tap(i % window.outputs(), [&](int64_t /*tap*/, int64_t place) {
         if (best < 0 || precedes(plane[best], plane[place])) best = place;
       });
-      if (best < 0) throw Error("a window lies wholly in the padding, so it has no maximum: use less padding");
+      if (best < 0) throw Error(kWindowInPadding);
       places[i] = best;
     }
   });
