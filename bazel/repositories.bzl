@@ -18,16 +18,21 @@ conda_repository = repository_rule(
     doc = "The libraries and tools of the active conda environment.",
 )
 
-def _mpi_repository(context):
-    prefix = context.getenv("REFLUENT_MPI")
-    if not prefix or not context.path(prefix + "/include/mpi.h").exists:
-        fail("REFLUENT_MPI must name the folder that holds an MPI's include/ and lib/. `./dev bazel ...` sets it.")
+def _link_installation(context, variable, header, product):
+    prefix = context.getenv(variable)
+    if not prefix or not context.path(prefix + "/include/" + header).exists:
+        fail("{} must name the folder that holds {} include/ and lib/. `./dev bazel ...` sets it.".format(variable, product))
     context.symlink(prefix + "/include", "include")
-    context.template("BUILD", Label("//bazel:mpi.BUILD"), {"{prefix}": prefix})
+    context.template("BUILD", Label("//bazel:{}.BUILD".format(context.name)), {"{prefix}": prefix})
 
 mpi_repository = repository_rule(
-    implementation = _mpi_repository,
-    doc = "The MPI that the plug-in is built for.",
+    implementation = lambda context: _link_installation(context, "REFLUENT_MPI", "mpi.h", "an MPI's"),
+    doc = "The MPI that its plug-in is built for.",
+)
+
+cuda_repository = repository_rule(
+    implementation = lambda context: _link_installation(context, "REFLUENT_CUDA", "cudnn.h", "CUDA's and cuDNN's"),
+    doc = "The toolkit that the CUDA plug-in is built with.",
 )
 
 def _single_file_repository(context):

@@ -1,5 +1,8 @@
 package(default_visibility = ["//:__subpackages__"])
 
+# GPU kernels draw with the same source.
+exports_files(["random.h"])
+
 cc_library(
     name = "graph",
     srcs = [

@@ -47,6 +47,10 @@ def make_wheel(stage: Path, path: Path, cache: Path, compression: int) -> None:
             # The user's MPI: one on LD_LIBRARY_PATH, or else in the lib/ of the environment that holds the package.
             output_of("patchelf", "--set-rpath", "$ORIGIN/../../../..", copy)
             wheel.write(str(copy), f"refluent/lib/{plugin.name}")
+        if (plugin := stage / "librefluent_cuda.so").exists():
+            # NVIDIA's own wheels come first, because PyTorch in the same process would load those.
+            nvidia = [f"$ORIGIN/../../nvidia/{name}/lib" for name in ("cu13", "cudnn", "nccl")]
+            add_relinked(plugin, f"refluent/lib/{plugin.name}", ["$ORIGIN", *nvidia])
         wheel.writestr(f"{stem}.dist-info/METADATA", package_metadata.render())
         wheel.writestr(f"{stem}.dist-info/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {TAG}\n")
 

@@ -1,0 +1,39 @@
+load("//bazel:embed.bzl", "embedded_text")
+
+embedded_text(
+    name = "prelude",
+    # do not sort: each uses those before it.
+    srcs = [
+        "prelude/types.cuh",
+        "//graph:random.h",
+        "prelude/elementwise.cuh",
+        "prelude/along_axes.cuh",
+        "prelude/indexing.cuh",
+        "prelude/windows.cuh",
+    ],
+)
+
+# Nothing depends on the plug-in, and `//...` leaves it out, so the rest builds without a toolkit.
+cc_binary(
+    name = "librefluent_cuda.so",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]) + [":prelude"],
+    additional_linker_inputs = ["exports.lds"],
+    linkopts = [
+        "-Wl,--version-script=$(location exports.lds)",
+        "-Wl,--no-undefined",
+        "-ldl",
+    ],
+    linkshared = True,
+    tags = ["manual"],
+    deps = [
+        "//graph",
+        "//graph:file",
+        "//kernels",
+        "//kernels:plugin",
+        "//kernels:window",
+        "@cuda",
+    ],
+)

@@ -1,0 +1,139 @@
+// How the prelude's searches, sorts, gathers and windows are launched.
+#include <bit>
+
+#include "graph/op_table.h"
+#include "kernels/cuda/compile.h"
+#include "kernels/window.h"
+
+namespace refluent::kernels::cuda {
+namespace {
+
+using enum ir::OpKind;
+
+// With this many lines, a thread for each keeps a GPU busy.
+constexpr int64_t kManyLines = 1 << 14;
+
+struct Lines {
+  Lines(const Shape& shape, int64_t axis)
+      : length(shape[axis]), step(extent(shape, axis + 1, std::ssize(shape))), count(extent(shape, 0, axis) * step) {}
+
+  std::string text() const { return fmt::format("Lines{{{}, {}, {}}}", count, length, step); }
+
+  int64_t length, step, count;
+};
+
+// Only for a table and indices that have elements.
+struct Picking {
+  Picking(const Request& request, const Shape& table) : size(table[request.attributes.integer("axis")]) {
+    const int64_t axis = request.attributes.integer("axis");
+    const int64_t batch = request.attributes.integer("batch");
+    const Shape& indices = request.inputs[1].shape;
+    batches = extent(indices, 0, batch);
+    picks = extent(indices, batch, std::ssize(indices));
+    text = fmt::format("Picking{{{}, {}, {}, {}}}", extent(table, batch, axis), size,
+                       extent(table, axis + 1, std::ssize(table)), picks);
+  }
+
+  int64_t size, batches, picks;
+  std::string text;
+};
+
+// Where nothing is picked, the indices must be in range all the same.
+void add_index_check(Launches& launches, const Request& request, const Shape& table) {
+  const int64_t size = table[request.attributes.integer("axis")];
+  launches.for_each(element_count(request.inputs[1].shape),
+                    {"check_index", {launches.operands()[1]}, std::to_string(size), true});
+}
+
+std::string text_of(const Window& window) {
+  std::string text;
+  for (const Window::Axis& axis : window.axes) {
+    text += fmt::format("{{{}, {}, {}, {}, {}, {}}},", axis.input, axis.output, axis.extent, axis.stride, axis.dilation,
+                        axis.before);
+  }
+  return "Window{" + text + "}";
+}
+
+}  // namespace
+
+void add_arg_extreme(Launches& launches, const Request& request) {
+  const Lines lines(request.inputs[0].shape, request.attributes.integer("axis"));
+  const int most_lanes = lines.count < kManyLines ? kBlockThreads : lines.step == 1 ? kWarp : 1;
+  const auto lanes = static_cast<int64_t>(std::bit_floor<uint64_t>(std::min<int64_t>(lines.length, most_lanes)));
+  launches.for_each(ceil_divide(lines.count * lanes, kBlockThreads) * kBlockThreads,
+                    {fmt::format("arg_extreme<{}, {}, {}>", kBlockThreads, lanes, request.kind == kArgMax),
+                     launches.operands(), lines.text()});
+}
+
+void add_cumulative(Launches& launches, const Request& request) {
+  const Lines lines(request.inputs[0].shape, request.attributes.integer("axis"));
+  // Regrouped, a product may overflow where the running one does not.
+  const bool shares_lines =
+      request.kind == kCumulativeSum && lines.count < kManyLines && lines.length > 4 * kBlockThreads;
+  const int lanes = shares_lines ? kBlockThreads : 1;
+  launches.for_each(lines.count * lanes, {fmt::format("cumulate<{}, {}>", lanes, request.kind == kCumulativeProd),
+                                          launches.operands(), lines.text()});
+}
+
+void add_sort(Launches& launches, Pointer values, Pointer order, const Shape& shape, int64_t axis, bool descending) {
+  constexpr int64_t kFirstWidth = 128;
+  const Lines lines(shape, axis);
+  const int64_t count = element_count(shape);
+  const auto arguments = [&](int64_t width) { return fmt::format("{}, {}, {}", lines.text(), descending, width); };
+  // The merges go back and forth, and must end in `order`.
+  const auto merges = std::bit_width<uint64_t>((lines.length - 1) / kFirstWidth);
+  Pointer other = merges > 0 ? launches.scratch(DType::kInt64, count) : order;
+  if (merges % 2 == 1) std::swap(order, other);
+  launches.for_each(count, {"sort_runs", {values, order}, arguments(kFirstWidth)});
+  for (int64_t width = kFirstWidth; width < lines.length; width *= 2) {
+    launches.for_each(count, {"merge_runs", {values, order, other}, arguments(width)});
+    std::swap(order, other);
+  }
+}
+
+void add_gather(Launches& launches, const Request& request) {
+  const Shape& table = request.inputs[0].shape;
+  const int64_t count = element_count(request.output.shape);
+  if (count == 0 || element_count(table) == 0) return add_index_check(launches, request, table);
+  launches.for_each(count, {"gather", launches.operands(), Picking(request, table).text, true});
+}
+
+void add_scatter(Launches& launches, const Request& request) {
+  constexpr int64_t kFewPicks = 32;
+  const std::vector<Pointer>& operands = launches.operands();
+  const int64_t count = element_count(request.output.shape);
+  if (count == 0 || element_count(request.inputs[0].shape) == 0) {
+    add_index_check(launches, request, request.output.shape);
+    return add_fill(launches, operands[2], count, Array::scalar(0));
+  }
+  const Picking picking(request, request.output.shape);
+  if (picking.picks <= kFewPicks) return launches.for_each(count, {"scatter_few", operands, picking.text, true});
+
+  const int64_t indices = picking.batches * picking.picks;
+  const Pointer places = launches.scratch(DType::kInt64, indices);
+  const Pointer order = launches.scratch(DType::kInt64, indices);
+  launches.for_each(indices, {"wrap_index", {operands[1], places}, std::to_string(picking.size), true});
+  add_sort(launches, places, order, {picking.batches, picking.picks}, 1, false);
+  launches.for_each(count, {"scatter_sorted", {operands[0], places, order, operands[2]}, picking.text});
+}
+
+void add_window_arg_max(Launches& launches, const Request& request) {
+  const Window window(request.attributes, request.inputs[0].shape, request.attributes.integers("extent"),
+                      request.output.shape);
+  launches.for_each(element_count(request.output.shape), {.function = "window_argmax",
+                                                          .pointers = launches.operands(),
+                                                          .arguments = text_of(window),
+                                                          .error = kWindowInPadding});
+}
+
+void add_plain_convolution(Launches& launches, const Request& request) {
+  const auto [x, filter, y] = convolution_shapes(request);
+  const int64_t groups = request.attributes.integer("groups");
+  const std::string arguments =
+      fmt::format("{}, Channels{{{}, {}, {}, {}}}", text_of({request.attributes, x, filter, y}), x[0], groups,
+                  filter[1], filter[0] / groups);
+  launches.for_each(element_count(request.output.shape),
+                    {std::string(ir::info(request.kind).name), launches.operands(), arguments});
+}
+
+}  // namespace refluent::kernels::cuda

@@ -1,0 +1,1 @@
+{ global: refluent_make_device; local: *; };

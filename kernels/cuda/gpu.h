@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "kernels/stream.h"
+
+namespace refluent::kernels::cuda {
+
+/// The process's GPU, and its memory.
+class Gpu final : public Memory {
+ public:
+  /// The first call chooses the GPU: ranks on one machine take those that they can see in turn. If there is none, the
+  /// error says what is missing.
+  static Gpu& open(int local_rank);
+
+  /// CUDA's calls go to the GPU that their thread last chose.
+  void make_current() const;
+  /// Such as 90, for sm_90.
+  int architecture() const { return architecture_; }
+
+  Array allocate(DType dtype, Shape shape) override;
+  bool holds(const Array& array) const override;
+  Array upload(const Array& array) override;
+  Array download(const Array& array) override;
+
+ private:
+  explicit Gpu(int local_rank);
+
+  void release(std::byte* start);
+
+  int number_ = 0;
+  int architecture_ = 0;
+  mutable std::mutex mutex_;
+  std::map<const std::byte*, const std::byte*> starts_by_end_;
+};
+
+}  // namespace refluent::kernels::cuda

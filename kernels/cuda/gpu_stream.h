@@ -1,0 +1,70 @@
+#pragma once
+
+#include "kernels/cuda/functions.h"
+#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/runtime.h"
+
+namespace refluent::kernels::cuda {
+
+/// One executor's CUDA stream. Its transfers go through pinned memory, and its recordings are CUDA graphs.
+class GpuStream final : public Stream {
+ public:
+  explicit GpuStream(Gpu& gpu);
+  ~GpuStream() override;
+
+  Memory& memory() const override { return gpu_; }
+  void start() override { gpu_.make_current(); }
+  void load_kernels() override;
+  void upload(std::byte* to, const Array& from) override;
+  void copy(std::byte* to, const Array& from) override;
+  void store(std::byte* to, int64_t number) override;
+  std::vector<Array> download(std::span<const Array> arrays) override;
+  void abandon() noexcept override;
+  std::unique_ptr<Recording> record(const std::function<void()>& queue) override;
+
+  cudaStream_t handle() const { return stream_; }
+
+  /// The function may be launched after the next `load_kernels`.
+  const Function& add(const Function& function);
+  void launch(const Function& function, int64_t blocks, void** arguments) const;
+
+  /// The members of the prelude's `Failure`.
+  struct Failure {
+    std::byte* claimed;
+    void* report;
+    int64_t site;
+  };
+  /// What lets a kernel fail with this message. For an index out of range, the index and the size follow it.
+  Failure failure(const std::string& message, bool is_of_index);
+
+ private:
+  struct Report {
+    int64_t site, index, size;  // The site is 0 until something fails.
+  };
+  struct Arrival {
+    Array array;
+    size_t offset;
+    std::span<const std::byte> bytes;
+  };
+
+  template <typename Move>
+  void stage(size_t bytes, const Move& move);
+  void drain();
+
+  Gpu& gpu_;
+  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  std::vector<Function*> unloaded_;
+  Function* store_ = nullptr;
+
+  Owned<void*, cudaFreeHost> staging_;
+  size_t staged_ = 0;
+  std::vector<Arrival> arrivals_;
+
+  // A kernel writes its report straight into the host's memory, so looking for a failure costs no transfer.
+  Owned<void*, cudaFreeHost> report_;
+  void* report_on_gpu_ = nullptr;
+  Array claimed_;
+  std::vector<std::pair<std::string, bool>> sites_;
+};
+
+}  // namespace refluent::kernels::cuda
