@@ -10,7 +10,10 @@ cc_library(
 cc_library(
     name = "mpi_plugin_interface",
     hdrs = ["mpi_plugin.h"],
-    visibility = ["//kernels:__pkg__"],
+    visibility = [
+        "//kernels:__pkg__",
+        "//tests/gpu/emulator:__pkg__",
+    ],
 )
 
 # Nothing depends on the plug-in, and `//...` leaves it out, so the rest builds without MPI.

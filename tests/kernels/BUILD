@@ -6,6 +6,7 @@ cc_library(
     deps = [
         "//graph",
         "//kernels",
+        "//kernels:plugin",
         "//kernels/cpu",
         "//kernels/reference",
         "@conda//:catch2",

@@ -9,7 +9,9 @@
 
 #include "graph/op_table.h"
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/plugin.h"
 #include "kernels/reference/reference.h"
+#include "kernels/stream.h"
 
 namespace refluent::kernels::testing {
 namespace {
@@ -43,6 +45,17 @@ class Buffer {
 
   std::byte* data() { return bytes_.data() + first_; }
 
+  /// Copies all bytes to a device, aligned as they are here, and gives the address there of the first element.
+  std::byte* send(Stream& stream) {
+    const size_t lead = reinterpret_cast<uintptr_t>(bytes_.data()) % 64;
+    const auto memory = std::make_shared<Array>(stream.memory().allocate(DType::kBool, {64 + std::ssize(bytes_)}));
+    remote_ = Array(DType::kBool, {std::ssize(bytes_)}, memory->bytes() + lead, memory);
+    stream.upload(remote_.bytes(), Array(DType::kBool, remote_.shape(), bytes_.data()));
+    return remote_.bytes() + first_;
+  }
+
+  void receive(Stream& stream) { std::copy_n(stream.download({&remote_, 1})[0].bytes(), bytes_.size(), bytes_.data()); }
+
   void write(const Array& array) {
     for (size_t i = 0; i < offsets_.size(); ++i)
       std::memcpy(data() + offsets_[i], array.bytes() + (i * width_), width_);
@@ -67,9 +80,22 @@ class Buffer {
   size_t free_ = 0;
   int64_t first_ = 0;
   std::vector<std::byte> bytes_;
+  Array remote_;
 };
 
-std::vector<Array> run_twice(const Compiled& compiled, const std::vector<Layout>& layouts,
+void run_on_stream(Stream& stream, Kernel& kernel, std::vector<Buffer>& buffers, const std::vector<size_t>& owners,
+                   bool records) {
+  stream.load_kernels();
+  std::vector<std::byte*> sent;
+  for (Buffer& buffer : buffers) sent.push_back(buffer.send(stream));
+  std::vector<std::byte*> pointers;
+  for (const size_t owner : owners) pointers.push_back(sent[owner]);
+  const auto queue = [&] { kernel.run(pointers.data()); };
+  records ? stream.record(queue)->replay() : queue();
+  for (Buffer& buffer : buffers) buffer.receive(stream);
+}
+
+std::vector<Array> run_twice(Device& device, const Compiled& compiled, const std::vector<Layout>& layouts,
                              const std::vector<Array>& inputs, const std::vector<int>& in_place,
                              const std::vector<bool>& invariant) {
   std::vector<Buffer> buffers(layouts.begin(), layouts.end());
@@ -96,7 +122,11 @@ std::vector<Array> run_twice(const Compiled& compiled, const std::vector<Layout>
   std::array<std::vector<Array>, 2> results;
   for (std::vector<Array>& outputs : results) {
     for (size_t i = 0; i < inputs.size(); ++i) buffers[i].write(inputs[i]);
-    compiled.kernel->run(pointers.data());
+    if (Stream* stream = device.stream()) {
+      run_on_stream(*stream, *compiled.kernel, buffers, owners, &outputs == &results.back());
+    } else {
+      compiled.kernel->run(pointers.data());
+    }
     for (size_t i = inputs.size(); i < layouts.size(); ++i) outputs.push_back(buffers[owners[i]].take());
     for (size_t i = 0; i < inputs.size(); ++i) {
       const bool is_unchanged = std::ranges::count(in_place, static_cast<int>(i)) > 0 || buffers[i].take() == inputs[i];
@@ -164,7 +194,14 @@ Strides Draw::strides(const Shape& shape, bool may_reverse) {
   return strides;
 }
 
+int thinned(int count) {
+  const char* thinning = std::getenv("REFLUENT_THINNING");
+  return thinning != nullptr ? 1 + ((count - 1) / std::stoi(thinning)) : count;
+}
+
 void for_each_device(const std::function<void(Device&)>& test) {
+  if (const char* name = std::getenv("REFLUENT_DEVICE"); name != nullptr && name == std::string("cuda"))
+    return test(*make_cuda_device());
   const int64_t supported = hwy::SupportedTargets();
   const auto restore = [](const int64_t* /*targets*/) { hwy::SetSupportedTargetsForTest(0); };
   const std::unique_ptr<const int64_t, decltype(restore)> guard(&supported);
@@ -187,7 +224,7 @@ std::vector<Array> run(Device& device, const Region& region, const std::vector<A
       if (layout.strides[axis] == 0) layout.shape[axis] = 1;
     }
   }
-  return run_twice(device.compile(region), layouts, inputs, in_place, {});
+  return run_twice(device, device.compile(region), layouts, inputs, in_place, {});
 }
 
 Array run(Device& device, const Request& request, const std::vector<Array>& inputs) {
@@ -196,7 +233,7 @@ Array run(Device& device, const Request& request, const std::vector<Array>& inpu
   REQUIRE(compiled.input_strides.size() == inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) layouts[i].strides = compiled.input_strides[i];
   layouts.push_back({request.output.dtype, request.output.shape, compiled.output_strides});
-  return run_twice(compiled, layouts, inputs, {}, request.invariant)[0];
+  return run_twice(device, compiled, layouts, inputs, {}, request.invariant)[0];
 }
 
 Request make_request(Draw& draw, ir::OpKind kind, const std::vector<Array>& inputs, const ir::Attributes& attributes) {

@@ -37,10 +37,14 @@ class Draw {
 };
 
 /// Calls `test` with the CPU device on each instruction set that this processor has, with one thread and with three.
+/// With REFLUENT_DEVICE=cuda it is given the GPU instead, for which the tests that are tagged [cpu] are not meant.
 void for_each_device(const std::function<void(Device&)>& test);
 
+/// How many of `count` random cases to try: all, or one in REFLUENT_THINNING. A GPU compiles a program for each.
+int thinned(int count);
+
 /// Each of these fails the test if the kernel changes any byte but its outputs' and its own memory's, or if a second
-/// run gives other results.
+/// run gives other results. On a stream, the second is a recording.
 
 /// `in_place` maps an output to the input whose memory it takes, or to -1. An output has size 1 where it is reduced.
 std::vector<Array> run(Device& device, const Region& region, const std::vector<Array>& inputs,

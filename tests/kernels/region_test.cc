@@ -185,7 +185,7 @@ Array run_unary(Device& device, ir::OpKind kind, const Array& x) {
 TEST_CASE("Random regions agree with the reference") {
   uint64_t seed = 0;
   for_each_device([&](Device& device) {
-    for (int i = 0; i < 1200; ++i) {
+    for (int i = 0; i < thinned(1200); ++i) {
       INFO("seed " << ++seed);
       Draw draw(seed);
       random_sample(draw).check(device);
@@ -193,7 +193,7 @@ TEST_CASE("Random regions agree with the reference") {
   });
 }
 
-TEST_CASE("Every elementwise op runs on every type that its rule accepts") {
+TEST_CASE("Every elementwise op runs on every type that its rule accepts", "[cpu]") {
   for_each_device([](Device& device) {
     for (int number = 0; number < ir::kOpKindCount; ++number) {
       const auto kind = static_cast<ir::OpKind>(number);
@@ -228,7 +228,7 @@ TEST_CASE("Every elementwise op runs on every type that its rule accepts") {
   });
 }
 
-TEST_CASE("Float32 functions are within three units in the last place, and right at the edges") {
+TEST_CASE("Float32 functions are within three units in the last place, and right at the edges", "[cpu]") {
   using Limits = std::numeric_limits<float>;
   std::vector<float> points = {0,
                                Limits::denorm_min(),

@@ -16,7 +16,7 @@ using Catch::Matchers::ContainsSubstring;
 void for_each_seed(int count, const std::function<void(Device&, Draw&)>& test) {
   uint64_t seed = 0;
   for_each_device([&](Device& device) {
-    for (int i = 0; i < count; ++i) {
+    for (int i = 0; i < thinned(count); ++i) {
       INFO("seed " << ++seed);
       Draw draw(seed);
       test(device, draw);
@@ -213,7 +213,7 @@ TEST_CASE("Random numbers do not depend on the threads, and other ops run on the
   });
 }
 
-TEST_CASE("A thread count that cannot be meant is refused") {
+TEST_CASE("A thread count that cannot be meant is refused", "[cpu]") {
   REQUIRE_THROWS_WITH(make_cpu_device(-1), ContainsSubstring("-1 threads"));
   REQUIRE_THROWS_AS(make_cpu_device(1'000'000), Error);
 }

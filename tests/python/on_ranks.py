@@ -1,14 +1,17 @@
 """Checks of `all_reduce` that every rank of a job runs. test_all_reduce.py starts it."""
 
+import os
+
 import numpy as np
 import pytest
 import refluent as rf
 
+DEVICE = os.environ.get("REFLUENT_DEVICE", "cpu")
 RANK, SIZE = rf.process_index(), rf.process_count()
 RANKS = np.arange(SIZE)
 
 
-def run(program, feed, fetch, device="cpu", scope=None):
+def run(program, feed, fetch, device=DEVICE, scope=None):
     return rf.Executor(device, threads=1).run(program, feed, fetch, scope or rf.Scope())
 
 
@@ -16,7 +19,7 @@ def check_sums_of_every_type():
     for dtype in ["float32", "float64", "int32", "int64"]:
         with rf.Program() as program:
             y = rf.all_reduce(rf.data("x", [2, -1], dtype).T)
-        for device in ["cpu", "reference"]:
+        for device in [DEVICE, "reference"]:
             x = np.arange(6).reshape(2, 3)
             expected = (x.T * SIZE + RANKS.sum()).astype(dtype)
             np.testing.assert_array_equal(run(program, {"x": x + RANK}, y, device), expected, strict=True)
@@ -109,7 +112,9 @@ def check_every_rank_learns_where_a_nan_arose():
         fetch = [[rf.all_reduce(rf.log(x))], [rf.log(x), rf.all_reduce(x)]]
     for values in fetch:
         with pytest.raises(rf.Error, match="on rank 1, the first NaN comes from log"):
-            rf.Executor(threads=1, check_numerics=True).run(program, {"x": -1 if RANK == 1 else 1}, values, rf.Scope())
+            rf.Executor(DEVICE, threads=1, check_numerics=True).run(
+                program, {"x": -1 if RANK == 1 else 1}, values, rf.Scope()
+            )
 
 
 if __name__ == "__main__":
