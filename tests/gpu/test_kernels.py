@@ -88,7 +88,7 @@ def test_lines_that_warps_and_blocks_share(build: Callable[[rf.Variable, int], l
             x[1, -2] = np.nan
             x = declare(x)
             fetch += [(f"axis {axis} of {shape}", y) for axis in (0, 1) for y in build(x, axis)]
-    compare(program, declare.feed, fetch, tolerance=0)
+    compare(program, declare.feed, fetch, runs=2, tolerance=0)
 
 
 def test_a_region_of_many_reductions_fits_in_shared_memory() -> None:
@@ -99,7 +99,7 @@ def test_a_region_of_many_reductions_fits_in_shared_memory() -> None:
         for _ in range(30):
             x = rf.sin(x)
             sums.append(rf.sum(x))
-    compare(program, declare.feed, [("sum", total) for total in sums], tolerance=1e-10)
+    compare(program, declare.feed, [("sum", total) for total in sums], runs=2, tolerance=1e-10)
 
 
 def test_random_values_are_the_same_bits_as_on_the_cpu() -> None:

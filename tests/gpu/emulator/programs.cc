@@ -21,6 +21,7 @@ struct CUkern_st {
   unsigned most_threads;
   const char* parameters;  // Each has eight bytes: 'p' for a pointer, and 'i' for an integer.
   void (*call)(void* const* arguments);
+  mutable unsigned launches;  // Each goes through the threads in the opposite order from the last.
 };
 
 namespace emulator {
@@ -38,7 +39,7 @@ thread_local std::string image;  // The size of the shared library, and its byte
 std::string with_entries(const std::string& program) {
   const std::string opening = "extern \"C\" __global__ void __launch_bounds__(";
   std::string text = std::string(kShim) + program;
-  text += "struct Entry { unsigned threads; const char* parameters; void (*call)(void* const*); };\n";
+  text += "struct Entry { unsigned threads; const char* parameters; void (*call)(void* const*); unsigned runs; };\n";
   for (size_t at = program.find(opening); at != std::string::npos; at = program.find(opening, at)) {
     at += opening.size();
     std::istringstream line(program.substr(at, program.find('\n', at) - at));
@@ -186,7 +187,7 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
     for (size_t i = 0; i < located.size(); ++i) {
       if (kernel->parameters[i] == 'p') located[i] = locate(located[i], 0);
     }
-    run_grid(grid.x, block.x, [kernel, words = located.data()] { kernel->call(words); });
+    run_grid(grid.x, block.x, kernel->launches++ % 2 == 1, [kernel, words = located.data()] { kernel->call(words); });
   });
   return cudaSuccess;
 }

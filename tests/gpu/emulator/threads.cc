@@ -83,9 +83,7 @@ State run_warp(unsigned first, bool backwards) {
 
 }  // namespace
 
-void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel) {
-  static bool backwards = false;
-  backwards = !backwards;
+void run_grid(unsigned blocks, unsigned threads, bool backwards, const std::function<void()>& kernel) {
   require(threads <= kMostThreads, "a block may have at most 1024 threads");
   running = &kernel;
   blockDim = threads;
