@@ -98,7 +98,8 @@ def test_a_region_of_many_reductions_fits_in_shared_memory() -> None:
         sums = []
         for _ in range(30):
             x = rf.sin(x)
-            sums.append(rf.sum(x))
+            # Dropping the axis would end the region.
+            sums.append(rf.sum(x, keepdims=True))
     compare(program, declare.feed, [("sum", total) for total in sums], runs=2, tolerance=1e-10)
 
 
