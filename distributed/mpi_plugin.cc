@@ -6,6 +6,7 @@
 #define OMPI_SKIP_MPICXX
 #include <mpi.h>
 
+#include <cstdlib>
 #include <cstring>
 
 namespace {
@@ -21,6 +22,15 @@ char library[MPI_MAX_LIBRARY_VERSION_STRING];
 int next_count(int64_t left) { return static_cast<int>(left < kMostElements ? left : kMostElements); }
 
 RefluentPlace join() {
+  int length = 0;
+  MPI_Get_library_version(library, &length);
+  library[std::strcspn(library, ",\n")] = '\0';
+  RefluentPlace place = {0, 1, 0, library};
+#ifndef OPEN_MPI
+  // Under Open MPI's launcher, MPICH aborts and names no remedy. A job that finds itself alone is refused with one.
+  if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr) return place;
+#endif
+
   int started = 0;
   MPI_Initialized(&started);
   if (started == 0) {
@@ -31,17 +41,12 @@ RefluentPlace join() {
   MPI_Comm_dup(MPI_COMM_WORLD, &world);
   MPI_Comm_set_errhandler(world, MPI_ERRORS_ARE_FATAL);
 
-  RefluentPlace place = {0, 1, 0, library};
   MPI_Comm_rank(world, &place.rank);
   MPI_Comm_size(world, &place.size);
   MPI_Comm machine;
   MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, place.rank, MPI_INFO_NULL, &machine);
   MPI_Comm_rank(machine, &place.local_rank);
   MPI_Comm_free(&machine);
-
-  int length = 0;
-  MPI_Get_library_version(library, &length);
-  library[std::strcspn(library, ",\n")] = '\0';
   return place;
 }
 

@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <cstdio>
+#include <cstdlib>
 
 #include "graph/file.h"
 #include "graph/messages.h"
@@ -35,6 +36,9 @@ std::string spell_time(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
+// Open MPI's launcher gives every rank a terminal, even if its own output goes to a file.
+bool shows_on_terminal() { return isatty(STDOUT_FILENO) != 0 && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr; }
+
 // The last column is left free: some terminals wrap as soon as it is filled.
 int64_t terminal_columns() {
   winsize size{};
@@ -46,7 +50,7 @@ int64_t terminal_columns() {
 Display::Display(int64_t epochs, int64_t rows)
     : epochs_(epochs),
       rows_(rows),
-      is_terminal_(isatty(STDOUT_FILENO) != 0),
+      is_terminal_(shows_on_terminal()),
       next_(is_terminal_ ? Clock::now() : Clock::now() + kBetweenLines) {}
 
 Display::~Display() {

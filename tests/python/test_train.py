@@ -180,7 +180,7 @@ def test_a_npy_file_may_exceed_the_memory_that_the_job_has():
     assert state("state")["w"] == 7
 
 
-def test_a_terminal_gets_a_bar():
+def shown_on_a_terminal():
     ours, theirs = pty.openpty()
     job = subprocess.Popen([*TRAIN, "--data", "train.npz", *CLASSES.split(), "--batch-size", "10"], stdout=theirs)
     os.close(theirs)
@@ -190,8 +190,17 @@ def test_a_terminal_gets_a_bar():
             shown += text
     os.close(ours)
     assert job.wait() == 0
-    bar = next(line for line in shown.decode().split("\r\033[K") if line)
+    return shown.decode()
+
+
+def test_a_terminal_gets_a_bar():
+    bar = next(line for line in shown_on_a_terminal().split("\r\033[K") if line)
     assert re.fullmatch(r"epoch 1/1 \[#+-+\]  43%  loss .* rows/s  \d+:\d\d left", bar) and len(bar) < 80
+
+
+def test_the_terminal_that_open_mpi_makes_gets_plain_lines(monkeypatch):
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "1")
+    assert shown_on_a_terminal().startswith("epoch 1/1  loss")
 
 
 def test_a_metrics_name_stays_text_and_hides_no_field():

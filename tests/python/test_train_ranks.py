@@ -253,7 +253,6 @@ def test_ranks_with_different_data_are_refused():
 def test_the_wrong_launcher_trains_nothing():
     write_model(mean)
     command = [*TRAIN, "--data", "train.npz", "--checkpoint", "state"]
-    done = subprocess.run(
-        command, env=os.environ | LOCAL | {"OMPI_COMM_WORLD_SIZE": "2"}, capture_output=True, text=True
-    )
+    open_mpi = {"OMPI_COMM_WORLD_SIZE": "2", "PMIX_NAMESPACE": "job", "PMIX_RANK": "0"}
+    done = subprocess.run(command, env=os.environ | LOCAL | open_mpi, capture_output=True, text=True)
     assert done.returncode == 1 and "MPI sees 1" in done.stderr and not Path("state").exists()
