@@ -1,6 +1,7 @@
 """`all_reduce` in users' own programs."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +29,13 @@ def test_one_process_is_one_rank():
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_on_several_ranks(ranks):
     assert launch(ranks, sys.executable, Path(__file__).with_name("on_ranks.py")).stdout.endswith(f"on {ranks} ranks\n")
+
+
+@needs_mpi
+def test_the_manuals_sample_prints_what_the_page_shows_on_every_rank():
+    page = (Path(__file__).resolve().parents[2] / "docs/distributed.md").read_text()
+    [(code, output)] = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)\n```", page, re.DOTALL)
+    assert launch(3, sys.executable, "-c", code).stdout.count(output) == 3
 
 
 @needs_mpi
