@@ -41,7 +41,14 @@ cc_library(
         "variable.h",
         "versions.h",
     ],
+    implementation_deps = [":memory"],
     deps = ["@conda//:fmt"],
+)
+
+cc_library(
+    name = "memory",
+    srcs = ["memory.cc"],
+    hdrs = ["memory.h"],
 )
 
 cc_library(

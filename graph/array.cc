@@ -1,26 +1,16 @@
 #include "graph/array.h"
 
-#include <sys/mman.h>
-
 #include <cstring>
-#include <new>
 
 #include "graph/convert.h"
+#include "graph/memory.h"
 #include "graph/messages.h"
 
 namespace refluent {
 namespace {
 
-constexpr std::align_val_t kCacheLine{64};
 constexpr int64_t kPrintedWhole = 1000;
 constexpr int64_t kPrintedAtEachEnd = 3;
-
-// Huge pages spare a large array most of its page faults, and kernels most of their address translations.
-void prefer_huge_pages(void* memory, size_t bytes) {
-  constexpr size_t kHugePage = size_t{2} << 20U;
-  if (bytes < 2 * kHugePage || std::align(kHugePage, kHugePage, memory, bytes) == nullptr) return;
-  madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);  // It is only advice, so it may fail.
-}
 
 void print(const Array& array, int axis, int64_t offset, std::string& text) {
   if (axis == array.rank()) {
@@ -52,12 +42,12 @@ Array::Array(DType dtype, Shape shape, void* elements, std::shared_ptr<const voi
 
 Array Array::uninitialized(DType dtype, Shape shape) {
   const size_t bytes = element_count(shape) * size_of(dtype);
-  void* elements = operator new(bytes, kCacheLine, std::nothrow);
-  if (elements == nullptr) {
-    ir::fail("out of memory: a {} array of shape {} needs {} bytes", to_string(dtype), to_string(shape), bytes);
+  std::shared_ptr<void> owner = ir::allocate(bytes);
+  if (!owner) {
+    ir::fail("out of memory: a {} array of shape {} needs {} bytes. Other arrays hold {}, of at most {}.",
+             to_string(dtype), to_string(shape), bytes, ir::allocated_bytes(), ir::memory_limit());
   }
-  prefer_huge_pages(elements, bytes);
-  std::shared_ptr<void> owner(elements, [](void* memory) { operator delete(memory, kCacheLine); });
+  void* elements = owner.get();
   return {dtype, std::move(shape), elements, std::move(owner)};
 }
 

@@ -1,10 +1,32 @@
 cc_test(
     name = "memory_test",
     size = "small",
-    srcs = ["memory_test.cc"],
+    srcs = [
+        "allocations.cc",
+        "allocations.h",
+        "failure_test.cc",
+        "memory_test.cc",
+        "training.h",
+    ],
     deps = [
         "//:refluent",
         "//executor",
+        "//graph:memory",
+        "//tests/files:scratch",
+        "@conda//:catch2",
+    ],
+)
+
+# Apart from the above, because ThreadSanitizer allows no other `operator new` than its own.
+cc_test(
+    name = "threads_test",
+    size = "small",
+    srcs = [
+        "threads_test.cc",
+        "training.h",
+    ],
+    deps = [
+        "//:refluent",
         "@conda//:catch2",
     ],
 )

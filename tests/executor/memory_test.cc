@@ -1,29 +1,14 @@
-#include <atomic>
 #include <catch2/catch_test_macros.hpp>
-#include <cstdlib>
-#include <new>
+#include <fstream>
 #include <random>
 
 #include "executor/arena.h"
-#include "refluent.h"
+#include "graph/memory.h"
+#include "tests/executor/allocations.h"
+#include "tests/executor/training.h"
+#include "tests/files/scratch.h"
 
-namespace {
-
-// Arrays, and with them the arena, are all that the executor allocates through this operator.
-std::atomic<int> array_allocations = 0;
-
-}  // namespace
-
-void* operator new(size_t bytes, std::align_val_t alignment, const std::nothrow_t& /*tag*/) noexcept {
-  array_allocations += bytes > sizeof(int64_t) ? 1 : 0;
-  try {
-    return operator new(bytes, alignment);
-  } catch (const std::bad_alloc&) {
-    return nullptr;
-  }
-}
-
-namespace refluent {
+namespace refluent::testing {
 namespace {
 
 TEST_CASE("buffers that are alive together never overlap, and others share memory") {
@@ -48,38 +33,21 @@ TEST_CASE("buffers that are alive together never overlap, and others share memor
   CHECK(bytes < total / 5);
 }
 
-struct Training {
-  Training() {
-    const Variable w = program.parameter("w", {32, 32});
-    const auto step = [&](const Variables& h, const Variables& x) {
-      return LoopValues{{tanh(matmul(h[0], w) + x[0])}};
-    };
-    const Variables h = scan(program, step, {program.zeros({8, 32})}, {program.data("x", {-1, 8, 32})}).carries;
-    const auto halve = [](const Variables& value) { return LoopValues{{value[0] * value[0] / 2}}; };
-    const auto is_large = [](const Variables& value) { return max(value[0]) > 1e-3; };
-    loss = sum(while_loop(program, is_large, halve, {h[0] + 0.5}).carries[0]);
-    optim::Adam({.lr = 1e-6}).minimize(loss);
-  }
-
-  // The kernels of one run, as "ops;ops;".
-  std::string kernels(const std::vector<std::string>& disabled) const {
-    std::string text;
-    const RunOptions options{.trace = [&](const KernelRun& kernel) { text += kernel.ops + ";"; }};
-    Executor({.disabled_passes = disabled}).run(program, feed, {loss}, {}, options);
-    return text;
-  }
-
-  Program program;
-  Variable loss;
-  Feed feed = {{"x", Array::zeros(DType::kFloat32, {6, 8, 32})}};
-};
+// The kernels of one run, as "ops;ops;".
+std::string kernels(const std::vector<std::string>& disabled) {
+  const Training training;
+  std::string text;
+  const RunOptions options{.trace = [&](const KernelRun& kernel) { text += kernel.ops + ";"; }};
+  Executor({.disabled_passes = disabled}).run(training.program, training.feed, {training.loss}, {}, options);
+  return text;
+}
 
 TEST_CASE("a steady training step allocates no array") {
   const Training training;
   const Executor executor;
   const Scope scope;
   const auto allocations_in = [&](int steps) {
-    const int before = array_allocations;
+    const int64_t before = array_allocations;
     for (int i = 0; i < steps; ++i) executor.run(training.program, training.feed, {training.loss}, scope);
     return array_allocations - before;
   };
@@ -88,9 +56,8 @@ TEST_CASE("a steady training step allocates no array") {
 }
 
 TEST_CASE("elementwise ops share a kernel") {
-  const Training training;
-  CHECK(training.kernels({}).find("add, tanh;") != std::string::npos);
-  CHECK(training.kernels({"fuse"}).find(',') == std::string::npos);
+  CHECK(kernels({}).find("add, tanh;") != std::string::npos);
+  CHECK(kernels({"fuse"}).find(',') == std::string::npos);
 }
 
 TEST_CASE("an optimizer updates in place") {
@@ -105,18 +72,34 @@ TEST_CASE("an optimizer updates in place") {
   CHECK(planned_bytes({"update_in_place"}) - planned_bytes({}) >= size_t{3} * 300 * 300 * sizeof(float));
 }
 
-TEST_CASE("a poll stops an endless loop, and the scope is as it was") {
-  for (const char* device : {"cpu", "reference"}) {
-    const Program program;
-    const Variable w = program.parameter("w", {}, {.init = 1});
-    const auto step = [](const Variables& value) { return LoopValues{{value[0] + 1}}; };
-    assign(w, while_loop(program, [](const Variables& value) { return value[0] > 0; }, step, {w}).carries[0]);
-    const Scope scope;
-    const RunOptions options{.poll = [] { throw std::domain_error("stop"); }};
-    CHECK_THROWS_AS(Executor({.device = device}).run(program, {}, {}, scope, options), std::domain_error);
-    CHECK(scope.names().empty());
+TEST_CASE("the memory limit is the lowest of the machine's and its control groups'") {
+  const auto limit_with = [](const std::string& name, const std::map<std::string, std::string>& files) {
+    for (const auto& [path, text] : files) {
+      std::filesystem::create_directories((scratch(name) / path).parent_path());
+      std::ofstream(scratch(name) / path) << text;
+    }
+    return ir::memory_limit(scratch(name));
+  };
+  const size_t machine = limit_with("none", {});
+  CHECK(machine > size_t{1} << 28U);
+  CHECK(limit_with("unlimited", {{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/memory.max", "max\n"}}) == machine);
+  CHECK(limit_with("container", {{"proc/self/cgroup", "0::/a/b\n"}, {"sys/fs/cgroup/memory.max", "7000\n"}}) == 7000);
+  CHECK(limit_with("ancestor", {{"proc/self/cgroup", "0::/job/step\n"},
+                                {"sys/fs/cgroup/job/memory.max", "5000\n"},
+                                {"sys/fs/cgroup/job/step/memory.max", "6000\n"}}) == 5000);
+  CHECK(limit_with("version 1", {{"proc/self/cgroup", "5:cpu,cpuacct:/other\n4:memory:/job\n"},
+                                 {"sys/fs/cgroup/memory/job/memory.limit_in_bytes", "3000\n"}}) == 3000);
+}
+
+TEST_CASE("arrays that are gone no longer count towards the limit") {
+  const size_t before = ir::allocated_bytes();
+  {
+    const Array array = Array::uninitialized(DType::kFloat32, {1000, 1000});
+    CHECK(ir::allocated_bytes() - before == 4'000'000);
+    CHECK(ir::allocate(ir::memory_limit() - 3'000'000) == nullptr);
   }
+  CHECK(ir::allocated_bytes() == before);
 }
 
 }  // namespace
-}  // namespace refluent
+}  // namespace refluent::testing
