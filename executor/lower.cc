@@ -158,7 +158,7 @@ class BlockLowering {
     } else {
       operands.push_back(builder_.temporary(type, compiled.output_strides));
     }
-    builder_.append(std::move(compiled), operands, {op.source, {op.kind}});
+    builder_.append(std::move(compiled), operands, {op.source, {op.kind}}, request.invariant);
     return operands.back();
   }
 

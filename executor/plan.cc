@@ -47,7 +47,10 @@ class Execution {
     try {
       step.kernel->run(plan_.pointers.data());
     } catch (const Error& error) {
-      ir::fail("{}: {}", describe(*step.source), error.what());
+      // A size that does not fit a block is raised by a check there, whose message may name the call already.
+      const std::string call = describe(*step.source) + ": ";
+      if (std::string_view(error.what()).starts_with(call)) throw;
+      throw Error(call + error.what());
     }
   }
 

@@ -59,7 +59,8 @@ void PlanBuilder::append(kernels::Region region, const std::vector<View>& inputs
   append(device_.compile(region), operands, std::move(origin));
 }
 
-void PlanBuilder::append(kernels::Compiled compiled, const std::vector<View>& operands, Origin origin) {
+void PlanBuilder::append(kernels::Compiled compiled, const std::vector<View>& operands, Origin origin,
+                         const std::vector<bool>& invariant) {
   Step step{.kernel = std::move(compiled.kernel), .source = std::move(origin.source), .ops = std::move(origin.ops)};
   for (const View& operand : operands) step.addresses.push_back(use(operand));
   step.addresses.push_back(compiled.scratch_bytes > 0 ? use(bytes(compiled.scratch_bytes)) : step.addresses.back());
@@ -68,7 +69,12 @@ void PlanBuilder::append(kernels::Compiled compiled, const std::vector<View>& op
   } else {
     const auto prepare = [&] {
       step.addresses.push_back(use(bytes(compiled.prepared_bytes)));
-      append({.kernel = std::move(compiled.prepare), .addresses = step.addresses, .source = step.source});
+      // Before the loop, the operands that move with its steps have no address yet.
+      std::vector<Address> addresses = step.addresses;
+      for (size_t i = 0; i < operands.size(); ++i) {
+        if (i >= invariant.size() || !invariant[i]) addresses[i] = addresses.back();
+      }
+      append({.kernel = std::move(compiled.prepare), .addresses = std::move(addresses), .source = step.source});
     };
     in_loop() ? before_loop(prepare) : prepare();
     for (const Address& address : step.addresses) note_use(address.buffer);

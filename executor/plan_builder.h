@@ -31,7 +31,9 @@ class PlanBuilder {
   void append(Step step);
   /// Fills in the region's layouts from the views, which it broadcasts to its shape.
   void append(kernels::Region region, const std::vector<View>& inputs, const std::vector<View>& outputs, Origin origin);
-  void append(kernels::Compiled compiled, const std::vector<View>& operands, Origin origin);
+  /// `invariant` is that of the request.
+  void append(kernels::Compiled compiled, const std::vector<View>& operands, Origin origin,
+              const std::vector<bool>& invariant = {});
   void copy(const View& from, const View& to, Origin origin);
 
   /// Steps go to `steps` until the matching `leave`.

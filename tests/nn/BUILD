@@ -3,6 +3,7 @@ cc_test(
     size = "small",
     srcs = ["nn_test.cc"],
     deps = [
+        "//backward",
         "//executor",
         "//nn",
         "//ops",

@@ -5,6 +5,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include "backward/backward.h"
 #include "executor/executor.h"
 #include "ops/ops.h"
 
@@ -24,6 +25,20 @@ class SignDescent : public optim::Optimizer {
     return step.parameter - sign(Step::store(total, total + step.gradient)) * step.factor(step.lr);
   }
 };
+
+TEST_CASE("a weight is packed before a loop whose steps have no addresses yet") {
+  const Program program;
+  const Variable xs = program.data("xs", {2, 3, 3});
+  const Variable w_hh = program.parameter("w_hh", {15, 5});
+  const Variable h = nn::gru(xs, {}, program.parameter("w_ih", {15, 3}), w_hh).h;
+  const Variable slope = max(abs(gradients({h}, {xs, w_hh})[0]));
+  const Feed feed = {{"xs", Array::of(std::vector<float>(18, 0.5), {2, 3, 3})}};
+  const auto on = [&](const char* device) {
+    return Executor({.device = device}).run(program, feed, {slope}, {})[0].item<float>();
+  };
+  CHECK(on("cpu") > 0);
+  CHECK(std::abs(on("cpu") - on("reference")) < 1e-6);
+}
 
 TEST_CASE("an option is one value for all axes, one for each, or a rule") {
   const Program program;
