@@ -284,8 +284,11 @@ Graph read_model(const fs::path& path, Unsupported& unsupported) {
   Graph graph;
   ir::read_file(path, [&](std::string_view bytes) {
     if (bytes.starts_with("version https://git-lfs")) fail("it is a Git LFS pointer. Fetch it with `git lfs pull`.");
+    if (bytes.size() > INT32_MAX) {
+      fail("it has {} bytes, and the limit for a model is 2 GiB. Save its weights as external data.", bytes.size());
+    }
     schema::Model model;
-    if (bytes.size() > INT32_MAX || !model.ParseFromString(bytes) || !model.has_graph() || model.opsets().empty()) {
+    if (!model.ParseFromString(bytes) || !model.has_graph() || model.opsets().empty()) {
       fail("it is not an ONNX model, or it is damaged or cut off");
     }
     graph = Reader(model, path, unsupported).read(model.graph(), {default_opset(model.opsets(), 0)}, 0);

@@ -157,13 +157,14 @@ std::vector<Block> read_program(const fs::path& file, Unsupported& unsupported) 
   std::vector<Block> blocks;
   ir::read_file(file, [&](std::string_view bytes) {
     if (bytes.starts_with("version https://git-lfs")) fail("it is a Git LFS pointer. Fetch it with `git lfs pull`.");
+    if (bytes.size() > INT32_MAX) fail("it has {} bytes, and the limit for a program is 2 GiB", bytes.size());
     if (bytes.starts_with('{') && bytes.find("\"pir\"") != std::string_view::npos) {
       fail(
           "it is a JSON program of Paddle 3. Convert it to ONNX with paddle2onnx, or export the model again with "
           "FLAGS_enable_pir_api=0 in the environment, which writes a .pdmodel.");
     }
     schema::Program program;
-    if (bytes.size() > INT32_MAX || !program.ParseFromString(bytes) || program.blocks().empty()) {
+    if (!program.ParseFromString(bytes) || program.blocks().empty()) {
       fail("it is not a Paddle program, or it is damaged or cut off");
     }
     for (const schema::Block& block : program.blocks()) blocks.push_back(block_of(block, unsupported));
