@@ -33,7 +33,7 @@ def variable(name, shape=None, dtype="float32", persistable=False):
     return field(3, field(1, name) + field(2, kind) + field(3, persistable))
 
 
-def op(kind, inputs, outputs, **attributes):
+def op(kind, inputs, outputs, /, **attributes):
     def slots(number, named):
         return field(number, [field(1, slot) + field(2, names.split()) for slot, names in named.items()])
 

@@ -1,0 +1,14 @@
+// ONNX models.
+#include "importers/importers.h"
+#include "tests/files/scratch.h"
+#include "tests/fuzz/exercise.h"
+
+namespace refluent::testing {
+
+extern "C" int LLVMFuzzerTestOneInput(const char* bytes, size_t size) {
+  const std::filesystem::path path = write_bytes("model.onnx", {bytes, size});
+  exercise([&](const Scope& scope) { return load_onnx(path, scope); });
+  return 0;
+}
+
+}  // namespace refluent::testing
