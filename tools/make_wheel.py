@@ -7,6 +7,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import licences
 import package_metadata
 from package_metadata import ROOT
 from private_libraries import PrivateLibraries, output_of
@@ -51,6 +52,8 @@ def make_wheel(stage: Path, path: Path, cache: Path, compression: int) -> None:
             # NVIDIA's own wheels come first, because PyTorch in the same process would load those.
             nvidia = [f"$ORIGIN/../../nvidia/{name}/lib" for name in ("cu13", "cudnn", "nccl")]
             add_relinked(plugin, f"refluent/lib/{plugin.name}", ["$ORIGIN", *nvidia])
+        for name, file in licences.files().items():
+            wheel.writestr(f"{stem}.dist-info/licenses/{name}", file.read_bytes())
         wheel.writestr(f"{stem}.dist-info/METADATA", package_metadata.render())
         wheel.writestr(f"{stem}.dist-info/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {TAG}\n")
 

@@ -15,10 +15,12 @@ def stem() -> str:
 def render() -> str:
     """The text of METADATA and PKG-INFO."""
     fields = [
-        ("Metadata-Version", "2.2"),
+        ("Metadata-Version", "2.4"),
         ("Name", PROJECT["name"]),
         ("Version", PROJECT["version"]),
         ("Summary", PROJECT["description"]),
+        ("License-Expression", PROJECT["license"]),
+        *(("License-File", name) for name in PROJECT["license-files"]),
         ("Requires-Python", PROJECT["requires-python"]),
         *(("Requires-Dist", dependency) for dependency in PROJECT["dependencies"]),
         ("Description-Content-Type", "text/markdown"),

@@ -1,4 +1,4 @@
-"""Private copies of the environment's shared libraries, for a wheel to carry.
+"""Private copies of the environment's shared libraries, for a wheel or an installation to carry.
 
 PyTorch and ONNX load their own protobuf, Abseil, oneDNN and libstdc++, and the dynamic linker matches libraries and
 symbols by name across the whole process. So each copy gets a name of its own, and so does every symbol that it
@@ -11,7 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 PREFIX = Path(sys.prefix).resolve()
@@ -38,46 +38,46 @@ def defined_symbols(libraries: Iterable[Path]) -> set[str]:
     return {name for name, kind in re.findall(r"^([^@\s]+)\S* ([A-Za-z]) ", listing, re.MULTILINE) if kind != "A"}
 
 
-def private_name(library: str) -> str:
-    return library.replace(".so", "-refluent.so", 1)
-
-
 class PrivateLibraries:
-    """The libraries that `binaries` need. They are rewritten once, and kept under `cache`."""
+    """The libraries that `binaries` need. They are rewritten once, and kept under `cache`.
 
-    def __init__(self, binaries: Iterable[Path], cache: Path) -> None:
+    Those in `shared` keep their names and their symbols, so that the rest of the process can use them too.
+    """
+
+    def __init__(self, binaries: Iterable[Path], cache: Path, shared: Collection[str] = ()) -> None:
         found = dependencies(binaries)
         self._originals = {name: path for name, path in sorted(found.items()) if path.is_relative_to(PREFIX)}
-        key = hashlib.sha256(repr(self._originals).encode() + Path(__file__).read_bytes()).hexdigest()[:12]
-        self._folder = cache / key
+        self._names = {name: name if name in shared else name.replace(".so", "-refluent.so", 1) for name in found}
+        recipe = repr([(self._names[name], path) for name, path in self._originals.items()])
+        self._folder = cache / hashlib.sha256(recipe.encode() + Path(__file__).read_bytes()).hexdigest()[:12]
         if not self._folder.exists():
-            self._build([path for name, path in found.items() if name not in self._originals or name == UNWINDER])
+            renamed = self._originals.keys() - {UNWINDER, *shared}
+            self._build([path for name, path in found.items() if name not in renamed])
 
     def files(self) -> list[Path]:
-        return [self._folder / private_name(name) for name in self._originals]
+        return [self._folder / self._names[name] for name in self._originals]
 
     def relink(self, binary: Path, copy: Path, search_path: list[str]) -> None:
         """Writes a copy of `binary` that uses the private libraries, and looks for them along `search_path`."""
         self._rewrite(binary, copy, self._folder, self._originals.keys() - {UNWINDER})
         output_of("patchelf", "--force-rpath", "--set-rpath", ":".join(search_path), copy)
 
-    @staticmethod
-    def _rewrite(binary: Path, copy: Path, folder: Path, libraries: Iterable[str]) -> None:
+    def _rewrite(self, binary: Path, copy: Path, folder: Path, libraries: Iterable[str]) -> None:
         output_of("x86_64-conda-linux-gnu-strip", "--strip-unneeded", "-o", copy, binary)
         copy.chmod(0o755)
         output_of("patchelf", "--rename-dynamic-symbols", folder / "symbols.txt", copy)
-        renames = (word for name in sorted(libraries) for word in ("--replace-needed", name, private_name(name)))
+        renames = (word for name in sorted(libraries) for word in ("--replace-needed", name, self._names[name]))
         output_of("patchelf", *renames, copy)
 
-    def _build(self, system_libraries: list[Path]) -> None:
+    def _build(self, unrenamed: list[Path]) -> None:
         self._folder.parent.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=self._folder.parent))
         try:
-            symbols = defined_symbols(self._originals.values()) - defined_symbols(system_libraries)
+            symbols = defined_symbols(self._originals.values()) - defined_symbols(unrenamed)
             # The part after a dot is one that demanglers accept.
             (draft / "symbols.txt").write_text("".join(f"{name} {name}.refluent\n" for name in sorted(symbols)))
             for name, path in self._originals.items():
-                copy = draft / private_name(name)
+                copy = draft / self._names[name]
                 self._rewrite(path, copy, draft, self._originals)
                 output_of("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN", copy)
                 output_of("patchelf", "--set-soname", copy.name, copy)

@@ -1,0 +1,1 @@
+{ global: *8refluent*; local: *; };
