@@ -3,7 +3,10 @@ cc_library(
     srcs = ["distributed.cc"],
     hdrs = ["distributed.h"],
     implementation_deps = ["//kernels:communicator"],
-    visibility = ["//:__subpackages__"],
+    visibility = [
+        "//:__pkg__",
+        "//training:__pkg__",
+    ],
     deps = ["//graph"],
 )
 

@@ -36,7 +36,11 @@ cc_library(
         "//ops",
         "@conda//:fmt",
     ],
-    visibility = ["//:__subpackages__"],
+    visibility = [
+        "//:__pkg__",
+        "//cli:__pkg__",
+        "//python:__pkg__",
+    ],
     deps = [
         "//executor",
         "//graph",

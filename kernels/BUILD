@@ -5,7 +5,11 @@ cc_library(
         "device.h",
         "stream.h",
     ],
-    visibility = ["//:__subpackages__"],
+    visibility = [
+        "//executor:__pkg__",
+        "//kernels:__subpackages__",
+        "//tests:__subpackages__",
+    ],
     deps = ["//graph"],
 )
 
@@ -15,7 +19,14 @@ cc_library(
     hdrs = ["communicator.h"],
     implementation_deps = ["//distributed:mpi_plugin_interface"],
     linkopts = ["-ldl"],
-    visibility = ["//:__subpackages__"],
+    visibility = [
+        "//distributed:__pkg__",
+        "//executor:__pkg__",
+        "//inspect:__pkg__",
+        "//kernels:__subpackages__",
+        "//tests:__subpackages__",
+        "//training:__pkg__",
+    ],
     deps = ["//graph"],
 )
 
@@ -24,7 +35,11 @@ cc_library(
     srcs = ["plugin.cc"],
     hdrs = ["plugin.h"],
     linkopts = ["-ldl"],
-    visibility = ["//:__subpackages__"],
+    visibility = [
+        "//executor:__pkg__",
+        "//kernels:__subpackages__",
+        "//tests:__subpackages__",
+    ],
     deps = [
         ":communicator",
         ":kernels",

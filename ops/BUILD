@@ -7,6 +7,15 @@ cc_library(
     ),
     # These only build graphs, so small code that compiles quickly is worth more than fast code.
     copts = ["-Os"],
-    visibility = ["//:__subpackages__"],
+    visibility = [
+        "//:__pkg__",
+        "//backward:__pkg__",
+        "//importers:__pkg__",
+        "//inspect:__pkg__",
+        "//nn:__pkg__",
+        "//python:__pkg__",
+        "//tests:__subpackages__",
+        "//training:__pkg__",
+    ],
     deps = ["//graph"],
 )

@@ -34,7 +34,10 @@ cc_library(
         "tile_copies.cc",
         "tile_reductions.cc",
     ],
-    visibility = ["//:__subpackages__"],
+    visibility = [
+        "//executor:__pkg__",
+        "//tests:__subpackages__",
+    ],
     deps = [
         ":thread_pool",
         "//graph",

@@ -3,7 +3,13 @@ cc_library(
     srcs = glob(["*.cc"]) + ["families.h"],
     hdrs = ["reference.h"],
     implementation_deps = ["//kernels:communicator"],
-    visibility = ["//:__subpackages__"],
+    visibility = [
+        "//executor:__pkg__",
+        "//importers:__pkg__",
+        "//kernels:__subpackages__",
+        "//passes:__pkg__",
+        "//tests:__subpackages__",
+    ],
     deps = [
         "//graph",
         "//kernels",
