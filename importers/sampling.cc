@@ -132,7 +132,7 @@ Variable resize_axis(Facts& facts, const Variable& x, int axis, const AxisResize
     if (nearest && copies && factor == std::floor(factor)) return repeat(x, known->item<int64_t>(), axis);
   }
   const Variable places = source_places(steps, size, change, scale, how.coordinates);
-  const Variable result = nearest ? take(x, clamped_indices(rounded(places, how.rounding), size), axis)
+  Variable result = nearest ? take(x, clamped_indices(rounded(places, how.rounding), size), axis)
                                   : interpolated(x, axis, places, scale, how);
   if (!crops) return result;
   const Variable inside = (places >= 0) & (places <= as_scalar(size - 1, places));

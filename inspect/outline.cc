@@ -171,7 +171,7 @@ class Outliner {
       } else if (const std::optional<size_t> single = add_single(*op, box)) {
         add_to(*single, *op);
         current.reset();
-      } else if (!is_plumbing(*op) && !(op->kind == OpKind::kConstant && op->output()->type.rank() == 0)) {
+      } else if (!is_plumbing(*op) && (op->kind != OpKind::kConstant || op->output()->type.rank() != 0)) {
         if (!current || members_[*current].source != op->source.get()) {
           current = add_node(op->source->forward ? Role::kGradient : Role::kCall, box, *op, title_of(*op->source));
         }

@@ -7,7 +7,7 @@ namespace {
 using Loader = Program (*)(const std::filesystem::path&, const Scope&, const ImportOptions&);
 
 void define_loader(nb::module_& module, const std::string& name, Loader loader, const char* doc) {
-  using namespace nb::literals;
+  using nb::literals::operator""_a;
   const auto load = [loader](nb::handle path, const Scope& scope, const std::string& prefix) {
     const auto file = Call().get<std::filesystem::path>(path, "path");
     const nb::gil_scoped_release release;
@@ -71,7 +71,7 @@ nb::dict ops_of(nb::handle format) {
 }  // namespace
 
 void bind_importers(nb::module_& module) {
-  using namespace nb::literals;
+  using nb::literals::operator""_a;
   define_loader(module, "load_onnx", load_onnx,
                 "An ONNX file as a program. Its weights go into the scope, with `prefix` before each name.\n\n"
                 "One error lists everything in the model that is not supported.");

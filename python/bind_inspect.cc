@@ -10,7 +10,7 @@
 namespace refluent::python {
 namespace {
 
-using namespace nb::literals;
+using nb::literals::operator""_a;
 
 Fetch to_fetch(const Argument& argument) {
   if (const Variable* variable = as_variable(argument.value)) return *variable;

@@ -43,7 +43,7 @@ class Reducer {
   }
 
   Variable finish(const Variable& reduced) const {
-    const Variable result = cast(reduced, node_[0].dtype());
+    Variable result = cast(reduced, node_[0].dtype());
     if (node_.flag("keepdims", true)) return result;
     return known_ ? squeeze(result, *known_) : without_axes(node_.facts, result, flags_, std::ssize(listed_));
   }

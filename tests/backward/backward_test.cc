@@ -31,8 +31,8 @@ class Sample {
     const auto sized = [&](const Variables& operands, const ir::Attributes& attributes, const Sizes& sizes) {
       return ir::emit(program, kind, operands, attributes, sizes);
     };
-    const Variable x = floats({2, 3});
-    const Variable at = program.constant(Array::of<int64_t>({2, -3, 2}));
+    Variable x = floats({2, 3});
+    Variable at = program.constant(Array::of<int64_t>({2, -3, 2}));
     switch (kind) {
       case kData:
         return x;

@@ -33,7 +33,9 @@ def check_case(case):
         return False
     # The stored inputs are often whole numbers, with ties and zeros, so this moves them off the kinks.
     for x in inputs:
-        feed[x.name] = (feed[x.name] * rng.uniform(0.9, 0.98, x.shape) + rng.uniform(0.003, 0.01, x.shape)).astype(x.dtype)
+        feed[x.name] = (feed[x.name] * rng.uniform(0.9, 0.98, x.shape) + rng.uniform(0.003, 0.01, x.shape)).astype(
+            x.dtype
+        )
     values = rf.Executor().run(program, feed, outputs, scope, commit=False)
     with program:
         target = sum(rf.sum(rf.where(np.isfinite(v), y, 0) * rng.normal(size=v.shape)) for y, v in zip(outputs, values))

@@ -190,13 +190,24 @@ NEAREST = {"scale": [2.0, 1.5], "align_corners": False}
         ("set_value", SLICE | {"decrease_axes": [1], "shape": [1], "fp32_values": [7.0]}, lambda x: with_row(x, 7)),
         ("reduce_mean", {"dim": [1], "reduce_all": True}, np.mean),
         ("nearest_interp_v2", NEAREST, lambda x: x.repeat(2, 2)[..., [0, 0, 1, 2, 2, 3]]),
-        ("pad2d", {"paddings": [1, 0, 0, 2], "mode": "edge"}, lambda x: np.pad(x, [(0, 0), (0, 0), (1, 0), (0, 2)], "edge")),
-        ("pool2d", {"pooling_type": "max", "global_pooling": True, "data_format": "NHWC"}, lambda x: x.max((1, 2), keepdims=True)),
+        (
+            "pad2d",
+            {"paddings": [1, 0, 0, 2], "mode": "edge"},
+            lambda x: np.pad(x, [(0, 0), (0, 0), (1, 0), (0, 2)], "edge"),
+        ),
+        (
+            "pool2d",
+            {"pooling_type": "max", "global_pooling": True, "data_format": "NHWC"},
+            lambda x: x.max((1, 2), keepdims=True),
+        ),
     ],
 )
 def test_ops(tmp_path, kind, attributes, expected):
     x, slot = normal(2, 3, 4, 4), "Input" if kind in ("slice", "strided_slice", "set_value") else "X"
-    close(run(write_model(tmp_path, {"x": [-1, 3, 4, -1]}, ["y"], [op(kind, {slot: "x"}, "y", **attributes)]), x=x)[0], expected(x))
+    close(
+        run(write_model(tmp_path, {"x": [-1, 3, 4, -1]}, ["y"], [op(kind, {slot: "x"}, "y", **attributes)]), x=x)[0],
+        expected(x),
+    )
 
 
 @pytest.mark.skipif(not SLANET.exists(), reason="REFLUENT_MODELS names no folder")
