@@ -1,4 +1,4 @@
-"""What ONNX's node tests leave out: weights, control flow, functions, files and refusals. ONNX Runtime is the oracle."""
+"""What ONNX's node tests leave out: weights, control flow, functions, files and refusals, against ONNX Runtime."""
 
 import os
 import subprocess
@@ -12,9 +12,9 @@ import onnxruntime
 import pytest
 import refluent as rf
 import torch
+from manual import ROOT, blocks, run_python_samples
 from onnx import numpy_helper
 
-ROOT = Path(__file__).parents[2]
 MODELS = Path(os.environ.get("REFLUENT_MODELS", "models"))
 
 
@@ -103,7 +103,9 @@ def test_one_error_lists_everything_unsupported(save):
 def test_an_error_names_the_node_and_leaves_the_scope_alone(save):
     scope = rf.Scope()
     with pytest.raises(rf.Error, match=r"MatMul at model\.onnx:2"):
-        rf.load_onnx(save("g (float[2,3] x) => (float[2,2] y) { a = Relu(x)\n y = MatMul(a, w) }", w=normal(4, 2)), scope)
+        rf.load_onnx(
+            save("g (float[2,3] x) => (float[2,2] y) { a = Relu(x)\n y = MatMul(a, w) }", w=normal(4, 2)), scope
+        )
     assert not list(scope)
 
 
@@ -117,11 +119,15 @@ def test_functions_take_attributes_and_call_each_other(save):
     header = '<domain: "local", opset_import: ["": 18, "local": 1]>'
     path = save(f"""g (float[N] x) => (float[N] y) {{ a = local.Twice<k = 0.5>(x)\n y = local.Leak(a) }}
         {header} Leak <slope: float = 0.1> (x) => (y) {{ y = LeakyRelu<alpha: float = @slope>(x) }}
-        {header} Twice <k> (x) => (y) {{ a = local.Leak<slope: float = @k>(x)\n y = local.Leak<slope: float = @k>(a) }}""")
+        {header} Twice <k> (x) => (y) {{ a = local.Leak<slope: float = @k>(x)
+            y = local.Leak<slope: float = @k>(a) }}""")
     program = rf.load_onnx(path, rf.Scope())
     np.testing.assert_allclose(rf.Executor().run(program, {"x": [-4, 2]}, "y"), [-0.1, 2], rtol=1e-6)
     with pytest.raises(rf.Error, match="calls itself"):
-        rf.load_onnx(save(f"g (float x) => (float y) {{ y = local.F(x) }} {header} F (x) => (y) {{ y = local.F(x) }}"), rf.Scope())
+        rf.load_onnx(
+            save(f"g (float x) => (float y) {{ y = local.F(x) }} {header} F (x) => (y) {{ y = local.F(x) }}"),
+            rf.Scope(),
+        )
 
 
 @pytest.mark.parametrize("x", [[0.3, 0.2], [-0.5, 0.1]])
@@ -209,8 +215,31 @@ def test_recurrent_layers_in_both_directions_with_lengths(save, op, gates, attri
     ],
 )
 def test_images_of_unknown_size(save, node, size):
-    constants = {"w": normal(2, 2, 3, 3), "scales": np.float32([1, 1, 2, 1.5]), "pads": np.int64([0, 0, -1, 2, 0, 0, 1, -2])}
+    constants = {
+        "w": normal(2, 2, 3, 3),
+        "scales": np.float32([1, 1, 2, 1.5]),
+        "pads": np.int64([0, 0, -1, 2, 0, 0, 1, -2]),
+    }
     agrees(save(f"g (float[N,C,H,W] x) => (float[A,B,D,E] y) {{ y = {node} }}", **constants), x=normal(2, 2, *size))
+
+
+def test_the_samples_of_the_manual_run(save, tmp_path, monkeypatch):
+    save(
+        """g (float[N,3,224,224] x) => (float[N,5] y) {
+            colours = ReduceMean<keepdims = 0>(x, axes)
+            pooled = MatMul(colours, w)
+            y = MatMul(pooled, head)
+        }""",
+        axes=np.array([2, 3]),
+        w=normal(3, 512),
+        head=normal(512, 5),
+    )
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", normal(1, 3, 224, 224))
+    run_python_samples("docs/import.md", names := {"rf": rf, "image": np.load("x.npy")})
+    assert [parameter.name for parameter in names["program"].parameters] == ["trunk.w", "head"]
+    subprocess.run(["bash", "-e", "-c", blocks("docs/import.md", "sh")[0]], check=True)
+    assert rf.Program.load("model.pb").inputs[0].name == "x"
 
 
 def test_external_data_stays_in_the_folder(save, tmp_path):
@@ -275,11 +304,16 @@ def output_of(*command):
 def test_the_saliency_example_agrees_with_pytorch(tmp_path):
     torch.manual_seed(0)
     encoder, ids = Encoder().eval(), torch.tensor([[0, 3, 4, 2, 1]])
-    inputs, names = (ids, torch.ones_like(ids), torch.zeros_like(ids)), ["input_ids", "attention_mask", "token_type_ids"]
+    inputs, names = (
+        (ids, torch.ones_like(ids), torch.zeros_like(ids)),
+        ["input_ids", "attention_mask", "token_type_ids"],
+    )
     (tmp_path / "onnx").mkdir()
     torch.onnx.export(encoder, inputs, tmp_path / "onnx/model.onnx", input_names=names, dynamo=False)
     (tmp_path / "vocab.txt").write_text("[CLS]\n[SEP]\n[UNK]\ncat\n##s\ndog\n")
-    lines = output_of(sys.executable, ROOT / "examples/token_saliency.py", tmp_path, "Cats!", "dog dog cat").splitlines()
+    lines = output_of(
+        sys.executable, ROOT / "examples/token_saliency.py", tmp_path, "Cats!", "dog dog cat"
+    ).splitlines()
 
     def meaning(ids):
         return torch.nn.functional.normalize(encoder(ids, *inputs[1:]).mean(1))
