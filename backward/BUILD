@@ -8,6 +8,8 @@ cc_library(
         "cotangent.h",
         "diagnosis.cc",
         "exit.h",
+        "linearity.cc",
+        "linearity.h",
         "paths.cc",
         "reverse_blocks.cc",
         "reverse_loop.cc",

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "backward/diagnosis.h"
+#include "backward/linearity.h"
 #include "backward/rules.h"
 #include "backward/sweep.h"
 #include "control_flow/block_builder.h"
@@ -116,6 +117,7 @@ bool begins_paths(const Value* value) {
 // The trainable parameters that have a gradient. It refuses, or warns of, each that would silently never train.
 Values parameters_to_train(const ir::Graph& graph, const ir::Diagnosis& diagnosis, const Value* loss) {
   Values chosen;
+  Values refused;
   std::vector<std::string> unconnected;
   std::vector<std::string> skipped;
   for (const ir::Parameter& parameter : graph.parameters) {
@@ -126,10 +128,16 @@ Values parameters_to_train(const ir::Graph& graph, const ir::Diagnosis& diagnosi
       continue;
     }
     if (verdict != Verdict::kStopped && verdict != Verdict::kUnconnected) {
-      throw GradientError(diagnosis.message(parameter.initial));
+      refused.push_back(parameter.initial);
+      continue;
     }
     if (verdict == Verdict::kUnconnected) unconnected.push_back(parameter.name());
     skipped.push_back(diagnosis.message(parameter.initial));
+  }
+  if (!refused.empty()) {
+    const std::string others =
+        fmt::format("\n  {} parameters in all are refused. `explain` lists them.", refused.size());
+    throw GradientError(diagnosis.message(refused[0]) + (refused.size() > 1 ? others : ""));
   }
   if (chosen.empty()) {
     constexpr size_t kShown = 8;
@@ -214,7 +222,14 @@ Variables jvp(const Variables& targets, const Variables& inputs, const Variables
   const Program program = targets[0].program();
   const Values with_respect_to = read_inputs(program, inputs, "inputs");
   require_weights(program, with_respect_to, tangents, "tangents");
-  require_gradients({*Access::graph(program), of}, with_respect_to, false);
+  const ir::Diagnosis diagnosis(*Access::graph(program), of);
+  require_gradients(diagnosis, with_respect_to, false);
+  if (const ir::Op* op = ir::find_nonlinear_gradient(*Access::graph(program), diagnosis.paths(), with_respect_to)) {
+    refuse_gradient(
+        fmt::format("a custom gradient on the way has no forward form, because {} is not linear in the gradients "
+                    "of its outputs. Use `gradients` or `jacobian`.",
+                    describe(*op->source)));
+  }
   for (const Value* target : of) {
     if (!is_float(target->type.dtype)) refuse_gradient(describe(target) + " is not a float, so it has no derivative");
   }

@@ -186,3 +186,43 @@ def test_a_backward_function_whose_results_do_not_fit_is_refused(backward, known
 
     with pytest.raises(rf.Error, match="custom_gradient at test_derivatives.py"):
         evaluate(build, X, known=known)
+
+
+def tripled(x, backward):
+    return rf.custom_gradient(lambda a: [3 * a[0]], lambda _, y, g: [backward(g[0])], [x])[0]
+
+
+@pytest.mark.parametrize(
+    "backward",
+    [
+        lambda g: rf.stop_gradient(3 * g),
+        lambda g: 3 * rf.sign(g),
+        lambda g: rf.clip(3 * g, -1, 1),
+        lambda g: g * g,
+        lambda g: 1 / g,
+        lambda g: rf.where(g > 0, g, 0),
+        lambda g: rf.scan(lambda c, _: ([c[0] * c[1], g], []), [g, rf.ones_like(g)], [], length=2)[0][0],
+    ],
+)
+def test_jvp_refuses_a_custom_gradient_that_is_not_linear(backward):
+    with rf.Program() as program:
+        x, other = rf.data("x", []), rf.data("other", [])
+        y = rf.cond(x > 0, lambda: tripled(x, backward), lambda: x) * other
+        before = str(program)
+        with pytest.raises(rf.GradientError, match="test_derivatives.py.* is not linear"):
+            rf.jvp([y], [x], [other])
+        assert str(program) == before
+        [moved] = rf.jvp([y], [other], [1.0])
+    assert rf.Executor().run(program, {"x": 2, "other": 5}, moved) == 6
+
+
+def test_jvp_takes_a_linear_custom_gradient_with_a_loop():
+    def backward(g):
+        return rf.scan(lambda c, _: ([c[0] + g / 2], []), [rf.zeros_like(g)], [], length=6)[0][0]
+
+    assert evaluate(lambda x: rf.jvp([tripled(x, backward)], [x], [2.0])[0], 1.0) == 6
+
+
+def test_minimize_counts_the_parameters_that_it_refuses():
+    with rf.Program(), pytest.raises(rf.GradientError, match="2 parameters in all are refused"):
+        rf.append_backward(rf.floor(rf.parameter("a", []) * rf.parameter("b", [])) + rf.parameter("c", []))
