@@ -107,6 +107,10 @@ void add_objective_options(CLI::App& command, training::ObjectiveOptions& option
                   "What to minimise, in a program that has no optimizer: a value's name, cross_entropy:OUTPUT:LABELS "
                   "or mse:OUTPUT:TARGETS")
       ->type_name("LOSS");
+  command
+      .add_option("--class-axis", options.class_axis,
+                  "For cross_entropy, if the shapes do not show where the classes lie")
+      ->type_name("N");
   command.add_option("--optimizer", options.optimizer, "sgd, adam (the default) or adamw")
       ->type_name("NAME")
       ->check(CLI::IsMember({"sgd", "adam", "adamw"}).description(""));

@@ -14,8 +14,9 @@ struct AttachedLoss {
 };
 
 /// The labels are class numbers, or probabilities in the shape of the output. If the output is a softmax, the loss
-/// takes its input.
-AttachedLoss attach_cross_entropy(const Variable& output, const std::string& name, const formats::StoredArray& labels);
+/// takes its input. `class_axis` is needed only if neither a softmax nor the shapes show it.
+AttachedLoss attach_cross_entropy(const Variable& output, const std::string& name, const formats::StoredArray& labels,
+                                  std::optional<int> class_axis);
 
 AttachedLoss attach_mse(const Variable& output, const std::string& name, const formats::StoredArray& targets);
 

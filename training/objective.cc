@@ -155,6 +155,8 @@ Objective make_objective(const Program& program, const Scope& scope, const Datas
     fail("the program has no optimizer. Say what to minimise: --loss NAME, or --loss cross_entropy:OUTPUT:LABELS.");
   }
 
+  if (options.class_axis && (!request || request->kind == "mse")) fail("--class-axis is only for --loss cross_entropy");
+
   Objective objective;
   AttachedLoss attached;
   if (request) {
@@ -162,7 +164,8 @@ Objective make_objective(const Program& program, const Scope& scope, const Datas
     const Variable output = Access::variable(program, inspect::find_outer_value(graph, request->output, "the output"));
     const formats::StoredArray* labels = data.find(request->labels);
     if (labels == nullptr || labels->shape.empty()) fail("--data has no array of rows named '{}'", request->labels);
-    attached = (request->kind == "mse" ? attach_mse : attach_cross_entropy)(output, request->labels, *labels);
+    attached = request->kind == "mse" ? attach_mse(output, request->labels, *labels)
+                                      : attach_cross_entropy(output, request->labels, *labels, options.class_axis);
     report(objective, "loss", objective.attached = Access::value(attached.loss));
   } else if (options.loss) {
     report(objective, *options.loss, inspect::find_outer_value(graph, *options.loss, "the loss"));

@@ -10,6 +10,7 @@ namespace refluent::training {
 
 struct ObjectiveOptions {
   std::optional<std::string> loss;
+  std::optional<int> class_axis;
   std::optional<std::string> optimizer;
   std::optional<double> lr;
   std::optional<double> momentum;

@@ -108,6 +108,30 @@ def test_labels_may_be_of_any_type_a_column_or_one_hot(data):
         assert_same_state(state(f"state{index}"), state("expected"))
 
 
+def test_the_axis_of_classes_is_found_or_demanded_but_never_guessed(data):
+    with rf.Program() as program:
+        logits = rf.reshape(dense(rf.data("x", [-1, 4], "float64"), "steps", 9), (-1, 3, 3), name="logits")
+        rf.permute_dims(rf.nn.softmax(logits), (0, 2, 1), name="probabilities")
+    program.save("model.pb")
+    labels = np.arange(69).reshape(23, 3) % 5 % 3
+    with program:
+        rf.optim.Adam().minimize(rf.nn.cross_entropy(logits.mT, rf.asarray(labels)))
+    scope = rf.Scope()
+    rf.Executor().run(program, {"x": data["x"]}, scope=scope)
+
+    def assert_trains(given, options):
+        np.savez("train.npz", x=data["x"], labels=given)
+        Path("state").unlink(missing_ok=True)
+        train(f"{options} --checkpoint state")
+        assert_same_state(state("state"), {name: scope[name] for name in scope})
+
+    assert_trains(labels, "--loss cross_entropy:probabilities:labels")
+    for given in [labels, np.eye(3)[labels]]:
+        assert_trains(given, f"{CLASSES} --class-axis -1")
+        assert "Say which, with --class-axis" in train(CLASSES, status=1).stderr
+    assert "after the rows" in train(f"{CLASSES} --class-axis 0", status=1).stderr
+
+
 def test_a_column_of_outputs_meets_a_vector_of_targets_row_by_row():
     with rf.Program() as program:
         rf.identity(dense(rf.data("x", [-1, 4], "float64"), "line", 1), name="output:0")
