@@ -59,10 +59,18 @@ Opened open_program(const std::string& path, const std::optional<std::string>& s
   Opened opened{load_model(path, scope), scope, {path}};
   if (!is_own_file(path) && !ir::Access::graph(opened.program)->initializes) add_files_of_model(path, opened.files);
   if (!state) return opened;
-  scope.load(*state);
+  const Scope given;
+  given.load(*state);
+  const Variables parameters = opened.program.parameters();
+  const auto is_given = [&](const Variable& parameter) { return given.contains(parameter.name()); };
+  if (!scope.names().empty() && !parameters.empty() && std::ranges::none_of(parameters, is_given)) {
+    ir::fail("'{}' has none of the model's parameters, such as '{}'. It has {}.", *state, parameters[0].name(),
+             given.names().empty() ? "nothing" : ir::quoted_list(given.names(), 3));
+  }
+  for (const std::string& name : given.names()) scope.set(name, given.get(name));
   // The state of another program would otherwise pass unnoticed, with every parameter at its initial value.
   std::vector<std::string> missing;
-  for (const Variable& parameter : opened.program.parameters()) {
+  for (const Variable& parameter : parameters) {
     if (!scope.contains(parameter.name())) missing.push_back(parameter.name());
   }
   if (!missing.empty() && ir::Access::graph(opened.program)->initializes) {

@@ -24,7 +24,10 @@ Variable source_places(const Variable& steps, const Size& old_size, const AxisRe
   const Variable size = as_scalar(old_size, steps);
   const Variable count = as_scalar(change.size, steps);
   const Variable exact_count = change.scale.valid() ? size * scale : count;
-  if (rule == "align_corners") return where(exact_count > 1, steps * (size - 1) / (exact_count - 1), 0);
+  if (rule == "align_corners" || rule == "align_unrounded_corners") {
+    const Variable span = rule == "align_corners" ? count : where(scale < 1, exact_count, count);
+    return where(span > 1, steps * (size - 1) / (span - 1), 0);
+  }
   if (rule == "tf_crop_and_resize") {
     require(change.start.valid(), "tf_crop_and_resize needs a region");
     const Variable start = cast(change.start, steps.dtype()) * (size - 1);
@@ -133,7 +136,7 @@ Variable resize_axis(Facts& facts, const Variable& x, int axis, const AxisResize
   }
   const Variable places = source_places(steps, size, change, scale, how.coordinates);
   Variable result = nearest ? take(x, clamped_indices(rounded(places, how.rounding), size), axis)
-                                  : interpolated(x, axis, places, scale, how);
+                            : interpolated(x, axis, places, scale, how);
   if (!crops) return result;
   const Variable inside = (places >= 0) & (places <= as_scalar(size - 1, places));
   return where(along(inside, axis, x.rank()), result, ir::scalar(x.program(), how.extrapolation, x.dtype()));

@@ -6,7 +6,8 @@
 namespace refluent::importers {
 
 /// The choices are spelled as ONNX's Resize spells them. One more for `coordinates`, "by_ratio", is "asymmetric" with a
-/// product in place of its division, which rounds differently.
+/// product in place of its division, which rounds differently. And "align_unrounded_corners" puts the last corner
+/// of a shrunken axis at its size before rounding.
 struct Resampling {
   std::string mode = "nearest";
   std::string coordinates = "half_pixel";

@@ -146,8 +146,11 @@ Variable upsample(const Node& n) {
 
 Variable resize(const Node& n) {
   if (n.op.opset < 11) return upsample(n);
+  std::string coordinates = n.text("coordinate_transformation_mode", "half_pixel");
+  // ONNX's reference does not round a shrunken size here. PyTorch does.
+  if (coordinates == "align_corners" && !n.op.is_from_pytorch) coordinates = "align_unrounded_corners";
   const Resampling how{n.text("mode", "nearest"),
-                       n.text("coordinate_transformation_mode", "half_pixel"),
+                       coordinates,
                        n.text("nearest_mode", "round_prefer_floor"),
                        n.real("cubic_coeff_a", -0.75),
                        n.flag("exclude_outside"),

@@ -18,6 +18,7 @@ struct Operation {
   Attributes attributes;
   std::map<std::string, std::shared_ptr<Graph>> graphs;
   int64_t opset = 0;
+  bool is_from_pytorch = false;
   size_t place = 0;
 };
 

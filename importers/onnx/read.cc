@@ -111,7 +111,7 @@ struct Context {
 class Reader {
  public:
   Reader(const schema::Model& model, fs::path path, Unsupported& unsupported)
-      : path_(std::move(path)), unsupported_(unsupported) {
+      : path_(std::move(path)), unsupported_(unsupported), is_from_pytorch_(model.producer_name() == "pytorch") {
     for (const schema::Function& function : model.functions()) {
       functions_[function.domain() + '\n' + function.name() + '\n' + function.overload()] = &function;
     }
@@ -197,6 +197,7 @@ class Reader {
     const bool is_standard = is_default_domain(node.domain());
     Operation op{is_standard ? node.type() : node.domain() + "." + node.type(), node.name()};
     op.opset = context.opset;
+    op.is_from_pytorch = is_from_pytorch_;
     op.place = place;
     if (is_standard && (op.opset < kOldestOpset || op.opset > kNewestOpset) &&
         refused_opsets_.insert(op.opset).second) {
@@ -253,6 +254,7 @@ class Reader {
 
   fs::path path_;
   Unsupported& unsupported_;
+  bool is_from_pytorch_;
   std::map<std::string, const schema::Function*> functions_;
   std::map<const void*, size_t> identities_;
   std::set<int64_t> refused_opsets_;

@@ -1,7 +1,6 @@
 #include "importers/onnx/weights.h"
 
 #include <cmath>
-#include <set>
 
 namespace refluent::importers::onnx {
 namespace {
@@ -9,8 +8,9 @@ namespace {
 constexpr std::string_view kAllSettings = "Shape Size ConstantOfShape Range EyeLike OneHot";
 constexpr std::string_view kSettingsAfterFirst =
     "Reshape Expand Resize Upsample Slice Pad Tile Clip Pow Dropout CastLike Split TopK Gather Squeeze Unsqueeze";
+// Not InstanceNormalization, whose weights are constant ones and zeros where it stands for a group norm.
 constexpr std::string_view kWeightsAfterFirst =
-    "Conv ConvTranspose Gemm MatMul PRelu BatchNormalization InstanceNormalization LayerNormalization "
+    "Conv ConvTranspose Gemm MatMul PRelu BatchNormalization LayerNormalization "
     "GroupNormalization RMSNormalization LSTM GRU RNN";
 constexpr std::string_view kRearrangements = "Identity Cast Reshape Transpose Squeeze Unsqueeze";
 
@@ -45,12 +45,16 @@ void Roles::survey(const Graph& graph) {
     for (const std::string& output : op->outputs) result = std::max(result, use_of(output));
     if (is_listed(op->type, kAllSettings)) continue;
     for (size_t i = 0; i < op->inputs.size(); ++i) {
-      if (i > 0 && is_listed(op->type, kSettingsAfterFirst)) break;
+      if (i > 0 && is_listed(op->type, kSettingsAfterFirst)) {
+        settings_.insert(op->inputs[i]);
+        continue;
+      }
       const bool is_state = i >= 4 && i <= 6 && is_listed(op->type, "LSTM GRU RNN");
       const bool is_bias = op->type == "Add" && op->inputs.size() == 2 && lacking_bias.contains(op->inputs[1 - i]);
       Use use = is_listed(op->type, kRearrangements) ? result : std::min(result, Use::kData);
       if (is_bias || (i > 0 && !is_state && is_listed(op->type, kWeightsAfterFirst))) use = Use::kWeight;
       if (i >= 3 && op->type == "BatchNormalization") use = Use::kStatistic;
+      if (use == Use::kSetting) settings_.insert(op->inputs[i]);
       note(op->inputs[i], use);
     }
   }
@@ -60,10 +64,12 @@ Role Roles::of(const Tensor& tensor) const {
   const Use use = use_of(tensor.name);
   const Array& array = tensor.array;
   if (!is_float(array.dtype()) || array.size() == 0 || use == Use::kSetting) return Role::kConstant;
-  if (use == Use::kStatistic) return Role::kStatistic;
+  if (use == Use::kStatistic) return Role::kFrozen;
   if (is_named_as_weight(tensor.name) || (use == Use::kWeight && array.rank() > 0)) return Role::kWeight;
-  // Lone numbers are epsilons and factors, and a node's whole numbers and infinities are masks and grids.
-  if (array.size() == 1) return Role::kConstant;
+  // A lone number may be an epsilon or a trained temperature. As a frozen parameter, it is the user's to decide.
+  if (array.size() == 1)
+    return tensor.is_initializer && !settings_.contains(tensor.name) ? Role::kFrozen : Role::kConstant;
+  // A node's whole numbers and infinities are masks and grids.
   return tensor.is_initializer || !has_only_whole_numbers(array) ? Role::kWeight : Role::kConstant;
 }
 

@@ -1,11 +1,13 @@
 // An ONNX file does not say which of its tensors were trained. This infers it from how each is used.
 #pragma once
 
+#include <set>
+
 #include "importers/onnx/model.h"
 
 namespace refluent::importers::onnx {
 
-enum class Role : uint8_t { kConstant, kWeight, kStatistic };
+enum class Role : uint8_t { kConstant, kWeight, kFrozen };
 
 class Roles {
  public:
@@ -22,6 +24,8 @@ class Roles {
   void note(const std::string& name, Use use) { uses_[name] = std::max(use, use_of(name)); }
 
   std::map<std::string, Use> uses_;
+  /// Those with any use as a setting, which must stay constant.
+  std::set<std::string> settings_;
 };
 
 }  // namespace refluent::importers::onnx

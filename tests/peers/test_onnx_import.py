@@ -62,6 +62,7 @@ def test_weights_are_told_from_constants(save):
     )
     program, scope = agrees(path, x=normal(4, 2, 3, 3))
     trainable = {"gain": True, "offset": True, "mean": False, "variance": False, "slope": True, "shift": True}
+    trainable["half"] = False
     assert {p.name: p.trainable for p in program.parameters} == trainable
     assert set(scope) == set(trainable)
     assert program.outputs[0].shape == (None, 2, 6, 6)
@@ -211,6 +212,7 @@ def test_recurrent_layers_in_both_directions_with_lengths(save, op, gates, attri
         'Resize<mode = "linear", coordinate_transformation_mode = "pytorch_half_pixel">(x, , scales)',
         'Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, , scales)',
         "Resize(x, , scales)",
+        'Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(x, , scales)',
         "Pad(x, pads)",
     ],
 )
@@ -221,6 +223,37 @@ def test_images_of_unknown_size(save, node, size):
         "pads": np.int64([0, 0, -1, 2, 0, 0, 1, -2]),
     }
     agrees(save(f"g (float[N,C,H,W] x) => (float[A,B,D,E] y) {{ y = {node} }}", **constants), x=normal(2, 2, *size))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("scale", [0.5, 1.5])
+def test_an_exported_module_keeps_its_values_and_its_parameters(tmp_path, scale):
+    class Module(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.temperature = torch.nn.GroupNorm(2, 4, affine=False), torch.nn.Parameter(torch.tensor(1.3))
+
+        def forward(self, x):
+            x = self.norm(x) / self.temperature
+            return torch.nn.functional.interpolate(x, scale_factor=scale, mode="bilinear", align_corners=True)
+
+    torch.onnx.export(Module(), torch.zeros(1, 4, 9, 11), tmp_path / "model.onnx", input_names=["x"], dynamo=False)
+    program, _ = agrees(tmp_path / "model.onnx", x=normal(1, 4, 9, 11))
+    assert {p.name: p.trainable for p in program.parameters} == {"temperature": False}
+
+
+def test_a_state_that_names_none_of_the_parameters_is_refused(save, tmp_path):
+    path = save("g (float[2] x) => (float[2] y) { y = Mul(x, w) }", w=np.float32([1, 2]))
+
+    def run_with(name):
+        scope = rf.Scope()
+        scope[name] = np.float32([70, 80])
+        scope.save(tmp_path / "state")
+        command = ["refluent", "run", path, "--feed", "x=[1,1]", "--state", tmp_path / "state"]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    assert "80" in run_with("w").stdout
+    assert "none of the model's parameters, such as 'w'. It has 'trunk.w'" in run_with("trunk.w").stderr
 
 
 def test_the_samples_of_the_manual_run(save, tmp_path, monkeypatch):
