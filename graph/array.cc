@@ -44,8 +44,8 @@ Array Array::uninitialized(DType dtype, Shape shape) {
   const size_t bytes = element_count(shape) * size_of(dtype);
   std::shared_ptr<void> owner = ir::allocate(bytes);
   if (!owner) {
-    ir::fail("out of memory: a {} array of shape {} needs {} bytes. Other arrays hold {}, of at most {}.",
-             to_string(dtype), to_string(shape), bytes, ir::allocated_bytes(), ir::memory_limit());
+    ir::fail("out of memory: {} bytes are needed, for {} elements. Other arrays hold {}, of at most {}.", bytes,
+             to_string(shape), ir::allocated_bytes(), ir::memory_limit());
   }
   void* elements = owner.get();
   return {dtype, std::move(shape), elements, std::move(owner)};

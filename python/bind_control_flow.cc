@@ -104,7 +104,7 @@ class Structure {
   const nb::list& leaves() const { return leaves_; }
   /// Whether both nest alike. A list matches a tuple.
   bool matches(const Structure& other) const { return nb::repr(outline_).equal(nb::repr(other.outline_)); }
-  std::string outline() const { return nb::repr(outline_).c_str(); }
+  std::string outline() const { return nb::str(nb::repr(outline_).attr("replace")("Ellipsis", "a value")).c_str(); }
 
   /// The same nesting around other variables.
   nb::object around(const Variables& variables) const {
