@@ -1,34 +1,34 @@
-PUBLIC_LAYERS = [
-    "//backward",
-    "//control_flow",
-    "//distributed",
-    "//executor",
-    "//graph",
-    "//graph:printer",
-    "//graph:serialization",
-    "//importers",
-    "//inspect",
-    "//nn",
-    "//ops",
-]
-
 cc_library(
     name = "refluent",
     hdrs = ["refluent.h"],
     visibility = ["//visibility:public"],
-    deps = PUBLIC_LAYERS,
+    deps = [
+        "//backward",
+        "//control_flow",
+        "//distributed",
+        "//executor",
+        "//graph",
+        "//graph:printer",
+        "//graph:serialization",
+        "//importers",
+        "//inspect",
+        "//nn",
+        "//ops",
+    ],
 )
 
-# What `./dev install` installs. It holds the whole of each direct dependency, and only what is used of the others.
-cc_shared_library(
-    name = "shared_library",
+# What `./dev install` installs. cc_shared_library would drop the link options of the environment's libraries.
+cc_binary(
+    name = "librefluent.so",
     additional_linker_inputs = ["exports.lds"],
-    shared_lib_name = "librefluent.so",
-    tags = ["manual"],
-    user_link_flags = [
+    # Nothing in the library itself calls most of its functions.
+    features = ["legacy_whole_archive"],
+    linkopts = [
         "-Wl,--version-script=$(location exports.lds)",
         "-Wl,--no-undefined",
         "-Wl,-soname,librefluent.so",
     ],
-    deps = PUBLIC_LAYERS,
+    linkshared = True,
+    tags = ["manual"],
+    deps = [":refluent"],
 )

@@ -225,7 +225,7 @@ def test_images_of_unknown_size(save, node, size):
     agrees(save(f"g (float[N,C,H,W] x) => (float[A,B,D,E] y) {{ y = {node} }}", **constants), x=normal(2, 2, *size))
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("scale", [0.5, 1.5])
 def test_an_exported_module_keeps_its_values_and_its_parameters(tmp_path, scale):
     class Module(torch.nn.Module):
