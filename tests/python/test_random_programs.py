@@ -66,3 +66,18 @@ def test_every_pass_is_switched_off_in_turn():
     with pytest.raises(rf.Error, match="no pass 'unknown'") as error:
         rf.Executor(disabled_passes=["unknown"])
     assert str(error.value).split("'")[3::2] == PASSES
+
+
+def test_a_chaotic_program_has_the_slope_that_very_small_steps_show():
+    """Its slope is 1e7, so the checker's steps are too long for it."""
+    program, feed = random_program(8995)
+    with program:
+        total = rf.sum(program.var("target"))
+        (slope,) = rf.gradients(total, [program.var("rows")])
+    direction, step = np.random.default_rng(0).normal(size=feed["rows"].shape), 1e-10
+
+    def moved(distance, fetch):
+        return rf.Executor().run(program, feed | {"rows": feed["rows"] + distance * direction}, fetch)
+
+    difference = (moved(step, total) - moved(-step, total)) / (2 * step)
+    assert np.sum(moved(0, slope) * direction) == pytest.approx(difference, rel=1e-5)
