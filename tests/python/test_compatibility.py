@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -35,3 +36,18 @@ def test_training_resumes_from_the_checkpoint(version, tmp_path):
     assert got.keys() == expected.keys()
     for name in expected:
         np.testing.assert_allclose(got[name], expected[name], rtol=1e-4, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+def test_every_attribute_keeps_its_meaning(version, device):
+    program = rf.Program.load(FILES / version / "attributes.pb")
+    feed = dict(np.load(FILES / version / "attributes_data.npz"))
+    outputs = rf.Executor(device).run(program, feed, program.outputs, rf.Scope())
+    for got, expected in zip(outputs, np.load(FILES / version / "attributes_outputs.npz").values(), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-9, atol=1e-12, strict=True)
+
+
+def test_every_name_argument_and_flag_is_still_there(version):
+    listing = subprocess.run([sys.executable, FILES / "interface.py"], capture_output=True, text=True, check=True)
+    released = (FILES / version / "interface.txt").read_text().splitlines()
+    assert set(released) - set(listing.stdout.splitlines()) == set()
