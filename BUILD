@@ -8,12 +8,11 @@ cc_library(
         "//distributed",
         "//executor",
         "//graph",
-        "//graph:printer",
-        "//graph:serialization",
-        "//importers",
         "//inspect",
+        "//interop",
         "//nn",
         "//ops",
+        "//program",
     ],
 )
 

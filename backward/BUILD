@@ -1,43 +1,10 @@
+load("//bazel:layers.bzl", "layers_above")
+
+package(default_visibility = layers_above("backward"))
+
 cc_library(
     name = "backward",
-    srcs = [
-        "backward.cc",
-        "chunked_loop.cc",
-        "chunked_loop.h",
-        "cotangent.cc",
-        "cotangent.h",
-        "diagnosis.cc",
-        "exit.h",
-        "linearity.cc",
-        "linearity.h",
-        "paths.cc",
-        "reverse_blocks.cc",
-        "reverse_loop.cc",
-        "reverse_primitive.cc",
-        "rules.cc",
-        "step_cotangent.cc",
-        "step_cotangent.h",
-        "sweep.cc",
-        "sweep.h",
-    ],
-    hdrs = [
-        "backward.h",
-        "diagnosis.h",
-        "paths.h",
-        "rules.h",
-    ],
-    visibility = [
-        "//:__pkg__",
-        "//cli:__pkg__",
-        "//inspect:__pkg__",
-        "//nn:__pkg__",
-        "//tests:__subpackages__",
-    ],
-    deps = [
-        "//control_flow",
-        "//graph",
-        "//graph:edits",
-        "//ops",
-        "@conda//:fmt",
-    ],
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = ["//control_flow"],
 )

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backward/cotangent.h"
-#include "graph/builder.h"
+#include "program/builder.h"
 
 namespace refluent::ir {
 

@@ -1,7 +1,7 @@
 #include "backward/cotangent.h"
 
-#include "graph/builder.h"
 #include "ops/elementwise.h"
+#include "program/builder.h"
 
 namespace refluent::ir {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/builder.h"
+#include "program/builder.h"
 
 namespace refluent::ir {
 

@@ -2,8 +2,8 @@
 
 #include <unordered_set>
 
-#include "graph/builder.h"
 #include "graph/op_table.h"
+#include "program/builder.h"
 
 namespace refluent::ir {
 

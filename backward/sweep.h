@@ -4,7 +4,7 @@
 
 #include "backward/cotangent.h"
 #include "backward/paths.h"
-#include "graph/builder.h"
+#include "program/builder.h"
 
 namespace refluent::ir {
 

@@ -1,13 +1,13 @@
+#include "base/random.h"
 #include "cli/commands.h"
 #include "cli/feeds.h"
 #include "cli/results.h"
 #include "cli/setup.h"
-#include "graph/builder.h"
 #include "graph/dependencies.h"
 #include "graph/messages.h"
-#include "graph/random.h"
 #include "inspect/gradient_check.h"
 #include "inspect/lookup.h"
+#include "program/builder.h"
 
 namespace refluent::cli {
 namespace {

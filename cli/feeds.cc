@@ -3,13 +3,13 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "formats/foreign.h"
-#include "formats/literal.h"
-#include "formats/npy.h"
-#include "formats/npz.h"
-#include "formats/safetensors.h"
-#include "graph/file.h"
+#include "base/file.h"
 #include "graph/messages.h"
+#include "interop/arrays/foreign.h"
+#include "interop/arrays/literal.h"
+#include "interop/arrays/npy.h"
+#include "interop/arrays/npz.h"
+#include "interop/arrays/safetensors.h"
 
 namespace refluent::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "executor/executor.h"
-#include "formats/elements.h"
+#include "interop/arrays/elements.h"
 
 namespace refluent::cli {
 

@@ -4,9 +4,9 @@
 #include "cli/commands.h"
 #include "cli/results.h"
 #include "cli/setup.h"
-#include "graph/builder.h"
 #include "graph/messages.h"
 #include "inspect/lookup.h"
+#include "program/builder.h"
 
 namespace refluent::cli {
 namespace {

@@ -1,10 +1,10 @@
 #include "cli/results.h"
 
-#include "formats/npy.h"
-#include "formats/npz.h"
-#include "formats/safetensors.h"
-#include "graph/file.h"
+#include "base/file.h"
 #include "graph/messages.h"
+#include "interop/arrays/npy.h"
+#include "interop/arrays/npz.h"
+#include "interop/arrays/safetensors.h"
 
 namespace refluent::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/file.h"
 #include "executor/executor.h"
-#include "graph/file.h"
 
 namespace refluent::cli {
 

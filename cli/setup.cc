@@ -2,10 +2,10 @@
 
 #include <array>
 
-#include "graph/builder.h"
-#include "graph/file.h"
+#include "base/file.h"
 #include "graph/messages.h"
-#include "importers/importers.h"
+#include "interop/importers.h"
+#include "program/builder.h"
 
 namespace refluent::cli {
 namespace {

@@ -1,7 +1,7 @@
+#include "base/file.h"
 #include "cli/commands.h"
 #include "cli/feeds.h"
 #include "cli/setup.h"
-#include "graph/file.h"
 #include "graph/messages.h"
 #include "training/loop.h"
 #include "training/ranks.h"

@@ -1,35 +1,12 @@
+load("//bazel:layers.bzl", "layers_above")
+
+package(default_visibility = layers_above("control_flow"))
+
 cc_library(
     name = "control_flow",
-    srcs = [
-        "block_builder.cc",
-        "call.cc",
-        "control_flow.cc",
-        "copier.cc",
-        "hoist.cc",
-        "hoist.h",
-        "insert.cc",
-        "static_rnn.cc",
-    ],
-    hdrs = [
-        "block_builder.h",
-        "call.h",
-        "control_flow.h",
-        "copier.h",
-        "insert.h",
-        "static_rnn.h",
-    ],
-    visibility = [
-        "//:__pkg__",
-        "//backward:__pkg__",
-        "//importers:__pkg__",
-        "//inspect:__pkg__",
-        "//nn:__pkg__",
-        "//tests:__subpackages__",
-        "//training:__pkg__",
-    ],
-    deps = [
-        "//graph",
-        "//graph:edits",
-        "@conda//:fmt",
-    ],
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    # These only build graphs, so small code that compiles quickly is worth more than fast code.
+    copts = ["-Os"],
+    deps = ["//ops"],
 )

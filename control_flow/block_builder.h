@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "control_flow/control_flow.h"
-#include "graph/builder.h"
-#include "graph/versions.h"
+#include "program/builder.h"
+#include "program/versions.h"
 
 namespace refluent::ir {
 

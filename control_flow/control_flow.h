@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "graph/program.h"
+#include "program/program.h"
 
 namespace refluent {
 

@@ -1,7 +1,7 @@
 #include "control_flow/copier.h"
 
-#include "graph/builder.h"
 #include "graph/messages.h"
+#include "program/builder.h"
 
 namespace refluent::ir {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <unordered_set>
 
-#include "graph/builder.h"
 #include "graph/edits.h"
 #include "graph/messages.h"
+#include "program/builder.h"
 
 namespace refluent::ir {
 namespace {

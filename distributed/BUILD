@@ -1,22 +1,13 @@
+load("//bazel:layers.bzl", "layers_above")
+
+package(default_visibility = layers_above("distributed"))
+
 cc_library(
     name = "distributed",
     srcs = ["distributed.cc"],
     hdrs = ["distributed.h"],
     implementation_deps = ["//kernels:communicator"],
-    visibility = [
-        "//:__pkg__",
-        "//training:__pkg__",
-    ],
-    deps = ["//graph"],
-)
-
-cc_library(
-    name = "mpi_plugin_interface",
-    hdrs = ["mpi_plugin.h"],
-    visibility = [
-        "//kernels:__pkg__",
-        "//tests/gpu/emulator:__pkg__",
-    ],
+    deps = ["//program"],
 )
 
 # Nothing depends on the plug-in, and `//...` leaves it out, so the rest builds without MPI.
@@ -28,7 +19,7 @@ cc_binary(
     linkshared = True,
     tags = ["manual"],
     deps = [
-        ":mpi_plugin_interface",
+        "//kernels:mpi_plugin_interface",
         "@mpi",
     ],
 )

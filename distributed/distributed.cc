@@ -1,7 +1,7 @@
 #include "distributed/distributed.h"
 
-#include "graph/builder.h"
 #include "kernels/communicator.h"
+#include "program/builder.h"
 
 namespace refluent {
 

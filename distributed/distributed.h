@@ -1,7 +1,7 @@
 // Programs that run as several processes, or ranks, under `mpirun` or `srun`. Without those there is one rank.
 #pragma once
 
-#include "graph/variable.h"
+#include "program/variable.h"
 
 namespace refluent {
 

@@ -1,5 +1,5 @@
 // The only code that sees MPI. It needs no other file of Refluent but its header.
-#include "distributed/mpi_plugin.h"
+#include "kernels/mpi_plugin.h"
 
 // The C++ bindings would add a library.
 #define MPICH_SKIP_MPICXX

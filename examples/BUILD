@@ -4,7 +4,7 @@
         srcs = [name + ".cc"],
         deps = [
             "//:refluent",
-            "//formats",
+            "//interop/arrays",
         ],
     )
     for name in [

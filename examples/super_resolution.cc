@@ -4,7 +4,7 @@
 #include <iostream>
 #include <string>
 
-#include "formats/npy.h"
+#include "interop/arrays/npy.h"
 #include "refluent.h"
 
 namespace {

@@ -3,10 +3,10 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/random.h"
 #include "graph/messages.h"
-#include "graph/names.h"
-#include "graph/random.h"
 #include "kernels/reference/reference.h"
+#include "program/names.h"
 
 namespace refluent::execution {
 

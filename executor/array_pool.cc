@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace refluent::execution {
 namespace {

@@ -3,12 +3,12 @@
 #include <mutex>
 
 #include "executor/job.h"
-#include "graph/builder.h"
 #include "graph/messages.h"
-#include "graph/names.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/plugin.h"
 #include "passes/pipeline.h"
+#include "program/builder.h"
+#include "program/names.h"
 
 namespace refluent {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "executor/scope.h"
-#include "graph/program.h"
+#include "program/program.h"
 
 namespace refluent {
 

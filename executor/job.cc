@@ -2,12 +2,12 @@
 
 #include <utility>
 
+#include "base/random.h"
 #include "executor/arguments.h"
 #include "executor/interpreter.h"
 #include "executor/nan_search.h"
 #include "graph/messages.h"
 #include "graph/op_table.h"
-#include "graph/random.h"
 #include "kernels/communicator.h"
 #include "kernels/reference/reference.h"
 #include "passes/order_collectives.h"

@@ -149,7 +149,7 @@ Runner::Outcome Runner::run(Arrays arguments) {
     if (context_.stream != nullptr) {
       for (Array& argument : arguments) argument = context_.on_device(argument);
     }
-    Arrays results = stage.plan.run(context_, arguments);
+    Arrays results = run_plan(context_, stage.plan, arguments);
     if (!stage.rest) return {std::move(results), &stage.plan, std::move(arguments)};
     arguments = stage.continue_from(context_, arguments, results);
     runner = stage.rest.get();
@@ -183,7 +183,8 @@ std::unique_ptr<Runner::Stage> Runner::compile(const Arrays& arguments) const {
 
   auto stage = std::make_unique<Stage>();
   if (std::ranges::all_of(root.ops, [](const Op* op) { return is_plannable(*op); })) {
-    stage->plan = lower(context_, passes::fragment_of(*function, root), overwrites);
+    stage->plan = lower(*context_.device, !context_.disabled_passes.contains("fuse"),
+                        passes::fragment_of(*function, root), overwrites);
     return stage;
   }
 
@@ -203,7 +204,8 @@ std::unique_ptr<Runner::Stage> Runner::compile(const Arrays& arguments) const {
   }
   stage->plan_results = inputs_of(split.driven, later);
   std::erase_if(stage->plan_results, [](const Value* value) { return value->op == nullptr; });
-  stage->plan = lower(context_, {function.get(), split.planned, root.arguments, stage->plan_results}, {});
+  stage->plan = lower(*context_.device, !context_.disabled_passes.contains("fuse"),
+                      {function.get(), split.planned, root.arguments, stage->plan_results}, {});
   stage->function = std::move(function);
   return stage;
 }

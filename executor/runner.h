@@ -2,8 +2,9 @@
 
 #include <unordered_set>
 
-#include "executor/lower.h"
-#include "executor/recent.h"
+#include "base/recent.h"
+#include "executor/plan_execution.h"
+#include "lowering/lower.h"
 
 namespace refluent::execution {
 
@@ -25,7 +26,7 @@ class Runner {
     Arrays last_arguments;
 
     /// Must be called before anything else runs, if at all.
-    void commit(Context& context) const { last_plan->commit(context); }
+    void commit(Context& context) const { commit_plan(context, *last_plan); }
   };
 
   /// The arguments may lie on the host or the device.

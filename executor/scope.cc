@@ -3,8 +3,8 @@
 #include <set>
 
 #include "executor/scope_transaction.h"
-#include "formats/safetensors.h"
 #include "graph/messages.h"
+#include "interop/arrays/safetensors.h"
 
 namespace refluent {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/array.h"
+#include "base/array.h"
 
 namespace refluent {
 

@@ -4,7 +4,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "graph/array.h"
+#include "base/array.h"
 
 namespace refluent {
 

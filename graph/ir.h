@@ -11,7 +11,8 @@
 #include <variant>
 #include <vector>
 
-#include "graph/array.h"
+#include "base/array.h"
+#include "base/source.h"
 #include "graph/initializer.h"
 #include "graph/op_kind.h"
 
@@ -58,14 +59,6 @@ struct Attributes {
   bool operator==(const Attributes&) const = default;
 
   std::map<std::string, Attribute, std::less<>> entries;
-};
-
-/// One call that the user made. Every op that the call built shares it.
-struct Source {
-  std::string function;  // Such as "embedding".
-  std::string file;      // Without its folder.
-  int line = 0;
-  std::shared_ptr<const Source> forward;  // For gradient ops: the call that they differentiate.
 };
 
 struct Value {

@@ -1,34 +1,13 @@
-// The pieces that error messages are made of.
+// How error messages speak of values.
 #pragma once
 
-#include <fmt/format.h>
-
-#include <string>
-#include <vector>
-
-#include "graph/error.h"
+#include "base/messages.h"
 #include "graph/ir.h"
 
 namespace refluent::ir {
 
-template <typename... Arguments>
-[[noreturn]] void fail(fmt::format_string<Arguments...> text, Arguments&&... arguments) {
-  throw Error(fmt::format(text, std::forward<Arguments>(arguments)...));
-}
-
-void warn(const std::string& message);
-
-/// "model.py:12".
-std::string place(const Source& source);
-/// "tanh at model.py:12", or "the gradient of tanh at model.py:12".
-std::string describe(const Source& source);
 /// Its first name, or "%12".
 std::string name_of(const Value* value);
 /// "'loss'" if it has a name, and otherwise "the result of sum at model.py:12".
 std::string describe(const Value* value);
-/// "'a', 'b' and 3 more".
-std::string quoted_list(const std::vector<std::string>& names, size_t limit = 8);
-/// " Did you mean 'loss'?", or nothing if there are no candidates.
-std::string suggestion(const std::string& wrong, const std::vector<std::string>& candidates);
-
 }  // namespace refluent::ir

@@ -79,7 +79,7 @@ enum class OpKind : uint8_t {
   kXor,
   kShiftLeft,  // A count outside [0, bits) shifts every bit out.
   kShiftRight,
-  kFoldKey,  // (key, number): another int64 key. See graph/random.h.
+  kFoldKey,  // (key, number): another int64 key. See base/random.h.
   kEqual,
   kNotEqual,
   kLess,

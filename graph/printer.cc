@@ -2,7 +2,6 @@
 
 #include <unordered_set>
 
-#include "graph/builder.h"
 #include "graph/messages.h"
 #include "graph/op_table.h"
 
@@ -199,6 +198,12 @@ class Printer {
 
 }  // namespace
 
+std::string to_string(const Graph& graph) {
+  Printer printer(*graph.root(), &graph);
+  printer.print(graph);
+  return printer.take();
+}
+
 std::string to_string(const Block& block) {
   Printer printer(block, nullptr);
   printer.print(block, 0);
@@ -206,10 +211,3 @@ std::string to_string(const Block& block) {
 }
 
 }  // namespace refluent::ir
-
-std::string refluent::to_string(const Program& program) {
-  const ir::Graph& graph = *ir::Access::graph(program);
-  ir::Printer printer(*graph.root(), &graph);
-  printer.print(graph);
-  return printer.take();
-}

@@ -4,12 +4,12 @@
 
 #include "backward/backward.h"
 #include "backward/diagnosis.h"
-#include "graph/builder.h"
 #include "graph/messages.h"
-#include "graph/names.h"
 #include "inspect/lookup.h"
 #include "inspect/text.h"
 #include "inspect/zero_search.h"
+#include "program/builder.h"
+#include "program/names.h"
 
 namespace refluent {
 namespace {

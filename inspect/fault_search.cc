@@ -9,12 +9,12 @@
 
 #include "backward/backward.h"
 #include "control_flow/insert.h"
-#include "graph/builder.h"
 #include "graph/dependencies.h"
 #include "graph/messages.h"
 #include "graph/op_table.h"
 #include "inspect/varied_copy.h"
 #include "ops/ops.h"
+#include "program/builder.h"
 
 namespace refluent::inspect {
 namespace {

@@ -6,12 +6,12 @@
 
 #include "backward/backward.h"
 #include "backward/diagnosis.h"
-#include "graph/builder.h"
 #include "graph/messages.h"
 #include "inspect/fault_search.h"
 #include "inspect/varied_copy.h"
 #include "ops/elementwise.h"
 #include "ops/reduction.h"
+#include "program/builder.h"
 
 namespace refluent {
 namespace {

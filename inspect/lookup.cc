@@ -1,8 +1,8 @@
 #include "inspect/lookup.h"
 
-#include "graph/builder.h"
 #include "graph/messages.h"
-#include "graph/names.h"
+#include "program/builder.h"
+#include "program/names.h"
 
 namespace refluent::inspect {
 

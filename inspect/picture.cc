@@ -3,12 +3,12 @@
 #include <array>
 #include <unordered_set>
 
-#include "graph/builder.h"
-#include "graph/file.h"
+#include "base/file.h"
 #include "graph/messages.h"
 #include "inspect/lookup.h"
 #include "inspect/outline.h"
 #include "inspect/text.h"
+#include "program/builder.h"
 
 namespace refluent {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "graph/builder.h"
-#include "graph/file.h"
+#include "base/file.h"
 #include "graph/messages.h"
 #include "inspect/lookup.h"
 #include "inspect/text.h"
+#include "program/builder.h"
 
 namespace refluent {
 namespace {

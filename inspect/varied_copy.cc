@@ -2,13 +2,13 @@
 
 #include <cmath>
 
+#include "base/random.h"
 #include "control_flow/insert.h"
-#include "graph/builder.h"
 #include "graph/messages.h"
-#include "graph/names.h"
-#include "graph/random.h"
 #include "kernels/communicator.h"
 #include "ops/elementwise.h"
+#include "program/builder.h"
+#include "program/names.h"
 
 namespace refluent::inspect {
 namespace {

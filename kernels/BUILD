@@ -1,14 +1,13 @@
+load("//bazel:layers.bzl", "layers_above")
+
+package(default_visibility = layers_above("kernels"))
+
 cc_library(
     name = "kernels",
     srcs = ["device.cc"],
     hdrs = [
         "device.h",
         "stream.h",
-    ],
-    visibility = [
-        "//executor:__pkg__",
-        "//kernels:__subpackages__",
-        "//tests:__subpackages__",
     ],
     deps = ["//graph"],
 )
@@ -17,16 +16,8 @@ cc_library(
     name = "communicator",
     srcs = ["communicator.cc"],
     hdrs = ["communicator.h"],
-    implementation_deps = ["//distributed:mpi_plugin_interface"],
+    implementation_deps = ["//kernels:mpi_plugin_interface"],
     linkopts = ["-ldl"],
-    visibility = [
-        "//distributed:__pkg__",
-        "//executor:__pkg__",
-        "//inspect:__pkg__",
-        "//kernels:__subpackages__",
-        "//tests:__subpackages__",
-        "//training:__pkg__",
-    ],
     deps = ["//graph"],
 )
 
@@ -35,11 +26,6 @@ cc_library(
     srcs = ["plugin.cc"],
     hdrs = ["plugin.h"],
     linkopts = ["-ldl"],
-    visibility = [
-        "//executor:__pkg__",
-        "//kernels:__subpackages__",
-        "//tests:__subpackages__",
-    ],
     deps = [
         ":communicator",
         ":kernels",
@@ -51,6 +37,10 @@ cc_library(
     name = "window",
     srcs = ["window.cc"],
     hdrs = ["window.h"],
-    visibility = ["//kernels:__subpackages__"],
     deps = ["//graph"],
+)
+
+cc_library(
+    name = "mpi_plugin_interface",
+    hdrs = ["mpi_plugin.h"],
 )

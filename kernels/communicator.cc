@@ -8,8 +8,8 @@
 #include <mutex>
 #include <optional>
 
-#include "distributed/mpi_plugin.h"
 #include "graph/messages.h"
+#include "kernels/mpi_plugin.h"
 
 namespace refluent::kernels {
 namespace {

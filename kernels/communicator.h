@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "graph/array.h"
+#include "base/array.h"
 
 namespace refluent::kernels {
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "graph/array.h"
+#include "base/array.h"
 
 namespace refluent::kernels {
 

@@ -1,8 +1,8 @@
 // Elementwise activations. At a kink, each has the slope that PyTorch gives it.
 #pragma once
 
-#include "graph/variable.h"
 #include "ops/elementwise.h"
+#include "program/variable.h"
 
 namespace refluent::nn {
 

@@ -5,8 +5,8 @@
 
 #include <string_view>
 
-#include "graph/builder.h"
 #include "nn/per_axis.h"
+#include "program/builder.h"
 
 namespace refluent::nn::internal {
 

@@ -1,7 +1,7 @@
 // A `max_norm` is a positive number, or a float variable of one element.
 #pragma once
 
-#include "graph/variable.h"
+#include "program/variable.h"
 
 namespace refluent::nn {
 

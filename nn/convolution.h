@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "graph/variable.h"
 #include "nn/per_axis.h"
+#include "program/variable.h"
 
 namespace refluent::nn {
 

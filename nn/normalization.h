@@ -1,8 +1,8 @@
 // A weight, a bias and running statistics are all optional: pass `{}` for none.
 #pragma once
 
-#include "graph/variable.h"
 #include "ops/axes.h"
+#include "program/variable.h"
 
 namespace refluent::nn {
 

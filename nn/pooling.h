@@ -1,8 +1,8 @@
 // Images are [batch, channels, spatial...], or [channels, spatial...] for one alone.
 #pragma once
 
-#include "graph/variable.h"
 #include "nn/per_axis.h"
+#include "program/variable.h"
 
 namespace refluent::nn {
 

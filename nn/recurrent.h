@@ -2,7 +2,7 @@
 // [batch, hidden]. Pass `{}` for a state or a bias of zeros.
 #pragma once
 
-#include "graph/variable.h"
+#include "program/variable.h"
 
 namespace refluent::nn {
 

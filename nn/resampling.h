@@ -1,7 +1,7 @@
 #pragma once
 
-#include "graph/variable.h"
 #include "nn/per_axis.h"
+#include "program/variable.h"
 
 namespace refluent::nn {
 

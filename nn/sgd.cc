@@ -1,6 +1,6 @@
 #include "nn/sgd.h"
 
-#include "graph/error.h"
+#include "base/error.h"
 #include "ops/elementwise.h"
 
 namespace refluent::optim {

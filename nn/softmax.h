@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/variable.h"
+#include "program/variable.h"
 
 namespace refluent::nn {
 

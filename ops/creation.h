@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "graph/program.h"
+#include "program/program.h"
 
 namespace refluent {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/variable.h"
+#include "program/variable.h"
 
 namespace refluent {
 

@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "graph/variable.h"
+#include "program/variable.h"
 
 namespace refluent {
 

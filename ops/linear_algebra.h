@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "graph/variable.h"
 #include "ops/axes.h"
+#include "program/variable.h"
 
 namespace refluent {
 

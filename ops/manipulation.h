@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "graph/variable.h"
 #include "ops/axes.h"
+#include "program/variable.h"
 
 namespace refluent {
 

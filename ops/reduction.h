@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "graph/variable.h"
 #include "ops/axes.h"
+#include "program/variable.h"
 
 namespace refluent {
 

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "graph/variable.h"
+#include "program/variable.h"
 
 namespace refluent {
 

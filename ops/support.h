@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/builder.h"
 #include "ops/axes.h"
+#include "program/builder.h"
 
 // Inline, so that the ops use these names unqualified, while no other layer can clash with them.
 namespace refluent::inline ops {

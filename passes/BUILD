@@ -1,50 +1,10 @@
-cc_library(
-    name = "passes",
-    srcs = [
-        "all_steps.cc",
-        "all_steps.h",
-        "emitter.cc",
-        "emitter.h",
-        "fragment.cc",
-        "keep_residuals.cc",
-        "loop_edits.cc",
-        "loop_edits.h",
-        "loop_motion.cc",
-        "loop_passes.h",
-        "merge_accumulations.cc",
-        "op_set.cc",
-        "op_set.h",
-        "pipeline.cc",
-        "simplify.cc",
-        "simplify.h",
-        "specialize.cc",
-        "sum_in_loops.cc",
-    ],
-    hdrs = [
-        "fragment.h",
-        "pipeline.h",
-        "specialize.h",
-    ],
-    visibility = [
-        "//executor:__pkg__",
-        "//tests:__subpackages__",
-        "//training:__pkg__",
-    ],
-    deps = [
-        "//graph",
-        "//graph:edits",
-        "//kernels/reference",
-        "@conda//:fmt",
-    ],
-)
+load("//bazel:layers.bzl", "layers_above")
+
+package(default_visibility = layers_above("passes"))
 
 cc_library(
-    name = "order_collectives",
-    srcs = ["order_collectives.cc"],
-    hdrs = ["order_collectives.h"],
-    visibility = ["//executor:__pkg__"],
-    deps = [
-        ":passes",
-        "//graph",
-    ],
+    name = "passes",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = ["//kernels/reference"],
 )

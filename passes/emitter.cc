@@ -3,7 +3,7 @@
 #include <numeric>
 #include <ranges>
 
-#include "graph/error.h"
+#include "base/error.h"
 #include "graph/op_table.h"
 #include "kernels/reference/reference.h"
 #include "passes/simplify.h"

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "graph/random.h"
+#include "base/random.h"
 
 namespace refluent::passes {
 

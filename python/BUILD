@@ -16,7 +16,7 @@ cc_binary(
     deps = [
         "//:refluent",
         "//graph",
-        "//importers",
+        "//interop",
         "//nn",
         "//ops",
         "@conda//:nanobind",

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/error.h"
+#include "base/error.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/manipulation.h"

@@ -15,8 +15,8 @@
 #include <string>
 #include <vector>
 
-#include "graph/builder.h"
 #include "ops/axes.h"
+#include "program/builder.h"
 
 namespace refluent::python {
 

@@ -1,7 +1,7 @@
 // Scopes and runs. Each releases the global interpreter lock before it takes any of its own: a run that holds one may
 // be waiting for Python's, to check for signals.
+#include "base/error.h"
 #include "executor/executor.h"
-#include "graph/error.h"
 #include "python/binding.h"
 #include "python/running.h"
 

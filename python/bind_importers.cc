@@ -1,4 +1,5 @@
-#include "importers/importers.h"
+#include "control_flow/inline.h"
+#include "interop/importers.h"
 #include "python/binding.h"
 
 namespace refluent::python {

@@ -1,6 +1,6 @@
 #include "python/bind_inspect.h"
 
-#include "graph/error.h"
+#include "base/error.h"
 #include "inspect/explain.h"
 #include "inspect/picture.h"
 #include "inspect/profile.h"

@@ -1,6 +1,6 @@
 #include <map>
 
-#include "graph/error.h"
+#include "base/error.h"
 #include "ops/ops.h"
 #include "python/binding.h"
 

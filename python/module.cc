@@ -1,6 +1,6 @@
 #include <string>
 
-#include "graph/error.h"
+#include "base/error.h"
 #include "python/bind_inspect.h"
 #include "python/binding.h"
 

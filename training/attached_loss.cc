@@ -2,11 +2,11 @@
 
 #include <ranges>
 
-#include "graph/builder.h"
 #include "graph/messages.h"
-#include "graph/names.h"
 #include "nn/losses.h"
 #include "ops/ops.h"
+#include "program/builder.h"
+#include "program/names.h"
 
 namespace refluent::training {
 namespace {

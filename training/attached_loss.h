@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "formats/elements.h"
-#include "graph/variable.h"
+#include "interop/arrays/elements.h"
+#include "program/variable.h"
 
 namespace refluent::training {
 

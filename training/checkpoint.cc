@@ -5,11 +5,11 @@
 #include <cmath>
 #include <filesystem>
 
-#include "formats/safetensors.h"
-#include "graph/builder.h"
-#include "graph/file.h"
+#include "base/file.h"
 #include "graph/messages.h"
+#include "interop/arrays/safetensors.h"
 #include "kernels/communicator.h"
+#include "program/builder.h"
 #include "training/ranks.h"
 
 namespace refluent::training {

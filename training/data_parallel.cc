@@ -5,10 +5,10 @@
 
 #include "control_flow/insert.h"
 #include "distributed/distributed.h"
-#include "graph/builder.h"
 #include "graph/dependencies.h"
 #include "graph/messages.h"
 #include "ops/ops.h"
+#include "program/builder.h"
 
 namespace refluent::training {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "graph/edits.h"
 #include "training/objective.h"
-#include "training/reduction.h"
+#include "transforms/reduction.h"
 
 namespace refluent::training {
 

@@ -3,8 +3,8 @@
 #include <bit>
 #include <utility>
 
+#include "base/random.h"
 #include "graph/messages.h"
-#include "graph/random.h"
 
 namespace refluent::training {
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "executor/executor.h"
-#include "formats/elements.h"
+#include "interop/arrays/elements.h"
 
 namespace refluent::training {
 

@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "graph/file.h"
+#include "base/file.h"
 #include "graph/messages.h"
 
 namespace refluent::training {

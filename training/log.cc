@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <system_error>
 
-#include "graph/file.h"
+#include "base/file.h"
 
 namespace refluent::training {
 namespace {

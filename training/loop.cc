@@ -1,7 +1,7 @@
 #include "training/loop.h"
 
+#include "base/random.h"
 #include "graph/messages.h"
-#include "graph/random.h"
 #include "training/display.h"
 #include "training/log.h"
 #include "training/ranks.h"

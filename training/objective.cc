@@ -4,13 +4,13 @@
 
 #include <unordered_set>
 
-#include "graph/builder.h"
 #include "graph/dependencies.h"
 #include "graph/messages.h"
-#include "graph/names.h"
 #include "inspect/lookup.h"
 #include "nn/adam.h"
 #include "nn/sgd.h"
+#include "program/builder.h"
+#include "program/names.h"
 #include "training/attached_loss.h"
 
 namespace refluent::training {

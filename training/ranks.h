@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace refluent::training {
 

@@ -3,10 +3,10 @@
 #include <unordered_set>
 
 #include "distributed/distributed.h"
-#include "graph/builder.h"
 #include "graph/dependencies.h"
 #include "graph/messages.h"
 #include "ops/ops.h"
+#include "program/builder.h"
 #include "training/data_parallel.h"
 #include "training/ranks.h"
 #include "training/stop.h"

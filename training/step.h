@@ -3,7 +3,7 @@
 
 #include "kernels/communicator.h"
 #include "training/objective.h"
-#include "training/reduction.h"
+#include "transforms/reduction.h"
 
 namespace refluent::training {
 

@@ -1,3 +1,7 @@
+load("//bazel:layers.bzl", "layers_above")
+
+package(default_visibility = layers_above("kernels"))
+
 # Each instruction set is another compilation of the vector code. These are the ones that add little to another.
 UNUSED_TARGETS = [
     "HWY_SSSE3",
@@ -13,8 +17,8 @@ cc_library(
     name = "cpu",
     srcs = glob(
         [
-            "*.cc",
-            "*.h",
+            "**/*.cc",
+            "**/*.h",
         ],
         exclude = [
             "cpu_device.h",
@@ -29,14 +33,10 @@ cc_library(
     ],
     # Highway's files include themselves, once for each instruction set.
     textual_hdrs = [
-        "product_kernels.cc",
-        "tile_arithmetic.cc",
-        "tile_copies.cc",
-        "tile_reductions.cc",
-    ],
-    visibility = [
-        "//executor:__pkg__",
-        "//tests:__subpackages__",
+        "products/product_kernels.cc",
+        "regions/tile_arithmetic.cc",
+        "regions/tile_copies.cc",
+        "regions/tile_reductions.cc",
     ],
     deps = [
         ":thread_pool",
@@ -53,6 +53,5 @@ cc_library(
     name = "thread_pool",
     srcs = ["thread_pool.cc"],
     hdrs = ["thread_pool.h"],
-    visibility = ["//tests/kernels:__pkg__"],
     deps = ["@conda//:highway"],
 )

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/error.h"
+#include "base/error.h"
 #include "kernels/cpu/compile.h"
 #include "kernels/reference/reference.h"
 

@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "kernels/cpu/compile.h"
-#include "kernels/cpu/product_kernels.h"
+#include "kernels/cpu/products/product_kernels.h"
 #include "kernels/reference/reference.h"
 
 namespace refluent::kernels::cpu {

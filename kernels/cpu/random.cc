@@ -1,4 +1,4 @@
-#include "graph/random.h"
+#include "base/random.h"
 
 #include "kernels/cpu/compile.h"
 

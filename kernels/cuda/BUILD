@@ -5,7 +5,7 @@ embedded_text(
     # do not sort: each uses those before it.
     srcs = [
         "prelude/types.cuh",
-        "//graph:random.h",
+        "//base:random.h",
         "prelude/elementwise.cuh",
         "prelude/along_axes.cuh",
         "prelude/indexing.cuh",
@@ -29,8 +29,8 @@ cc_binary(
     linkshared = True,
     tags = ["manual"],
     deps = [
+        "//base",
         "//graph",
-        "//graph:file",
         "//kernels",
         "//kernels:plugin",
         "//kernels:window",

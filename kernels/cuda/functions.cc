@@ -9,7 +9,7 @@
 #include <set>
 #include <thread>
 
-#include "graph/file.h"
+#include "base/file.h"
 #include "kernels/cuda/runtime.h"
 
 namespace refluent::kernels::cuda {

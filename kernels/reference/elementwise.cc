@@ -2,10 +2,10 @@
 #include <cmath>
 #include <utility>
 
-#include "graph/convert.h"
-#include "graph/error.h"
+#include "base/convert.h"
+#include "base/error.h"
+#include "base/random.h"
 #include "graph/op_table.h"
-#include "graph/random.h"
 #include "kernels/reference/families.h"
 
 namespace refluent::kernels::reference {

@@ -1,4 +1,4 @@
-#include "graph/error.h"
+#include "base/error.h"
 #include "kernels/reference/families.h"
 
 namespace refluent::kernels::reference {

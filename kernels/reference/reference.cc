@@ -3,9 +3,9 @@
 #include <cstring>
 #include <numeric>
 
-#include "graph/error.h"
+#include "base/error.h"
+#include "base/random.h"
 #include "graph/op_table.h"
-#include "graph/random.h"
 #include "kernels/communicator.h"
 #include "kernels/reference/families.h"
 

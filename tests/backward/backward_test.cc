@@ -4,8 +4,8 @@
 #include <cmath>
 #include <set>
 
-#include "graph/builder.h"
 #include "graph/op_table.h"
+#include "program/builder.h"
 #include "refluent.h"
 
 namespace refluent {

@@ -10,8 +10,9 @@ cc_test(
     ],
     deps = [
         "//:refluent",
+        "//base",
         "//executor",
-        "//graph:memory",
+        "//lowering",
         "//tests/files:scratch",
         "@conda//:catch2",
     ],

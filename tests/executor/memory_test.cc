@@ -2,8 +2,8 @@
 #include <fstream>
 #include <random>
 
-#include "executor/arena.h"
-#include "graph/memory.h"
+#include "base/memory.h"
+#include "lowering/arena.h"
 #include "tests/executor/allocations.h"
 #include "tests/executor/training.h"
 #include "tests/files/scratch.h"

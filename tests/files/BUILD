@@ -19,11 +19,9 @@ cc_test(
     data = ["version_1.pbtxt"],
     deps = [
         ":scratch",
+        "//base",
         "//graph",
-        "//graph:file",
-        "//graph:printer",
-        "//graph:serialization",
-        "//graph:verifier",
+        "//program",
         "@conda//:catch2",
     ],
 )

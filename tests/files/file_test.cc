@@ -1,4 +1,4 @@
-#include "graph/file.h"
+#include "base/file.h"
 
 #include <sys/resource.h>
 

@@ -3,7 +3,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "graph/builder.h"
+#include "program/builder.h"
 #include "tests/files/sample_program.h"
 
 namespace refluent::testing {

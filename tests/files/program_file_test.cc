@@ -4,9 +4,9 @@
 #include <limits>
 #include <random>
 
-#include "graph/builder.h"
 #include "graph/printer.h"
 #include "graph/verifier.h"
+#include "program/builder.h"
 #include "tests/files/sample_program.h"
 #include "tests/files/scratch.h"
 

@@ -1,6 +1,6 @@
 #include "tests/files/sample_program.h"
 
-#include "graph/builder.h"
+#include "program/builder.h"
 
 namespace refluent::testing {
 

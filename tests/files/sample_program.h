@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/program.h"
+#include "program/program.h"
 
 namespace refluent::testing {
 

@@ -8,7 +8,7 @@
 #include <iterator>
 #include <string>
 
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace refluent::testing {
 

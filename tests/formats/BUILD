@@ -3,8 +3,8 @@ cc_test(
     size = "small",
     srcs = ["formats_test.cc"],
     deps = [
-        "//formats",
         "//graph",
+        "//interop/arrays",
         "//tests/files:scratch",
         "@conda//:catch2",
     ],

@@ -17,7 +17,7 @@ cc_library(
         tags = ["manual"],
         deps = [
             ":exercise",
-            "//formats",
+            "//interop/arrays",
             "//tests/files:scratch",
         ],
     )

@@ -1,8 +1,8 @@
 // .npy, .npz and safetensors files, and the command line's literals.
-#include "formats/literal.h"
-#include "formats/npy.h"
-#include "formats/npz.h"
-#include "formats/safetensors.h"
+#include "interop/arrays/literal.h"
+#include "interop/arrays/npy.h"
+#include "interop/arrays/npz.h"
+#include "interop/arrays/safetensors.h"
 #include "tests/files/scratch.h"
 
 namespace refluent::testing {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "backward/backward.h"
+#include "base/error.h"
 #include "executor/executor.h"
-#include "graph/error.h"
 
 namespace refluent::testing {
 namespace {

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "executor/scope.h"
-#include "graph/program.h"
+#include "program/program.h"
 
 namespace refluent::testing {
 

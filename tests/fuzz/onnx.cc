@@ -1,5 +1,5 @@
 // ONNX models.
-#include "importers/importers.h"
+#include "interop/importers.h"
 #include "tests/files/scratch.h"
 #include "tests/fuzz/exercise.h"
 

@@ -1,5 +1,5 @@
 // Paddle models. An input is the program and then, after a mark, its parameters.
-#include "importers/importers.h"
+#include "interop/importers.h"
 #include "tests/files/scratch.h"
 #include "tests/fuzz/exercise.h"
 

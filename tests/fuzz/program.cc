@@ -1,5 +1,5 @@
 // Program files, binary or text, through the loader, the verifier and the planner.
-#include "graph/program.h"
+#include "program/program.h"
 #include "tests/files/scratch.h"
 #include "tests/fuzz/exercise.h"
 

@@ -6,9 +6,9 @@
 #include <cmath>
 #include <numbers>
 
-#include "graph/error.h"
+#include "base/error.h"
+#include "base/random.h"
 #include "graph/op_table.h"
-#include "graph/random.h"
 #include "tests/kernels/harness.h"
 
 namespace refluent::kernels::testing {

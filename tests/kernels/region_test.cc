@@ -2,7 +2,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
 
-#include "graph/error.h"
+#include "base/error.h"
 #include "graph/op_table.h"
 #include "kernels/reference/reference.h"
 #include "tests/kernels/harness.h"

@@ -1,7 +1,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "graph/error.h"
+#include "base/error.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/reference/reference.h"
 #include "tests/kernels/harness.h"

@@ -5,7 +5,6 @@ cc_test(
     deps = [
         "//:refluent",
         "//graph",
-        "//graph:printer",
         "//passes",
         "@conda//:catch2",
     ],

@@ -2,9 +2,9 @@
 #include <catch2/catch_test_macros.hpp>
 #include <sstream>
 
-#include "graph/builder.h"
 #include "graph/printer.h"
 #include "passes/pipeline.h"
+#include "program/builder.h"
 #include "refluent.h"
 
 namespace refluent {

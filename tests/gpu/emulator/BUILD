@@ -16,7 +16,7 @@ cc_binary(
     linkshared = True,
     tags = ["manual"],
     deps = [
-        "//distributed:mpi_plugin_interface",
+        "//kernels:mpi_plugin_interface",
         "@cuda",
     ],
 )

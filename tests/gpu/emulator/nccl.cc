@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "distributed/mpi_plugin.h"
+#include "kernels/mpi_plugin.h"
 #include "tests/gpu/emulator/machine.h"
 
 namespace emulator {

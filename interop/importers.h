@@ -1,0 +1,34 @@
+// Trained models from other systems, as ordinary programs.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "executor/scope.h"
+#include "program/program.h"
+
+namespace refluent {
+
+struct ImportOptions {
+  /// Goes before each parameter's name, so that two models can share a scope.
+  std::string prefix = {};
+};
+
+/// An ONNX file as a program, with its weights put in `scope`. One error lists everything in the model that is not
+/// supported, and after any error the scope is as it was.
+Program load_onnx(const std::filesystem::path& path, const Scope& scope, const ImportOptions& options = {});
+
+/// The same for a Paddle inference model: a folder, a .pdmodel or a __model__ file. If no weights lie beside the
+/// program, the caller must put them in the scope.
+Program load_paddle(const std::filesystem::path& path, const Scope& scope, const ImportOptions& options = {});
+
+/// Whichever of those the name suggests, or else one of our own program files, which leaves the scope alone.
+Program load_model(const std::filesystem::path& path, const Scope& scope);
+
+enum class ModelFormat : uint8_t { kOnnx, kPaddle };
+
+/// Each op that an importer takes, with its attributes. "mode=a|b" stands for one that may have only those values.
+std::map<std::string, std::string> supported_ops(ModelFormat format);
+
+}  // namespace refluent

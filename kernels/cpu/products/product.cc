@@ -1,0 +1,252 @@
+// Blocked matrix products. A block of `b` stays in the second-level cache while strips of `a` pass through the first.
+#include "kernels/cpu/products/product.h"
+
+#include "kernels/cpu/products/product_kernels.h"
+#include "kernels/cpu/products/product_tasks.h"
+#include "kernels/cpu/regions/tile.h"
+
+namespace refluent::kernels::cpu {
+namespace {
+
+constexpr int64_t kBlockBytes = 192 * 1024;
+constexpr int64_t kFirstCacheBytes = 32 * 1024;
+constexpr int64_t kLeastBlockDepth = 256;
+constexpr int64_t kMostBlockDepth = 768;
+// Rows of `b` that are read in place are as many streams, and the processor prefetches only so many.
+constexpr int64_t kStreamedDepth = 32;
+constexpr int64_t kGatheredRows = 8 * kStripRows;
+// Strips of fewer rows cannot fill the multipliers.
+constexpr int64_t kLeastStripRows = 4;
+
+/// How many of the remaining rows the next strip takes.
+int64_t strip_rows(int64_t remaining) {
+  if (remaining <= kStripRows) return remaining;
+  return std::clamp(remaining - kLeastStripRows, kLeastStripRows, kStripRows);
+}
+
+template <typename T>
+class Multiplier {
+ public:
+  Multiplier(Product product, Pool pool)
+      : product_(std::move(product)), pool_(std::move(pool)), kernels_(product_kernels<T>(product_.rows())) {
+    choose_source();
+    const double b_cycles = source_ != Source::kPacked ? 0.15 : product_.b_column_stride == 1 ? 0.3 : 0.5;
+    tasks_ = plan_tasks(product_, {kernels_.lanes, kernels_.panel_width, b_cycles}, *pool_);
+    choose_blocks();
+  }
+
+  size_t scratch_bytes() const {
+    return (partial_elements() + (pool_->threads_for(std::ssize(tasks_)) * thread_elements())) * sizeof(T);
+  }
+
+  size_t prepared_bytes() const {
+    return source_ == Source::kPrepared ? prepared_matrices() * prepared_matrix_pitch() * sizeof(T) : 0;
+  }
+
+  void prepare(std::byte* const* pointers) const {
+    const int64_t panels = ceil_divide(product_.columns, kernels_.panel_width);
+    const int64_t count = prepared_matrices() * panels;
+    const int64_t tasks = std::min(count, pool_->tasks_for(static_cast<double>(prepared_bytes()) / 8));
+    pool_->run(tasks, [&](int64_t task, int /*thread*/) {
+      for (int64_t i = part_start(count, tasks, task); i < part_start(count, tasks, task + 1); ++i) {
+        const int64_t column = i % panels * kernels_.panel_width;
+        pack(reinterpret_cast<const T*>(pointers[1]) + product_.b_batch[i / panels], {0, product_.depth()},
+             {column, std::min(product_.columns, column + kernels_.panel_width)},
+             reinterpret_cast<T*>(pointers[4]) + (i * panel_pitch_));
+      }
+    });
+  }
+
+  void run(std::byte* const* pointers) const {
+    pool_->run(std::ssize(tasks_), [&](int64_t task, int thread) { run_task(tasks_[task], pointers, thread); });
+    if (depth_parts() > 1) merge(reinterpret_cast<T*>(pointers[2]), reinterpret_cast<const T*>(pointers[3]));
+  }
+
+ private:
+  /// Where the strips read `b`.
+  enum class Source : uint8_t { kInPlace, kPacked, kPrepared };
+  static constexpr int64_t kSize = sizeof(T);
+  static constexpr int64_t kLine = kLineBytes / kSize;
+
+  bool b_is_compact() const {
+    const int64_t pitch = std::abs(product_.b_depth.stride());
+    return pitch <= 2 * kernels_.panel_width || pitch * product_.depth() * kSize <= kFirstCacheBytes / 2;
+  }
+
+  void choose_source() {
+    const Product& p = product_;
+    const bool is_readable = p.b_column_stride == 1 && p.b_depth.is_even() && p.columns % kernels_.lanes == 0;
+    const bool is_read_once = p.rows() <= kStripRows;
+    if (is_readable && (b_is_compact() || (is_read_once && (!p.b_is_invariant || p.rows() == 1)))) {
+      source_ = Source::kInPlace;
+    } else {
+      source_ = p.b_is_invariant && p.b_batch.is_even() ? Source::kPrepared : Source::kPacked;
+    }
+  }
+
+  void choose_blocks() {
+    const Product& p = product_;
+    const int64_t width = kernels_.panel_width;
+    Range columns;
+    Range depth;
+    for (const ProductTask& task : tasks_) {
+      columns.end = std::max(columns.end, round_up(task.columns.size(), width));
+      depth.end = std::max(depth.end, task.depth.size());
+    }
+    const auto even_blocks = [](int64_t size, int64_t most) { return ceil_divide(size, ceil_divide(size, most)); };
+    const bool is_transposed = p.a_rows.is_contiguous() && p.rows() > 1 && p.a_depth.is_even();
+    // Lines a large power of two apart evict each other, so a strip of such an `a` would not stay in the cache.
+    gathers_a_ = is_transposed && p.a_depth.stride() * kSize > 256 && columns.size() > 2 * width && depth.size() > 64;
+    int64_t most_depth = std::clamp(kBlockBytes / kSize / columns.size(), kLeastBlockDepth, kMostBlockDepth);
+    if (p.a_depth.size() > 1 && p.a_depth[1] != 1) most_depth = kLeastBlockDepth;
+    const bool is_streamed = source_ == Source::kInPlace && !b_is_compact() && columns.size() > 2 * width;
+    if (is_streamed) most_depth = kStreamedDepth;
+    block_depth_ = even_blocks(depth.size(), most_depth);
+    block_columns_ =
+        width * even_blocks(columns.size() / width, std::max<int64_t>(1, kBlockBytes / kSize / block_depth_ / width));
+    // The extra line keeps the panels from falling on the same sets of the cache.
+    panel_pitch_ = round_up((source_ == Source::kPrepared ? p.depth() : block_depth_) * width, kLine) + kLine;
+    if (p.a_depth.is_even()) {
+      for (int64_t k = 0; k < block_depth_; ++k) even_depth_.push_back(gathers_a_ ? k * kGatheredRows : p.a_depth[k]);
+    }
+    if (gathers_a_) copy_a_ = block_copy(kSize, {kGatheredRows, 1}, {p.a_depth.stride(), 1});
+  }
+
+  int64_t depth_parts() const { return tasks_.back().depth_part + 1; }
+  int64_t output_elements() const { return product_.batches() * product_.rows() * product_.columns; }
+  int64_t partial_elements() const { return round_up((depth_parts() - 1) * output_elements(), kLine); }
+  int64_t gathered_elements() const { return gathers_a_ ? block_depth_ * kGatheredRows : 0; }
+  int64_t thread_elements() const {
+    return gathered_elements() +
+           (source_ == Source::kPacked ? block_columns_ / kernels_.panel_width * panel_pitch_ : 0);
+  }
+  int64_t prepared_matrices() const { return product_.b_batch.stride() == 0 ? 1 : product_.batches(); }
+  int64_t prepared_matrix_pitch() const { return ceil_divide(product_.columns, kernels_.panel_width) * panel_pitch_; }
+
+  void pack(const T* b, Range depth, Range columns, T* panels) const {
+    kernels_.pack({b + (columns.begin * product_.b_column_stride), product_.b_depth, depth.begin, depth.size(),
+                   columns.size(), product_.b_column_stride, panels, kernels_.panel_width, panel_pitch_});
+  }
+
+  void run_task(const ProductTask& task, std::byte* const* pointers, int thread) const {
+    T* own = nullptr;
+    if (gathers_a_ || source_ == Source::kPacked) {
+      own = reinterpret_cast<T*>(pointers[3]) + partial_elements() + (thread * thread_elements());
+    }
+    Strip<T> strip;
+    for (int64_t batch = task.batches.begin; batch < task.batches.end; ++batch) {
+      for (int64_t column = task.columns.begin; column < task.columns.end; column += block_columns_) {
+        strip.columns = std::min(block_columns_, task.columns.end - column);
+        for (int64_t k = task.depth.begin; k < task.depth.end; k += block_depth_) {
+          strip.depth = std::min(block_depth_, task.depth.end - k);
+          strip.accumulates = k > task.depth.begin;
+          find_b(strip, pointers, own, batch, k, column);
+          run_strips(strip, task, pointers, own, batch, k, column);
+        }
+      }
+    }
+  }
+
+  void find_b(Strip<T>& strip, std::byte* const* pointers, T* own, int64_t batch, int64_t k, int64_t column) const {
+    const int64_t width = kernels_.panel_width;
+    strip.b_row_pitch = width;
+    strip.panel_pitch = panel_pitch_;
+    if (source_ == Source::kPrepared) {
+      strip.b = reinterpret_cast<const T*>(pointers[4]) + (k * width);
+      if (column > 0) strip.b += column / width * panel_pitch_;
+      if (batch > 0 && prepared_matrices() > 1) strip.b += batch * prepared_matrix_pitch();
+      return;
+    }
+    const T* const b = reinterpret_cast<const T*>(pointers[1]) + product_.b_batch[batch];
+    if (source_ == Source::kPacked) {
+      strip.b = own + gathered_elements();
+      return pack(b, {k, k + strip.depth}, {column, column + strip.columns}, own + gathered_elements());
+    }
+    strip.b = b + product_.b_depth[k] + column;
+    strip.b_row_pitch = product_.b_depth.stride();
+    strip.panel_pitch = width;
+  }
+
+  void run_strips(Strip<T>& strip, const ProductTask& task, std::byte* const* pointers, T* own, int64_t batch,
+                  int64_t k, int64_t column) const {
+    const Product& p = product_;
+    const T* a = reinterpret_cast<const T*>(pointers[0]) + p.a_batch[batch];
+    if (p.a_depth.is_even()) a += p.a_depth[k];
+    strip.a_depth = p.a_depth.is_even() ? even_depth_.data() : p.a_depth.table() + k;
+
+    T* c = reinterpret_cast<T*>(pointers[2]) + p.c_batch[batch] + column;
+    if (task.depth_part > 0) {
+      const int64_t matrix = ((task.depth_part - 1) * p.batches()) + batch;
+      c = reinterpret_cast<T*>(pointers[3]) + (matrix * p.rows() * p.columns) + column;
+    }
+    const Offsets& c_rows = task.depth_part > 0 ? partial_rows_ : p.c_rows;
+
+    const bool is_even = !gathers_a_ && p.a_rows.is_even() && c_rows.is_even();
+    Range gathered;
+    for (int64_t row = task.rows.begin; row < task.rows.end;) {
+      const int64_t rows = strip_rows(task.rows.end - row);
+      if (gathers_a_ && row + rows > gathered.end) {
+        gathered = {row, std::min(task.rows.end, row + kGatheredRows)};
+        copy_a_(own, {kGatheredRows, 1}, a + row, {p.a_depth.stride(), 1}, strip.depth, gathered.size());
+      }
+      for (int64_t i = 0; i < rows; ++i) {
+        strip.a[i] = gathers_a_ ? own + (row + i - gathered.begin) : a + p.a_rows[row + i];
+        strip.c[i] = c + c_rows[row + i];
+      }
+      strip.count = is_even ? std::max<int64_t>(1, (task.rows.end - row - kLeastStripRows) / kStripRows) : 1;
+      strip.a_step = !gathers_a_ && row + rows < p.rows() ? p.a_rows[row + rows] - p.a_rows[row] : 0;
+      strip.c_step = rows * c_rows.stride();
+      kernels_.strips[rows](strip);
+      row += rows * strip.count;
+    }
+  }
+
+  /// Adds the later parts of the depth to the first, in order.
+  void merge(T* c, const T* partial) const {
+    const Product& p = product_;
+    const int64_t rows = p.batches() * p.rows();
+    const int64_t tasks = std::min(rows, pool_->tasks_for(kMergeCycles * static_cast<double>(partial_elements())));
+    pool_->run(tasks, [&](int64_t task, int /*thread*/) {
+      for (int64_t row = part_start(rows, tasks, task), end = part_start(rows, tasks, task + 1); row < end; ++row) {
+        T* const total = c + p.c_batch[row / p.rows()] + p.c_rows[row % p.rows()];
+        for (int64_t part = 0; part + 1 < depth_parts(); ++part) {
+          kernels_.add(total, partial + (((part * rows) + row) * p.columns), p.columns);
+        }
+      }
+    });
+  }
+
+  static constexpr double kMergeCycles = 0.5;
+
+  const Product product_;
+  const Pool pool_;
+  const ProductKernels<T> kernels_;
+  const Offsets partial_rows_{product_.rows(), product_.columns};
+  Source source_ = Source::kPacked;
+  std::vector<ProductTask> tasks_;
+  int64_t block_depth_ = 0, block_columns_ = 0, panel_pitch_ = 0;
+  bool gathers_a_ = false;
+  BlockCopy copy_a_ = nullptr;
+  std::vector<int64_t> even_depth_;  // The offsets in `a` within any one block.
+};
+
+template <typename T>
+Compiled compile_as(Product product, const Pool& pool) {
+  const auto multiplier = std::make_shared<const Multiplier<T>>(std::move(product), pool);
+  Compiled compiled{.kernel = make_kernel([multiplier](std::byte* const* pointers) { multiplier->run(pointers); }),
+                    .scratch_bytes = multiplier->scratch_bytes(),
+                    .prepared_bytes = multiplier->prepared_bytes()};
+  if (compiled.prepared_bytes > 0) {
+    compiled.prepare = make_kernel([multiplier](std::byte* const* pointers) { multiplier->prepare(pointers); });
+  }
+  return compiled;
+}
+
+}  // namespace
+
+Compiled compile_product(Product product, const Pool& pool) {
+  if (product.dtype == DType::kFloat32) return compile_as<float>(std::move(product), pool);
+  return compile_as<double>(std::move(product), pool);
+}
+
+}  // namespace refluent::kernels::cpu

@@ -1,0 +1,276 @@
+#include "kernels/cpu/regions/tile_program.h"
+
+#include <cstring>
+#include <map>
+
+namespace refluent::kernels::cpu {
+namespace {
+
+void copy_step(const Step& step, const Tile& tile) {
+  const auto [rows, columns, count] = tile.extents[step.form];
+  step.copy(step.result.at<void>(tile), step.to.resolved(columns), step.operands[0].at<void>(tile),
+            step.from.resolved(columns), rows, columns);
+}
+
+void loop_step(const Step& step, const Tile& tile) {
+  const std::array<const std::byte*, 3> operands = {
+      step.operands[0].at<std::byte>(tile), step.operands[1].at<std::byte>(tile), step.operands[2].at<std::byte>(tile)};
+  step.loop(step.result.at<std::byte>(tile), operands.data(), tile.extents[step.form].count);
+}
+
+/// How a register holds a value of some form.
+Pitch register_pitch(Form form) {
+  if (form == kFull) return {};
+  return {form == kPerRow ? 1 : 0, form == kPerColumn ? 1 : 0};
+}
+
+/// A pitch as the steps of a form see it: to them, one element for each row is a single row.
+Pitch in_form(Pitch pitch, Form form) { return form == kPerRow ? Pitch{0, pitch.row} : pitch; }
+
+class Lowering {
+ public:
+  Lowering(const Region& region, const Tiling& tiling, const std::vector<Operation>& operations, bool stores_last)
+      : region_(region),
+        tiling_(tiling),
+        operations_(operations),
+        stores_last_(stores_last),
+        inputs_(static_cast<int>(region.inputs.size())),
+        arrays_(inputs_ + static_cast<int>(region.outputs.size())),
+        homes_(operations.size()) {}
+
+  TileProgram run() {
+    std::vector<std::vector<int>> outputs_of(operations_.size());
+    for (int array = inputs_; array < arrays_; ++array) outputs_of[output(array).value].push_back(array);
+    place_constants();
+    std::vector<std::pair<int, int>> late_stores;
+    for (int value = 0; value < std::ssize(operations_); ++value) {
+      if (!operations_[value].is_needed) continue;
+      define(value, outputs_of[value]);
+      for (const int array : outputs_of[value]) {
+        if (output(array).reduction != ir::OpKind::kIdentity) {
+          reduce(value, array);
+        } else if (stores_last_) {
+          late_stores.emplace_back(value < inputs_ ? gather(homes_[value], tiling_.full_form()) : homes_[value], array);
+        } else {
+          store(homes_[value], array, tiling_.full_form());
+        }
+      }
+    }
+    for (const auto& [place, array] : late_stores) store(place, array, tiling_.full_form());
+    assemble();
+    return std::move(program_);
+  }
+
+ private:
+  /// Memory that holds a value: part of an array, a constant, or a register that is yet to be chosen.
+  struct Place {
+    Operand operand;
+    size_t width = 0;  // Of an element, in bytes.
+    Pitch pitch;
+    bool is_fixed = false;
+    int64_t register_bytes = 0;
+    size_t last_use = 0;
+  };
+  struct Pending {
+    Step step;
+    int result;
+    std::vector<int> operands;
+  };
+
+  const Region::Output& output(int array) const { return region_.outputs[array - inputs_]; }
+  int registers() const { return arrays_; }
+
+  int add(const Place& place) {
+    places_.push_back(place);
+    return static_cast<int>(places_.size()) - 1;
+  }
+
+  int add_array(int array, size_t width, bool is_fixed = false) {
+    return add({{.base = array}, width, tiling_.pitch(array), is_fixed});
+  }
+
+  int add_register(size_t width, Form form, bool is_fixed) {
+    const int64_t bytes = round_up(element_count(form) * static_cast<int64_t>(width), kLineBytes);
+    return add({{.base = registers()}, width, register_pitch(form), is_fixed, bytes});
+  }
+
+  int64_t element_count(Form form) const {
+    return ((form & kPerRow) != 0 ? tiling_.rows().tile : 1) * ((form & kPerColumn) != 0 ? tiling_.columns().tile : 1);
+  }
+
+  void emit(const Step& step, int result, std::vector<int> operands, double cycles) {
+    for (const int operand : operands) places_[operand].last_use = pending_.size();
+    pending_.push_back({step, result, std::move(operands)});
+    if (places_[result].is_fixed) return;
+    program_.cycles +=
+        (12 + (cycles * static_cast<double>(element_count(step.form)))) / static_cast<double>(element_count(kFull));
+  }
+
+  /// True if the elements that a form has lie one after the other.
+  bool is_dense(Pitch pitch, Form form) const {
+    if (form != kFull) return form == kUniform || in_form(pitch, form).column == 1;
+    const bool rows_touch = pitch.row == tiling_.columns().size && tiling_.columns().tiles() == 1;
+    return pitch.column == 1 && (pitch.row == Pitch::kDense || rows_touch);
+  }
+
+  void place_constants() {
+    const auto count = std::ranges::count(region_.instructions, ir::OpKind::kConstant, &Region::Instruction::kind);
+    program_.constants = Array::uninitialized(DType::kInt64, {count, kSplatBytes / 8});
+    int64_t offset = 0;
+    for (int value = inputs_; value < std::ssize(operations_); ++value) {
+      const Region::Instruction& instruction = region_.instructions[value - inputs_];
+      if (instruction.kind != ir::OpKind::kConstant) continue;
+      const size_t width = size_of(instruction.dtype);
+      homes_[value] = add({{registers() + 1, 0, offset}, width, {0, 0}, operations_[value].is_fixed});
+      for (size_t i = 0; i < kSplatBytes; i += width) {
+        std::memcpy(program_.constants.bytes() + offset + i, instruction.constant.bytes(), width);
+      }
+      offset += kSplatBytes;
+    }
+  }
+
+  void copy(int from, int to, Form form) {
+    Step step{.run = copy_step, .form = form};
+    step.to = in_form(places_[to].pitch, form);
+    step.from = in_form(places_[from].pitch, form);
+    step.copy = block_copy(places_[to].width, step.to, step.from);
+    emit(step, to, {from}, step.to.column == 1 && (step.from.column == 0 || step.from.column == 1) ? 0.2 : 0.7);
+  }
+
+  /// Copies into a new register.
+  int gather(int from, Form form) {
+    // A tile at the edge is narrower, which moves every row of a register but the first.
+    const bool shifts = form == kFull && form_of(places_[from].pitch) != kUniform && tiling_.columns().tiles() > 1;
+    const int to = add_register(places_[from].width, form, places_[from].is_fixed && !shifts);
+    copy(from, to, form);
+    return to;
+  }
+
+  /// A place from which a step of some form can read a value.
+  int operand(int value, Form form, bool takes_splat) {
+    const int home = homes_[value];
+    const Place place = places_[home];
+    if (is_dense(place.pitch, form)) return home;
+    const bool as_splat = takes_splat && operations_[value].form == kUniform;
+    if (as_splat && place.operand.index_mask == 0) return home;
+    const auto [entry, is_new] = copies_.try_emplace({value, as_splat ? kUniform : form});
+    if (!is_new) return entry->second;
+    if (!as_splat) return entry->second = gather(home, form);
+    entry->second = add({{registers(), 0, 0}, place.width, {0, 0}, place.is_fixed, kSplatBytes});
+    emit({.run = splat(place.width), .form = kUniform}, entry->second, {home}, 0);
+    return entry->second;
+  }
+
+  /// An output that a step can write as it would a register.
+  bool is_direct(int array, Form form) const {
+    return !stores_last_ && form == form_of(tiling_.pitch(array)) && is_dense(tiling_.pitch(array), form) &&
+           !tiling_.is_shared(array);
+  }
+
+  void define(int value, const std::vector<int>& outputs) {
+    const Operation& operation = operations_[value];
+    const size_t width = size_of(operation.dtype);
+    if (value < inputs_) homes_[value] = add_array(value, width, operation.is_fixed);
+    if (operation.operands.empty()) return;
+
+    std::vector<int> operands;
+    bool is_fixed = operation.is_fixed;
+    for (const int input : operation.operands) {
+      operands.push_back(operand(input, operation.form, operation.loop == nullptr));
+      is_fixed = is_fixed && places_[operands.back()].is_fixed;
+    }
+    const auto direct = std::ranges::find_if(outputs, [&](int array) {
+      return !is_fixed && output(array).reduction == ir::OpKind::kIdentity && is_direct(array, operation.form);
+    });
+    homes_[value] = direct != outputs.end() ? add_array(*direct, width) : add_register(width, operation.form, is_fixed);
+    const Step step{
+        .run = operation.loop != nullptr ? loop_step : operation.run, .form = operation.form, .loop = operation.loop};
+    const bool is_unary = operands.size() == 1;
+    const double vector_cycles = is_unary ? 0.8 : 0.05 * static_cast<double>(width);
+    const double scalar_cycles = is_float(operation.dtype) ? 8 : 1.5;
+    emit(step, homes_[value], std::move(operands), operation.loop != nullptr ? scalar_cycles : vector_cycles);
+  }
+
+  void store(int from, int array, Form form) {
+    if (places_[from].operand.base != array) copy(from, add_array(array, places_[from].width), form);
+  }
+
+  void reduce(int value, int array) {
+    const Reducer parts = reducer(output(array).reduction, operations_[value].dtype);
+    const Form kept = form_of(tiling_.pitch(array));
+    const size_t width = size_of(operations_[value].dtype);
+    int partial = operand(value, tiling_.full_form(), false);
+    if (kept != tiling_.full_form()) {
+      const int whole = partial;
+      partial = is_direct(array, kept) ? add_array(array, width) : add_register(width, kept, false);
+      const Step::Function along_one = kept == kPerRow ? parts.each_row : parts.each_column;
+      emit({.run = kept == kUniform ? parts.whole_tile : along_one}, partial, {whole}, 0.15);
+    }
+    if (!tiling_.is_shared(array)) return store(partial, array, kept);
+    emit({.run = parts.accumulate, .form = kept, .to = in_form(tiling_.pitch(array), kept)},
+         add_array(array, parts.total_bytes), {partial}, 0.4);
+  }
+
+  /// Chooses registers, reusing the one that was freed last since it is likeliest to be in the cache.
+  void assemble() {
+    // A step may write over its own operand only if their elements line up.
+    using Kind = std::tuple<int64_t, size_t, Form>;
+    const auto kind_of = [](const Place& place) {
+      return Kind{place.register_bytes, place.width, form_of(place.pitch)};
+    };
+    std::map<Kind, std::vector<int64_t>> unused;
+    std::vector<size_t> last_read(inputs_, 0);
+    std::vector<size_t> first_write(arrays_, pending_.size());
+    for (size_t position = 0; position < pending_.size(); ++position) {
+      auto& [step, result, operands] = pending_[position];
+      for (size_t i = 0; i < operands.size(); ++i) {
+        Place& place = places_[operands[i]];
+        step.operands[i] = place.operand;
+        if (place.operand.base < inputs_) last_read[place.operand.base] = position;
+        if (place.register_bytes == 0 || place.is_fixed || place.last_use != position) continue;
+        unused[kind_of(place)].push_back(place.operand.offset);
+        place.register_bytes = 0;
+      }
+      Place& place = places_[result];
+      if (place.register_bytes == 0) {
+        first_write[place.operand.base] = position;
+      } else if (std::vector<int64_t>& offsets = unused[kind_of(place)]; !offsets.empty() && !place.is_fixed) {
+        place.operand.offset = offsets.back();
+        offsets.pop_back();
+      } else {
+        place.operand.offset = program_.register_bytes;
+        program_.register_bytes += place.register_bytes;
+      }
+      step.result = place.operand;
+      (place.is_fixed ? program_.prologue : program_.steps).push_back(step);
+    }
+    for (int input = 0; input < inputs_; ++input) {
+      for (int array = inputs_; array < arrays_; ++array) {
+        if (first_write[array] < last_read[input] &&
+            same_addressing(region_.shape, region_.inputs[input].strides, output(array).layout.strides)) {
+          program_.hazards.emplace_back(input, array);
+        }
+      }
+    }
+  }
+
+  const Region& region_;
+  const Tiling& tiling_;
+  const std::vector<Operation>& operations_;
+  const bool stores_last_;
+  const int inputs_, arrays_;
+  std::vector<Place> places_;
+  std::vector<int> homes_;                      // By value.
+  std::map<std::pair<int, Form>, int> copies_;  // Of a value in another form. A splat's is kUniform.
+  std::vector<Pending> pending_;
+  TileProgram program_;
+};
+
+}  // namespace
+
+TileProgram lower(const Region& region, const Tiling& tiling, const std::vector<Operation>& operations,
+                  bool stores_last) {
+  return Lowering(region, tiling, operations, stores_last).run();
+}
+
+}  // namespace refluent::kernels::cpu

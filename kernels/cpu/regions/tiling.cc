@@ -1,0 +1,127 @@
+#include "kernels/cpu/regions/tiling.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+
+namespace refluent::kernels::cpu {
+namespace {
+
+using Axis = Tiling::Axis;
+
+// What a tile's live values may take of the first-level cache.
+constexpr int64_t kTileBytes = 24 * 1024;
+constexpr int64_t kTransposedColumns = 64;
+// From here on, a step for each row costs less than gathering the rows.
+constexpr int64_t kLongRow = 192;
+constexpr int64_t kSmallTile = 128;
+
+/// True if most arrays take smaller steps along `a` than along `b`. The outputs break a tie.
+bool is_inside(const Axis& a, const Axis& b, size_t inputs) {
+  int votes = 0;
+  for (size_t i = 0; i < a.strides.size(); ++i) {
+    const int64_t along_a = std::abs(a.strides[i]);
+    const int64_t along_b = std::abs(b.strides[i]);
+    if (along_a != 0 && along_b != 0 && along_a != along_b)
+      votes += (along_a < along_b ? 1 : -1) * (i < inputs ? 4 : 5);
+  }
+  return votes > 0;
+}
+
+bool continues(const Axis& outer, const Axis& inner) {
+  return std::ranges::equal(outer.strides, inner.strides, [&](int64_t a, int64_t b) { return a == b * inner.size; });
+}
+
+std::vector<Axis> ordered_axes(const Region& region) {
+  std::vector<Axis> axes;
+  for (size_t i = 0; i < region.shape.size(); ++i) {
+    if (region.shape[i] == 1) continue;
+    Axis axis{.size = region.shape[i]};
+    for (const Layout& input : region.inputs) axis.strides.push_back(input.strides[i]);
+    for (const Region::Output& output : region.outputs) axis.strides.push_back(output.layout.strides[i]);
+    // Votes need not be transitive, so this is no job for std::sort.
+    const auto inner = [&](const Axis& other) { return is_inside(other, axis, region.inputs.size()); };
+    axes.insert(std::ranges::find_if(axes, inner), axis);
+  }
+  std::vector<Axis> merged;
+  for (Axis& axis : axes) {
+    if (!merged.empty() && continues(merged.back(), axis)) {
+      axis.size *= merged.back().size;
+      merged.pop_back();
+    }
+    merged.push_back(std::move(axis));
+  }
+  while (merged.size() < 2) {
+    merged.insert(merged.begin(), {.strides = Strides(region.inputs.size() + region.outputs.size())});
+  }
+  return merged;
+}
+
+int64_t tile_capacity(const Region& region) {
+  size_t width = 4;
+  for (const Layout& input : region.inputs) {
+    if (std::ranges::any_of(input.strides, std::identity())) width = std::max(width, size_of(input.dtype));
+  }
+  const size_t live = region.inputs.size() + region.outputs.size() + (region.instructions.size() / 6);
+  return std::clamp<int64_t>(static_cast<int64_t>(std::bit_floor(kTileBytes / (live * width))), 512, 2048);
+}
+
+/// The axis along which an array is contiguous though it is scattered along the columns, or the end.
+std::vector<Axis>::iterator transposed_axis(std::vector<Axis>& axes) {
+  return std::ranges::find_if(axes, [&](const Axis& axis) {
+    return !std::ranges::equal(axis.strides, axes.back().strides,
+                               [](int64_t along, int64_t across) { return along != 1 || std::abs(across) <= 1; });
+  });
+}
+
+bool has_separate_rows(const Axis& rows, const Axis& columns) {
+  return !std::ranges::equal(rows.strides, columns.strides, [&](int64_t row, int64_t column) {
+    return column != 1 || row == 0 || row == columns.size;
+  });
+}
+
+}  // namespace
+
+Tiling::Tiling(const Region& region) : axes(ordered_axes(region)) {
+  const int64_t capacity = tile_capacity(region);
+  Axis& across = axes.back();
+  Axis& down = axes[axes.size() - 2];
+  const auto make_rows = [&](auto axis) { std::rotate(axis, axis + 1, axes.end() - 1); };
+
+  if (const auto axis = transposed_axis(axes); axis != axes.end()) {
+    make_rows(axis);
+    across.tile = std::min(across.size, std::max(kTransposedColumns, capacity / down.size / 32 * 32));
+  } else {
+    if (across.size * down.size < kSmallTile)
+      make_rows(std::ranges::max_element(axes.begin(), axes.end() - 1, {}, &Axis::size));
+    across.tile = across.size < capacity * 3 / 2 ? across.size : capacity;
+    if (across.size >= kLongRow && !region.instructions.empty() && has_separate_rows(down, across)) return;
+  }
+  down.tile = std::clamp<int64_t>(capacity / across.tile, 1, down.size);
+  // Whole vectors along the rows suit transposes, and values that are one for each row.
+  if (down.tile < down.size && down.tile > 8) down.tile = down.tile / 8 * 8;
+}
+
+int64_t Tiling::tiles() const {
+  int64_t count = 1;
+  for (const Axis& axis : axes) count *= axis.tiles();
+  return count;
+}
+
+Pitch Tiling::pitch(size_t array) const {
+  return {rows().tile > 1 ? rows().strides[array] : 0, columns().tile > 1 ? columns().strides[array] : 0};
+}
+
+Form Tiling::full_form() const {
+  return static_cast<Form>((rows().tile > 1 ? kPerRow : kUniform) | (columns().tile > 1 ? kPerColumn : kUniform));
+}
+
+bool Tiling::is_fixed(size_t array) const {
+  return std::ranges::all_of(axes, [&](const Axis& axis) { return axis.tiles() == 1 || axis.strides[array] == 0; });
+}
+
+bool Tiling::is_shared(size_t array) const {
+  return std::ranges::any_of(axes, [&](const Axis& axis) { return axis.tiles() > 1 && axis.strides[array] == 0; });
+}
+
+}  // namespace refluent::kernels::cpu

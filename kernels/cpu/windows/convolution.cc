@@ -1,0 +1,68 @@
+// Chooses among the ways to convolve.
+#include "kernels/cpu/windows/convolution.h"
+
+namespace refluent::kernels::cpu {
+namespace {
+
+using enum ir::OpKind;
+
+// Up to this many channels in a group, vectors along them would be mostly empty.
+constexpr int64_t kFewChannels = 3;
+
+std::optional<Compiled> choose(Convolution& convolution, const Pool& pool) {
+  const bool is_single = convolution.x.dtype == DType::kFloat32;
+  const int64_t width =
+      convolution.kind == kConvInputGradient ? convolution.group_inputs() : convolution.group_outputs();
+  // oneDNN can run its vectors across the groups.
+  if (is_single && convolution.groups > 1 && width <= kFewChannels) {
+    if (auto compiled = compile_onednn_convolution(convolution, pool)) return compiled;
+  }
+  if (convolution.kind == kConvInputGradient && convolution.groups == 1 && width <= kFewChannels &&
+      convolution.group_outputs() >= 8) {
+    return compile_scattered_windows(convolution, pool);
+  }
+  return compile_windowed_products(convolution, pool);
+}
+
+}  // namespace
+
+Convolution::Convolution(const Request& request)
+    : kind(request.kind),
+      x(kind == kConvInputGradient ? request.output : request.inputs[0]),
+      filter(kind == kConvFilterGradient ? request.output : request.inputs[1]),
+      y(kind == kConv ? request.output : request.inputs[kind == kConvInputGradient ? 0 : 1]),
+      window(request.attributes, x.shape, filter.shape, y.shape),
+      groups(request.attributes.integer("groups")),
+      filter_is_invariant(kind != kConvFilterGradient && request.invariant.size() > 1 && request.invariant[1]) {
+  for (Window::Axis& axis : window.axes) {
+    // A step that is never taken may be too large to multiply.
+    if (axis.extent == 1) axis.dilation = 1;
+    if (axis.output == 1) axis.stride = 1;
+    axis.after = std::max<int64_t>(0, axis.place(axis.output - 1, axis.extent - 1) + 1 - axis.input);
+  }
+}
+
+std::array<Layout*, 3> Convolution::arguments() {
+  if (kind == kConv) return {&x, &filter, &y};
+  if (kind == kConvInputGradient) return {&y, &filter, &x};
+  return {&x, &y, &filter};
+}
+
+void make_channels_last(Layout& layout) {
+  int64_t stride = layout.shape[1];
+  layout.strides[1] = 1;
+  for (size_t axis = layout.shape.size(); axis-- > 2; stride *= layout.shape[axis]) layout.strides[axis] = stride;
+  layout.strides[0] = stride;
+}
+
+std::optional<Compiled> compile_convolution(const Request& request, const Pool& pool) {
+  Convolution convolution(request);
+  std::optional<Compiled> compiled = choose(convolution, pool);
+  if (!compiled) return std::nullopt;
+  const auto [first, second, output] = convolution.arguments();
+  compiled->input_strides = {first->strides, second->strides};
+  compiled->output_strides = output->strides;
+  return compiled;
+}
+
+}  // namespace refluent::kernels::cpu

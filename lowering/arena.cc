@@ -1,0 +1,95 @@
+#include "lowering/arena.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "graph/messages.h"
+
+namespace refluent::execution {
+namespace {
+
+constexpr size_t kCacheLine = 64;
+constexpr size_t kPage = 4096;
+constexpr size_t kMaxArenaBytes = size_t{1} << 56U;
+
+// Buffers a whole number of pages apart would compete for the same cache sets when a kernel streams through several.
+size_t padded(size_t bytes) {
+  bytes = (std::max<size_t>(bytes, 1) + kCacheLine - 1) / kCacheLine * kCacheLine;
+  return bytes % kPage == 0 ? bytes + kCacheLine : bytes;
+}
+
+// Best fit, with neighbouring gaps merged.
+class Gaps {
+ public:
+  size_t take(size_t bytes) {
+    if (const auto fit = by_size_.lower_bound({bytes, 0}); fit != by_size_.end()) {
+      const auto [size, offset] = *fit;
+      remove(offset);
+      if (size > bytes) add(offset + bytes, size - bytes);
+      return offset;
+    }
+    size_t offset = end_;
+    if (!by_offset_.empty() && by_offset_.rbegin()->first + by_offset_.rbegin()->second == end_) {
+      offset = by_offset_.rbegin()->first;
+      remove(offset);
+    }
+    end_ = offset + bytes;
+    if (end_ > kMaxArenaBytes) ir::fail("out of memory: the run needs more than {} bytes", kMaxArenaBytes);
+    return offset;
+  }
+
+  void give_back(size_t offset, size_t bytes) {
+    if (by_offset_.contains(offset + bytes)) bytes += remove(offset + bytes);
+    if (auto before = by_offset_.lower_bound(offset); before != by_offset_.begin()) {
+      if (--before; before->first + before->second == offset) {
+        offset = before->first;
+        bytes += remove(offset);
+      }
+    }
+    add(offset, bytes);
+  }
+
+  size_t end() const { return end_; }
+
+ private:
+  void add(size_t offset, size_t bytes) {
+    by_offset_[offset] = bytes;
+    by_size_.emplace(bytes, offset);
+  }
+
+  size_t remove(size_t offset) {
+    const size_t bytes = by_offset_.extract(offset).mapped();
+    by_size_.erase({bytes, offset});
+    return bytes;
+  }
+
+  std::map<size_t, size_t> by_offset_;
+  std::set<std::pair<size_t, size_t>> by_size_;
+  size_t end_ = 0;
+};
+
+}  // namespace
+
+ArenaLayout lay_out_arena(std::span<const Lifetime> buffers) {
+  std::vector<size_t> order(buffers.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t i) { return buffers[i].first; });
+
+  ArenaLayout layout{std::vector<size_t>(buffers.size())};
+  Gaps gaps;
+  std::multimap<int, size_t> alive;
+  for (const size_t i : order) {
+    for (; !alive.empty() && alive.begin()->first < buffers[i].first; alive.erase(alive.begin())) {
+      const size_t ended = alive.begin()->second;
+      gaps.give_back(layout.offsets[ended], padded(buffers[ended].bytes));
+    }
+    layout.offsets[i] = gaps.take(padded(buffers[i].bytes));
+    alive.emplace(buffers[i].last, i);
+  }
+  layout.bytes = gaps.end();
+  return layout;
+}
+
+}  // namespace refluent::execution

@@ -1,0 +1,102 @@
+#pragma once
+
+#include "base/recent.h"
+#include "kernels/device.h"
+#include "kernels/stream.h"
+
+namespace refluent::execution {
+
+using Arrays = std::vector<Array>;
+
+/// A place in memory, as a distance from one of a plan's buffers.
+struct Address {
+  int buffer = 0;
+  int64_t bytes = 0;
+};
+
+struct LoopStep;
+struct CondStep;
+struct Stretch;
+
+/// A call of a kernel, a loop, a choice of branches, or a stretch of steps.
+struct Step {
+  std::unique_ptr<kernels::Kernel> kernel;
+  std::vector<Address> addresses;
+  std::unique_ptr<LoopStep> loop;
+  std::unique_ptr<CondStep> cond;
+  std::unique_ptr<Stretch> stretch;
+  std::shared_ptr<const ir::Source> source;
+  std::vector<ir::OpKind> ops;  // What it computes, for a trace.
+};
+
+using Steps = std::vector<Step>;
+
+/// A loop moves buffers rather than elements: to the step's slice, to its place in a stack, to the other half of a
+/// carry.
+struct LoopStep {
+  struct Cursor {
+    int buffer;
+    Address first;
+    int64_t step_bytes;
+  };
+  struct Carry {
+    int current;
+    int next;
+    Address one_half;
+    Address other_half;
+  };
+  /// A while loop's stacked output, whose length is known only at the end.
+  struct Growing {
+    int buffer;
+    size_t result;
+    int64_t capacity = 16;  // Steps. It remembers what earlier runs needed.
+  };
+
+  int64_t length = 0;
+  bool reverse = false;
+  bool is_while = false;  // Then carry 0 is the flag.
+  int index = -1;         // The buffer of the index. A stream has none unless the body reads it.
+  std::vector<Cursor> cursors;
+  std::vector<Carry> carries;
+  std::vector<Growing> growing;
+  Steps body;
+};
+
+struct CondStep {
+  Address flag;
+  Steps if_true;
+  Steps if_false;
+};
+
+/// Kernels and scans that a stream can replay as one. A recording holds for the addresses that it was made with.
+struct Stretch {
+  struct Visit {
+    bool has_run = false;
+    std::unique_ptr<kernels::Recording> recording;
+  };
+  using Visits = Recent<std::vector<std::byte*>, Visit>;
+
+  Steps steps;
+  std::vector<int> buffers;  // Those from which all of its addresses follow.
+  Visits visits;
+};
+
+/// Kernels that are bound to their memory, for arguments of fixed shapes. The arguments are its first buffers.
+struct Plan {
+  struct Result {
+    ir::Type type;
+    int buffer = -1;  // Or -1, if it grows, or if `commit` writes it over an argument.
+  };
+
+  std::vector<std::byte*> buffers;
+  std::vector<std::pair<int, size_t>> arena_offsets;
+  size_t arena_bytes = 0;
+  const std::byte* bound_arena = nullptr;
+  Arrays constants;
+  std::vector<Result> results;
+  Steps steps;
+  Steps commit_steps;
+  std::vector<std::byte*> pointers;  // Room for any step's.
+};
+
+}  // namespace refluent::execution

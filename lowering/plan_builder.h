@@ -1,0 +1,78 @@
+#pragma once
+
+#include "lowering/arena.h"
+#include "lowering/plan.h"
+#include "lowering/view.h"
+
+namespace refluent::execution {
+
+/// What a step computes, and for which call.
+struct Origin {
+  std::shared_ptr<const ir::Source> source;
+  std::vector<ir::OpKind> ops = {};
+};
+
+/// Appends steps to a plan, and notes how long each buffer is needed.
+class PlanBuilder {
+ public:
+  PlanBuilder(kernels::Device& device, Plan& plan) : device_(device), plan_(plan), steps_(&plan.steps) {}
+
+  kernels::Device& device() const { return device_; }
+
+  /// Memory in the arena. It is dense, with `strides` or else in row-major order.
+  View temporary(const ir::Type& type, kernels::Strides strides = {});
+  /// A buffer whose address is set while the plan runs. If it points into another, using it keeps that one alive.
+  View movable(const ir::Type& type, int within = -1);
+  View constant(const Array& array);
+
+  /// Where the view is. Every use of memory by a step must go through this, just before the step is appended.
+  Address use(const View& view);
+
+  void append(Step step);
+  /// Fills in the region's layouts from the views, which it broadcasts to its shape.
+  void append(kernels::Region region, const std::vector<View>& inputs, const std::vector<View>& outputs, Origin origin);
+  /// `invariant` is that of the request.
+  void append(kernels::Compiled compiled, const std::vector<View>& operands, Origin origin,
+              const std::vector<bool>& invariant = {});
+  void copy(const View& from, const View& to, Origin origin);
+
+  /// Steps go to `steps` until the matching `leave`.
+  void enter(Steps& steps, bool is_loop);
+  void leave();
+  /// Whether steps are going directly into a loop's body. If so, `before_loop` runs `build` with steps going before it.
+  bool in_loop() const { return !levels_.empty() && levels_.back().is_loop; }
+  void before_loop(const std::function<void()>& build);
+
+  /// Lays out the arena, and readies the plan for the device's stream, if it has one.
+  void finish();
+
+ private:
+  struct Buffer {
+    int home;  // Itself, or the buffer that it points into.
+    bool in_arena = false;
+    bool used = false;
+    Lifetime lifetime = {};
+  };
+  struct Level {
+    Steps* outer;
+    bool is_loop;
+    int start;
+    std::vector<int> used = {};
+  };
+
+  View add_buffer(const ir::Type& type, Buffer buffer);
+  View bytes(size_t count) { return temporary({DType::kBool, {static_cast<int64_t>(count)}}); }
+  void note_use(int buffer);
+  void upload_constants(kernels::Memory& memory);
+
+  kernels::Device& device_;
+  Plan& plan_;
+  Steps* steps_;
+  std::vector<Buffer> buffers_;
+  std::vector<int> constant_buffers_;  // For each of the plan's constants.
+  std::vector<Level> levels_;
+  int position_ = 0;
+  bool before_loop_ = false;
+};
+
+}  // namespace refluent::execution

@@ -1,0 +1,15 @@
+load("//bazel:layers.bzl", "layers_above")
+
+package(default_visibility = layers_above("program"))
+
+cc_library(
+    name = "program",
+    srcs = glob(["*.cc"]) + ["serialization.h"],
+    # No other target sees protobuf's headers.
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["serialization.h"],
+    ),
+    implementation_deps = ["//proto:program"],
+    deps = ["//graph"],
+)

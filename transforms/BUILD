@@ -1,0 +1,16 @@
+load("//bazel:layers.bzl", "layers_above")
+
+package(default_visibility = layers_above("transforms"))
+
+cc_library(
+    name = "transforms",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    # These only build graphs, so small code that compiles quickly is worth more than fast code.
+    copts = ["-Os"],
+    deps = [
+        "//backward",
+        "//distributed",
+        "//executor",
+    ],
+)
