@@ -18,8 +18,8 @@ SOURCES = [
     "pyproject.toml",
     "benchmarks/*.py",
     "tests/acceptance/*.py",
-    "tests/gpu/*.py",
-    "tests/python/*.py",
+    "tests/kernels/cuda/*.py",
+    "tests/support/*.py",
 ]
 # pytest and what it imports. All are plain Python.
 TEST_RUNNER = ["pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"]

@@ -18,7 +18,7 @@ PYTEST = [sys.executable, "-m", "pytest", "--verbose", "--tb=short", "--capture=
 # A fault on a GPU ends all of its process's work there, so each file has a process of its own.
 TESTS = {
     "kernels": ["kernels_test", "--filenames-as-tags", "[#region_test]~[cpu],[#request_test]~[cpu]", "--durations=yes"],
-    **{f"gpu_{file.stem[5:]}": [*PYTEST, str(file)] for file in sorted(BUNDLE.glob("tests/gpu/test_*.py"))},
+    **{f"gpu_{file.stem[5:]}": [*PYTEST, str(file)] for file in sorted(BUNDLE.glob("tests/kernels/cuda/test_*.py"))},
     **{
         f"acceptance_{name}": [*PYTEST, f"tests/acceptance/test_{name}.py"]
         for name in ("reference_programs", "control_flow", "gradients", "executor")

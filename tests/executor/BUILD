@@ -13,7 +13,7 @@ cc_test(
         "//base",
         "//executor",
         "//lowering",
-        "//tests/files:scratch",
+        "//tests/support:scratch",
         "@conda//:catch2",
     ],
 )

@@ -6,7 +6,7 @@
 #include "lowering/arena.h"
 #include "tests/executor/allocations.h"
 #include "tests/executor/training.h"
-#include "tests/files/scratch.h"
+#include "tests/support/scratch.h"
 
 namespace refluent::testing {
 namespace {

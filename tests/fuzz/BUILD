@@ -18,7 +18,7 @@ cc_library(
         deps = [
             ":exercise",
             "//interop/arrays",
-            "//tests/files:scratch",
+            "//tests/support:scratch",
         ],
     )
     for name in [

@@ -3,7 +3,7 @@
 #include "interop/arrays/npy.h"
 #include "interop/arrays/npz.h"
 #include "interop/arrays/safetensors.h"
-#include "tests/files/scratch.h"
+#include "tests/support/scratch.h"
 
 namespace refluent::testing {
 

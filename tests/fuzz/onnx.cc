@@ -1,7 +1,7 @@
 // ONNX models.
 #include "interop/importers.h"
-#include "tests/files/scratch.h"
 #include "tests/fuzz/exercise.h"
+#include "tests/support/scratch.h"
 
 namespace refluent::testing {
 

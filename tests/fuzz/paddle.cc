@@ -1,7 +1,7 @@
 // Paddle models. An input is the program and then, after a mark, its parameters.
 #include "interop/importers.h"
-#include "tests/files/scratch.h"
 #include "tests/fuzz/exercise.h"
+#include "tests/support/scratch.h"
 
 namespace refluent::testing {
 

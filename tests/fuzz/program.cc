@@ -1,7 +1,7 @@
 // Program files, binary or text, through the loader, the verifier and the planner.
 #include "program/program.h"
-#include "tests/files/scratch.h"
 #include "tests/fuzz/exercise.h"
+#include "tests/support/scratch.h"
 
 namespace refluent::testing {
 

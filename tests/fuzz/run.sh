@@ -8,7 +8,7 @@ folder="$PWD/build/fuzz/$fuzzer"
 
 ./dev bazel build --config=asan "//tests/fuzz:$fuzzer"
 install -D "$(./dev bazel info --config=asan bazel-bin)/tests/fuzz/$fuzzer" "$folder/fuzzer"
-[[ -d "$folder/corpus" ]] || ./dev peers env PYTHONPATH=build/peers:tests/python python -B tests/fuzz/seeds.py "$fuzzer" "$folder/corpus"
+[[ -d "$folder/corpus" ]] || ./dev peers env PYTHONPATH=build/peers:tests/support python -B tests/fuzz/seeds.py "$fuzzer" "$folder/corpus"
 
 # An array above the cap is refused as out of memory, which keeps each trial quick.
 export ASAN_OPTIONS=detect_container_overflow=0:allocator_may_return_null=1:max_allocation_size_mb=32

@@ -1,4 +1,4 @@
-#include "tests/files/sample_program.h"
+#include "tests/program/sample_program.h"
 
 #include "program/builder.h"
 

@@ -1,6 +1,6 @@
 // A block's threads, as coroutines. Each warp runs as far as it can before the next starts, which shows up a missing
 // barrier.
-#include "tests/gpu/emulator/threads.h"
+#include "tests/kernels/cuda/emulator/threads.h"
 
 #include <ucontext.h>
 
@@ -8,7 +8,7 @@
 #include <csetjmp>
 #include <cstdlib>
 
-#include "tests/gpu/emulator/machine.h"
+#include "tests/kernels/cuda/emulator/machine.h"
 
 // shim.cuh declares these.
 extern "C" {

@@ -13,8 +13,8 @@
 #include <sstream>
 #include <vector>
 
-#include "tests/gpu/emulator/machine.h"
-#include "tests/gpu/emulator/threads.h"
+#include "tests/kernels/cuda/emulator/machine.h"
+#include "tests/kernels/cuda/emulator/threads.h"
 
 /// What `with_entries` defines for each kernel.
 struct CUkern_st {
@@ -29,7 +29,7 @@ namespace {
 
 constexpr const char* kNvrtc = "libnvrtc.so.13";
 constexpr std::string_view kShim =
-#include "tests/gpu/emulator/shim.inc"
+#include "tests/kernels/cuda/emulator/shim.inc"
     ;
 
 // A program is compiled and read by the thread that made it.

@@ -7,8 +7,8 @@
 #include "graph/printer.h"
 #include "graph/verifier.h"
 #include "program/builder.h"
-#include "tests/files/sample_program.h"
-#include "tests/files/scratch.h"
+#include "tests/program/sample_program.h"
+#include "tests/support/scratch.h"
 
 namespace refluent::testing {
 namespace {
@@ -91,7 +91,7 @@ TEST_CASE("constants keep their bits, and names their bytes") {
 }
 
 TEST_CASE("a file of version 1 still loads") {
-  const Program loaded = Program::load("tests/files/version_1.pbtxt");
+  const Program loaded = Program::load("tests/program/version_1.pbtxt");
   CHECK(saved(loaded, "old.pbtxt") == saved(sample_program(), "new.pbtxt"));
 }
 

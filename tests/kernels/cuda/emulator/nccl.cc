@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "kernels/mpi_plugin.h"
-#include "tests/gpu/emulator/machine.h"
+#include "tests/kernels/cuda/emulator/machine.h"
 
 namespace emulator {
 namespace {

@@ -6,7 +6,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <csignal>
 
-#include "tests/files/scratch.h"
+#include "tests/support/scratch.h"
 
 namespace refluent::testing {
 namespace {

@@ -1,16 +1,7 @@
-cc_library(
-    name = "scratch",
-    testonly = True,
-    hdrs = ["scratch.h"],
-    visibility = ["//tests:__subpackages__"],
-    deps = ["//graph"],
-)
-
 cc_test(
-    name = "files_test",
+    name = "program_test",
     size = "small",
     srcs = [
-        "file_test.cc",
         "printer_test.cc",
         "program_file_test.cc",
         "sample_program.cc",
@@ -18,10 +9,10 @@ cc_test(
     ],
     data = ["version_1.pbtxt"],
     deps = [
-        ":scratch",
         "//base",
         "//graph",
         "//program",
+        "//tests/support:scratch",
         "@conda//:catch2",
     ],
 )

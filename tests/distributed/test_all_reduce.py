@@ -28,7 +28,9 @@ def test_one_process_is_one_rank():
 @needs_mpi
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_on_several_ranks(ranks):
-    assert launch(ranks, sys.executable, Path(__file__).with_name("on_ranks.py")).stdout.endswith(f"on {ranks} ranks\n")
+    assert launch(ranks, sys.executable, Path(__file__).parents[1] / "support/on_ranks.py").stdout.endswith(
+        f"on {ranks} ranks\n"
+    )
 
 
 @needs_mpi

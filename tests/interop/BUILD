@@ -1,11 +1,11 @@
 cc_test(
-    name = "formats_test",
+    name = "interop_test",
     size = "small",
     srcs = ["formats_test.cc"],
     deps = [
         "//graph",
         "//interop/arrays",
-        "//tests/files:scratch",
+        "//tests/support:scratch",
         "@conda//:catch2",
     ],
 )

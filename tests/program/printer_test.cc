@@ -4,7 +4,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "program/builder.h"
-#include "tests/files/sample_program.h"
+#include "tests/program/sample_program.h"
 
 namespace refluent::testing {
 namespace {

@@ -1,4 +1,4 @@
-// tests/python/test_array_files.py checks the same readers and writers against NumPy.
+// tests/interop/test_array_files.py checks the same readers and writers against NumPy.
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
@@ -8,7 +8,7 @@
 #include "interop/arrays/npy.h"
 #include "interop/arrays/npz.h"
 #include "interop/arrays/safetensors.h"
-#include "tests/files/scratch.h"
+#include "tests/support/scratch.h"
 
 namespace refluent::formats {
 namespace {

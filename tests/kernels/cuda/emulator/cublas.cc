@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "tests/gpu/emulator/machine.h"
+#include "tests/kernels/cuda/emulator/machine.h"
 
 namespace emulator {
 namespace {

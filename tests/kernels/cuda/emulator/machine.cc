@@ -1,5 +1,5 @@
 // The runtime's memory, streams and graphs.
-#include "tests/gpu/emulator/machine.h"
+#include "tests/kernels/cuda/emulator/machine.h"
 
 #include <dlfcn.h>
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <vector>
 
-#include "tests/gpu/emulator/machine.h"
+#include "tests/kernels/cuda/emulator/machine.h"
 
 struct cudnnContext {
   cudaStream_t stream = nullptr;
