@@ -19,9 +19,7 @@ using ir::Value;
 using ir::Values;
 using ir::Verdict;
 
-[[noreturn]] void refuse_gradient(const std::string& reason) {
-  throw GradientError(describe(*ir::Site::current()) + ": " + reason);
-}
+[[noreturn]] void refuse_gradient(const std::string& reason) { throw GradientError(reason, ir::Site::current()); }
 
 Values read_targets(const Variables& targets) {
   if (targets.empty()) refuse_gradient("the list of targets is empty");

@@ -7,7 +7,7 @@
 #include "backward/sweep.h"
 #include "control_flow/block_builder.h"
 #include "control_flow/call.h"
-#include "control_flow/copier.h"
+#include "graph/copier.h"
 #include "ops/elementwise.h"
 
 namespace refluent::ir {
@@ -45,11 +45,12 @@ class ChunkedLoop {
     LoopValues head;
     LoopValues tail;
     const auto run_head = [&] {
-      head = scan_over(carries, heads, chunks, kOverChunks, [&](const Variable& index, const Variables& arguments) {
-        const auto first_slice = arguments.begin() + static_cast<ptrdiff_t>(loop_.carries);
-        return run_steps({arguments.begin(), first_slice}, {first_slice, arguments.end()}, Size(index) * chunk_,
-                         chunk_);
-      });
+      head = scan_over(carries, heads, chunks, /*over_chunks=*/true,
+                       [&](const Variable& index, const Variables& arguments) {
+                         const auto first_slice = arguments.begin() + static_cast<ptrdiff_t>(loop_.carries);
+                         return run_steps({arguments.begin(), first_slice}, {first_slice, arguments.end()},
+                                          Size(index) * chunk_, chunk_);
+                       });
       carries = head.carries;
     };
     if (!loop_.reverse) run_head();
@@ -98,7 +99,7 @@ class ChunkedLoop {
                 {.gradient = gradient})[0];
   }
 
-  LoopValues scan_over(const Variables& initial, const Variables& sequences, const Size& length, int64_t recompute,
+  LoopValues scan_over(const Variables& initial, const Variables& sequences, const Size& length, bool over_chunks,
                        const Body& body) const {
     LoopBuilder builder(program_);
     Variables arguments;
@@ -109,35 +110,36 @@ class ChunkedLoop {
     for (const Variable& output : step.outputs) builder.output(output);
     Attributes attributes;
     if (loop_.reverse) attributes.set("reverse", 1);
-    if (recompute != 0) attributes.set("recompute", recompute);
+    if (over_chunks) attributes.set("chunks", 1);
     return builder.finish(OpKind::kScan, length, std::move(attributes));
   }
 
   // Each step keeps its index in the whole loop, and with it its random numbers.
   LoopValues run_steps(const Variables& initial, const Variables& sequences, const Size& first,
                        const Size& count) const {
-    return scan_over(initial, sequences, count, 0, [&](const Variable& index, const Variables& arguments) {
-      Copier copier(*Access::graph(program_));
-      Value* whole_index = Access::value(emit(OpKind::kAdd, {first.in(program_), index}));
-      whole_index->repeats = loop_.index();
-      copier.map(loop_.index(), whole_index);
-      const size_t own = loop_.carries + loop_.sequences;
-      for (size_t i = 0; i < own; ++i) copier.map(loop_.body.arguments[1 + i], Access::value(arguments[i]));
-      for (size_t i = 0; i < loop_.op.captures.size(); ++i) {
-        copier.map(loop_.op.captures[i], Access::value(given_[own + i]));
-      }
-      const Values results = copier.inline_block(loop_.body);
-      LoopValues step;
-      for (size_t i = 0; i < loop_.carries; ++i) step.carries.push_back(Access::variable(program_, results[i]));
-      std::span<const Variable> slices = std::span(arguments).subspan(own);
-      for (const StepCotangent& formula : formulas_) {
-        const Variable output = Access::variable(program_, results[loop_.carries + step.outputs.size()]);
-        step.outputs.push_back(formula.exists() ? with_cotangent(output, formula.build(program_, results, slices))
-                                                : output);
-        slices = slices.subspan(formula.sequences().size());
-      }
-      return step;
-    });
+    return scan_over(
+        initial, sequences, count, /*over_chunks=*/false, [&](const Variable& index, const Variables& arguments) {
+          Copier copier(*Access::graph(program_));
+          Value* whole_index = Access::value(emit(OpKind::kAdd, {first.in(program_), index}));
+          whole_index->repeats = loop_.index();
+          copier.map(loop_.index(), whole_index);
+          const size_t own = loop_.carries + loop_.sequences;
+          for (size_t i = 0; i < own; ++i) copier.map(loop_.body.arguments[1 + i], Access::value(arguments[i]));
+          for (size_t i = 0; i < loop_.op.captures.size(); ++i) {
+            copier.map(loop_.op.captures[i], Access::value(given_[own + i]));
+          }
+          const Values results = copier.inline_block(loop_.body);
+          LoopValues step;
+          for (size_t i = 0; i < loop_.carries; ++i) step.carries.push_back(Access::variable(program_, results[i]));
+          std::span<const Variable> slices = std::span(arguments).subspan(own);
+          for (const StepCotangent& formula : formulas_) {
+            const Variable output = Access::variable(program_, results[loop_.carries + step.outputs.size()]);
+            step.outputs.push_back(formula.exists() ? with_cotangent(output, formula.build(program_, results, slices))
+                                                    : output);
+            slices = slices.subspan(formula.sequences().size());
+          }
+          return step;
+        });
   }
 
   const Program& program_;

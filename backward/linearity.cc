@@ -4,6 +4,7 @@
 #include <array>
 
 #include "graph/dependencies.h"
+#include "graph/op_table.h"
 
 namespace refluent::ir {
 namespace {
@@ -30,23 +31,9 @@ void add_dependents(const Block& block, ValueSet& set) {
 // An index or a flag that varies is the work of some other op, which is not linear.
 bool is_linear(const Op& op, const ValueSet& varying) {
   if (!op.blocks.empty() || !varying.contains(op.output())) return true;
-  switch (op.kind) {
-    case kAsType:
-      return is_float(op.output()->type.dtype);
-    case kMultiply:
-    case kMatmul:
-    case kConv:
-    case kConvInputGradient:
-    case kConvFilterGradient:
-      return !varying.contains(op.inputs[0]) || !varying.contains(op.inputs[1]);
-    case kDivide:
-      return !varying.contains(op.inputs[1]);
-    default:
-      static constexpr std::array kLinear = {
-          kIdentity, kGradient, kBarrier, kCheck,   kNegative, kAdd, kSubtract,      kWhere,  kReshape,    kBroadcastTo,
-          kReduceTo, kPermute,  kSlice,   kUnslice, kConcat,   kSum, kCumulativeSum, kGather, kScatterAdd, kAllReduce};
-      return std::ranges::count(kLinear, op.kind) > 0;
-  }
+  if (op.kind == kDivide) return !varying.contains(op.inputs[1]);
+  if (has(op.kind, Trait::kBilinear)) return !varying.contains(op.inputs[0]) || !varying.contains(op.inputs[1]);
+  return has(op.kind, Trait::kLinear) && (op.kind != kAsType || is_float(op.output()->type.dtype));
 }
 
 const Op* find_nonlinear_op(const Op& call) {

@@ -4,7 +4,7 @@
 #include "backward/rules.h"
 #include "backward/sweep.h"
 #include "control_flow/call.h"
-#include "control_flow/copier.h"
+#include "graph/copier.h"
 #include "ops/elementwise.h"
 
 namespace refluent::ir {

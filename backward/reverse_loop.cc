@@ -6,17 +6,13 @@
 #include "backward/sweep.h"
 #include "control_flow/block_builder.h"
 #include "control_flow/call.h"
-#include "control_flow/copier.h"
+#include "graph/copier.h"
 #include "graph/edits.h"
 #include "graph/op_table.h"
 #include "ops/elementwise.h"
 
 namespace refluent::ir {
 namespace {
-
-bool is_over_chunks(const Op& loop) {
-  return loop.attributes.flag("recompute") && loop.attributes.integer("recompute") == kOverChunks;
-}
 
 class LoopReversal {
  public:
@@ -89,7 +85,7 @@ class LoopReversal {
       copier_.map(argument, Access::value(builder_.slice(sweep_.variable(sequence))));
     };
     for (size_t i = 0; i < forward_.carries; ++i) {
-      map_to_slice(forward_.carry(i), stack_of(sweep_.graph(), reversal_.op, forward_.carry(i)));
+      map_to_slice(forward_.carry(i), ir::LoopEditor(sweep_.graph(), reversal_.op).stack(forward_.carry(i)));
     }
     for (size_t i = 0; i < forward_.sequences; ++i) map_to_slice(forward_.slice(i), forward_.sequence(i));
     return copier_.inline_block(forward_.body);
@@ -159,7 +155,7 @@ class LoopReversal {
   Contributions finish() {
     Attributes attributes;
     if (!forward_.reverse) attributes.set("reverse", 1);
-    if (is_over_chunks(reversal_.op)) attributes.set("recompute", kOverChunks);
+    if (forward_.chunks) attributes.set("chunks", 1);
     const LoopValues values = builder_.finish(OpKind::kScan, length_, std::move(attributes));
 
     Contributions contributions;
@@ -215,7 +211,7 @@ Contributions reverse_in_chunks(const Reversal& reversal) {
 }  // namespace
 
 Contributions reverse_loop(const Reversal& reversal) {
-  if (!reversal.op.attributes.flag("recompute") || is_over_chunks(reversal.op)) {
+  if (!Loop(reversal.op).recompute) {
     return LoopReversal(reversal).run();
   }
   Contributions contributions = reverse_in_chunks(reversal);

@@ -11,8 +11,6 @@ namespace {
 
 using enum OpKind;
 
-bool is_rearrangement(OpKind kind) { return kind >= kReshape && kind <= kConcat; }
-
 bool may_be_broadcast(const Op& op, const Value* operand) {
   const Shape& shape = operand->type.shape;
   if (shape != op.output()->type.shape) return true;
@@ -47,14 +45,14 @@ Cotangents apply_rule(const Sweep& sweep, const Op& op, const Cotangent& cotange
   if (op.kind == kAllReduce) return {{apply(cotangent.settled())[0]}};
 
   Cotangents results;
-  if (info(op.kind).family != Family::kArray || !cotangent.masks_elements()) {
+  if (has(op.kind, Trait::kElementwise | Trait::kMarker) || !cotangent.masks_elements()) {
     for (const Variable& grad : apply(cotangent.value)) {
       results.push_back({grad, cotangent.mask, cotangent.applied && grad.is(cotangent.value), cotangent.arrived});
     }
     return results;
   }
   for (const Variable& grad : apply(cotangent.settled())) results.push_back(already_masked(grad, cotangent.arrived));
-  if (is_rearrangement(op.kind)) {
+  if (has(op.kind, Trait::kRearrangement)) {
     const Variables masks = apply(mask_as_numbers(cotangent));
     for (size_t i = 0; i < masks.size(); ++i) results[i].mask = masks[i] > 0;
   }

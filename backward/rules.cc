@@ -145,6 +145,29 @@ Grads scatter_add_rule(const Vjp& v) {
   return {emit(kGather, {v.grad, v.input(1)}, {{"axis", axis_of(v)}, {"batch", v.op.attributes.integer("batch")}})};
 }
 
+// Of several updates to one row, only the last has a gradient.
+Grads set_at_rule(const Vjp& v) {
+  const Program program = v.x.program();
+  const Variable rows = v.input(2);
+  const Attributes along_rows = {{"axis", 0}, {"batch", 0}};
+  Variable picked = emit(kGather, {v.grad, rows}, along_rows);
+  if (rows.shape()[0] != 1) {
+    const Variable last = emit(kGather, {sized(kLastOccurrence, {rows}, {}, {v.x.size(0)}), rows}, along_rows);
+    Sizes column(v.x.rank(), 1);
+    column[0] = rows.size(0);
+    picked = where(reshape_to(last == emit(program, kIota, {}, {}, {rows.size(0)}), column), picked, 0);
+  }
+  return {emit(kSetAt, {v.grad, program.zeros(v.input(1).sizes(), v.x.dtype()), rows}), picked};
+}
+
+Grads sort_rule(const Vjp& v) {
+  const int last = v.x.rank() - 1;
+  const Variable places = swap_axes(Access::variable(v.x.program(), v.op.outputs[1]), axis_of(v), last);
+  const Variable unsorted = sized(kScatterAdd, {swap_axes(v.grad, axis_of(v), last), places},
+                                  {{"axis", last}, {"batch", last}}, {v.x.size(axis_of(v))});
+  return {swap_axes(unsorted, axis_of(v), last)};
+}
+
 // clang-format off
 const std::map<OpKind, Rule>& table() {
   static const std::map<OpKind, Rule> kRules = {
@@ -209,6 +232,9 @@ const std::map<OpKind, Rule>& table() {
          return Grads{sized(kScatterAdd, {v.grad, v.input(1)}, v.op.attributes, {v.x.size(axis_of(v))})};
        }},
       {kScatterAdd,     scatter_add_rule},
+      {kAddAt,          [](const Vjp& v) { return Grads{v.grad, emit(kGather, {v.grad, v.input(2)}, v.op.attributes)}; }},
+      {kSetAt,          set_at_rule},
+      {kSort,           sort_rule},
 
       {kMatmul,             matmul_rule},
       {kConv,               conv_rule},

@@ -58,8 +58,4 @@ Contributions reverse_loop(const Reversal& reversal);
 Contributions reverse_cond(const Reversal& reversal);
 Contributions reverse_call(const Reversal& reversal);
 
-/// The value of a loop's "recompute" attribute that marks the outer loop of a recomputation. Its gradient stores its
-/// carries as usual, but passes must store nothing more.
-inline constexpr int64_t kOverChunks = 2;
-
 }  // namespace refluent::ir

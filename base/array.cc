@@ -44,8 +44,9 @@ Array Array::uninitialized(DType dtype, Shape shape) {
   const size_t bytes = element_count(shape) * size_of(dtype);
   std::shared_ptr<void> owner = ir::allocate(bytes);
   if (!owner) {
-    ir::fail("out of memory: {} bytes are needed, for {} elements. Other arrays hold {}, of at most {}.", bytes,
-             to_string(shape), ir::allocated_bytes(), ir::memory_limit());
+    throw Error(ErrorKind::kMemory,
+                fmt::format("out of memory: {} bytes are needed, for {} elements. Other arrays hold {}, of at most {}.",
+                            bytes, to_string(shape), ir::allocated_bytes(), ir::memory_limit()));
   }
   void* elements = owner.get();
   return {dtype, std::move(shape), elements, std::move(owner)};

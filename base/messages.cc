@@ -37,6 +37,12 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
+Error::Error(ErrorKind kind, const std::string& message, std::shared_ptr<const ir::Source> source)
+    : std::runtime_error(source ? describe(*source) + ": " + message : message),
+      kind_(kind),
+      source_(std::move(source)),
+      message_start_(source_ ? describe(*source_).size() + 2 : 0) {}
+
 WarningHandler set_warning_handler(WarningHandler handler) {
   const std::scoped_lock lock(warnings().mutex);
   return std::exchange(warnings().handler, std::move(handler));

@@ -16,6 +16,13 @@ template <typename... Arguments>
   throw Error(fmt::format(text, std::forward<Arguments>(arguments)...));
 }
 
+/// The same, for the fault of a call.
+template <typename... Arguments>
+[[noreturn]] void fail_at(const std::shared_ptr<const Source>& call, fmt::format_string<Arguments...> text,
+                          Arguments&&... arguments) {
+  throw Error(ErrorKind::kInvalid, fmt::format(text, std::forward<Arguments>(arguments)...), call);
+}
+
 void warn(const std::string& message);
 
 /// "model.py:12".

@@ -1,26 +1,43 @@
 #include "base/type.h"
 
+#include <fmt/ranges.h>
 #include <array>
+#include <bit>
 
 #include "base/messages.h"
 
 namespace refluent {
 namespace {
 
-constexpr std::array<std::string_view, 5> kNames = {"bool", "int32", "int64", "float32", "float64"};
-
 // Far beyond any memory, yet small enough that byte offsets and their sums never overflow.
 constexpr int64_t kMaxElements = int64_t{1} << 56U;
 
+// The type and all that lie above it, as one bit for each.
+uint32_t upper_bounds(DType dtype) {
+  uint32_t bounds = 1U << static_cast<unsigned>(dtype);
+  for (const DType above : ir::traits_of(dtype).promotes_to) bounds |= above == dtype ? 0 : upper_bounds(above);
+  return bounds;
+}
+
 }  // namespace
 
-std::string to_string(DType dtype) { return std::string(kNames.at(static_cast<size_t>(dtype))); }
+void ir::refuse_dtype(DType dtype) {
+  const auto number = static_cast<size_t>(dtype);
+  if (number >= kDTypes.size()) fail("there is no element type number {}", number);
+  fail("it cannot take elements of type {}", kDTypes[number].name);
+}
+
+DType ir::promote(DType a, DType b) { return static_cast<DType>(std::countr_zero(upper_bounds(a) & upper_bounds(b))); }
+
+std::string to_string(DType dtype) { return std::string(ir::traits_of(dtype).name); }
 
 DType parse_dtype(std::string_view name) {
-  for (size_t i = 0; i < kNames.size(); ++i) {
-    if (kNames[i] == name) return static_cast<DType>(i);
+  std::vector<std::string_view> names;
+  for (const ir::DTypeTraits& type : ir::kDTypes) {
+    if (type.name == name) return type.dtype;
+    names.push_back(type.name);
   }
-  ir::fail("'{}' is not an element type: use float32, float64, int32, int64 or bool", name);
+  ir::fail("'{}' is not an element type: use one of {}", name, fmt::join(names, ", "));
 }
 
 std::string to_string(const Shape& shape) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -17,14 +18,56 @@ using Shape = std::vector<int64_t>;
 inline constexpr int64_t kUnknown = -1;
 inline constexpr size_t kMaxRank = 12;
 
-constexpr bool is_float(DType dtype) { return dtype == DType::kFloat32 || dtype == DType::kFloat64; }
-constexpr bool is_integer(DType dtype) { return dtype == DType::kInt32 || dtype == DType::kInt64; }
+namespace ir {
+
+/// Bools are below integers, which are below floats.
+enum class NumberKind : uint8_t { kBool, kInteger, kFloat };
+
+struct DTypeTraits {
+  DType dtype;
+  std::string_view name;        // As NumPy and files spell it.
+  std::string_view short_name;  // As printed programs do.
+  NumberKind kind;
+  size_t bytes;
+  /// The types just above it in the promotion lattice. Itself stands for none.
+  std::array<DType, 2> promotes_to;
+};
+
+/// All that is known of each element type, in the order of the enum. Each comes before those that it promotes to.
+inline constexpr auto kDTypes = std::to_array<DTypeTraits>({
+    {DType::kBool, "bool", "bool", NumberKind::kBool, 1, {DType::kInt32, DType::kBool}},
+    {DType::kInt32, "int32", "i32", NumberKind::kInteger, 4, {DType::kInt64, DType::kInt32}},
+    {DType::kInt64, "int64", "i64", NumberKind::kInteger, 8, {DType::kFloat32, DType::kInt64}},
+    {DType::kFloat32, "float32", "f32", NumberKind::kFloat, 4, {DType::kFloat64, DType::kFloat32}},
+    {DType::kFloat64, "float64", "f64", NumberKind::kFloat, 8, {DType::kFloat64, DType::kFloat64}},
+});
+
+/// The error for a type that some code has no case for.
+[[noreturn]] void refuse_dtype(DType dtype);
+
+constexpr const DTypeTraits& traits_of(DType dtype) {
+  if (static_cast<size_t>(dtype) >= kDTypes.size()) refuse_dtype(dtype);
+  return kDTypes[static_cast<size_t>(dtype)];
+}
+
+/// The least type that both promote to.
+DType promote(DType a, DType b);
+
+/// Like `dispatch`, for code that takes floats alone.
+template <typename Function>
+decltype(auto) dispatch_float(DType dtype, Function&& function) {
+  if (dtype == DType::kFloat32) return function(float{});
+  if (dtype == DType::kFloat64) return function(double{});
+  refuse_dtype(dtype);
+}
+
+}  // namespace ir
+
+constexpr bool is_float(DType dtype) { return ir::traits_of(dtype).kind == ir::NumberKind::kFloat; }
+constexpr bool is_integer(DType dtype) { return ir::traits_of(dtype).kind == ir::NumberKind::kInteger; }
 
 /// Bytes in one element.
-constexpr size_t size_of(DType dtype) {
-  if (dtype == DType::kBool) return 1;
-  return dtype == DType::kInt32 || dtype == DType::kFloat32 ? 4 : 8;
-}
+constexpr size_t size_of(DType dtype) { return ir::traits_of(dtype).bytes; }
 
 template <typename T>
 constexpr DType dtype_of() {
@@ -45,11 +88,19 @@ constexpr DType dtype_of() {
 /// Calls `function` with a zero of the C++ type that `dtype` stands for.
 template <typename Function>
 decltype(auto) dispatch(DType dtype, Function&& function) {
-  if (dtype == DType::kFloat32) return function(float{});
-  if (dtype == DType::kFloat64) return function(double{});
-  if (dtype == DType::kInt64) return function(int64_t{});
-  if (dtype == DType::kInt32) return function(int32_t{});
-  return function(bool{});
+  switch (dtype) {
+    case DType::kBool:
+      return function(bool{});
+    case DType::kInt32:
+      return function(int32_t{});
+    case DType::kInt64:
+      return function(int64_t{});
+    case DType::kFloat32:
+      return function(float{});
+    case DType::kFloat64:
+      return function(double{});
+  }
+  ir::refuse_dtype(dtype);
 }
 
 /// "float32", and back.

@@ -42,7 +42,8 @@ Variables call(const Program& program, const std::string& name, const Function& 
       refuse("a function with a gradient of its own cannot assign a parameter. Assign it outside.");
     blocks.push_back(build_gradient(program, options.gradient, inputs, builder.block()->results));
   }
-  Attributes attributes = {{"name", name}};
+  Attributes attributes = options.attributes;
+  attributes.set("name", name);
   if (options.recompute) attributes.set("recompute", 1);
   return append_owner(program, OpKind::kCall, std::move(inputs), std::move(attributes), std::move(blocks), assigned);
 }

@@ -1,8 +1,8 @@
 // Applies one program inside another, by copying the ops that are needed.
 #include <unordered_set>
 
-#include "control_flow/copier.h"
 #include "control_flow/inline.h"
+#include "graph/copier.h"
 #include "graph/messages.h"
 #include "ops/support.h"
 

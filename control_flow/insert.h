@@ -10,7 +10,4 @@ namespace refluent::ir {
 /// They may read values from around the block, but assign no parameter. Returns how many ops the block gained.
 ptrdiff_t insert_ops(Graph& graph, Block& block, ptrdiff_t place, const std::function<Replacements()>& build);
 
-/// The place that follows an op in its block.
-ptrdiff_t place_after(const Op& op);
-
 }  // namespace refluent::ir

@@ -42,11 +42,11 @@ Array empty_stack(const Context& context, const ir::Graph& graph, const Loop& lo
 
 int64_t checked_length(const Context& context, const Loop& loop, const Arrays& inputs) {
   const int64_t length = loop.length == ir::kFromOperand ? context.on_host(inputs.back()).item<int64_t>() : loop.length;
-  if (length < 0) ir::fail("{}: it cannot take {} steps", describe(*loop.op.source), length);
+  if (length < 0) ir::fail_at(loop.op.source, "it cannot take {} steps", length);
   for (size_t i = 0; i < loop.sequences; ++i) {
     const Array& sequence = inputs[loop.carries + i];
     if (sequence.valid() && sequence.shape()[0] != length) {
-      ir::fail("{}: it takes {} steps, but a sequence has {}", describe(*loop.op.source), length, sequence.shape()[0]);
+      ir::fail_at(loop.op.source, "it takes {} steps, but a sequence has {}", length, sequence.shape()[0]);
     }
   }
   return length;
@@ -89,8 +89,7 @@ Arrays run_dynamic_loop(Context& context, const ir::Graph& graph, const ir::Op& 
     for (size_t i = 0; i < loop.carries; ++i) {
       if (!carries[i].valid()) continue;
       if (carries[i].shape() != results[i].shape()) {
-        ir::fail("{}: {}", describe(*op.source),
-                 passes::carry_changed(ir::type_of(carries[i]), ir::type_of(results[i])));
+        ir::fail_at(op.source, "{}", passes::carry_changed(ir::type_of(carries[i]), ir::type_of(results[i])));
       }
       carries[i] = std::move(results[i]);
     }
@@ -98,8 +97,8 @@ Arrays run_dynamic_loop(Context& context, const ir::Graph& graph, const ir::Op& 
       if (!wanted[loop.carries + i]) continue;
       const Shape& shape = outputs[i].emplace_back(std::move(results[loop.carries + i])).shape();
       if (shape != outputs[i][0].shape()) {
-        ir::fail("{}: an output is {} at one step and {} at another, so it cannot be stacked", describe(*op.source),
-                 to_string(outputs[i][0].shape()), to_string(shape));
+        ir::fail_at(op.source, "an output is {} at one step and {} at another, so it cannot be stacked",
+                    to_string(outputs[i][0].shape()), to_string(shape));
       }
     }
     context.poll();

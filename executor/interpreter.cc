@@ -68,10 +68,10 @@ Arrays Interpreter::look_up(std::span<Value* const> values) const {
 Arrays Interpreter::run_block(const ir::Block& block, const Arrays& arguments) {
   for (const Value* argument : block.arguments) arrays_[argument->id] = arguments[argument->index];
   for (const Op* op : block.ops) {
-    if (!live_.contains(op) || op->kind == kData || op->kind == kParameter || op->kind == kRandomKey) continue;
+    if (!live_.contains(op) || has(op->kind, ir::Trait::kGiven)) continue;
     Arrays outputs;
     if (op->blocks.empty()) {
-      outputs = {run_primitive(*op)};
+      outputs = run_primitive(*op);
     } else if (op->kind == kCond) {
       outputs = run_block(*op->blocks[arrays_[op->inputs[0]->id].item<bool>() ? 0 : 1], {});
     } else {
@@ -83,9 +83,9 @@ Arrays Interpreter::run_block(const ir::Block& block, const Arrays& arguments) {
   return look_up(block.results);
 }
 
-Array Interpreter::run_primitive(const Op& op) {
+Arrays Interpreter::run_primitive(const Op& op) {
   Arrays operands = look_up(op.operands());
-  if (info(op.kind).family == ir::Family::kMarker && op.kind != kCheck && op.kind != kAssign) return operands[0];
+  if (has(op.kind, ir::Trait::kMarker) && op.kind != kCheck && op.kind != kAssign) return {operands[0]};
   ir::Attributes attributes = op.attributes;
   if (!op.size_operands().empty()) {
     ir::Integers sizes = attributes.integers("sizes");
@@ -97,13 +97,10 @@ Array Interpreter::run_primitive(const Op& op) {
   }
   try {
     if (op.kind != kAssign) return evaluator_(op, operands, attributes, indices_);
-    ir::infer_type(kAssign, {std::vector{ir::type_of(operands[0]), op.output()->type}, attributes});
-    return operands[0];
+    ir::infer_types(kAssign, {std::vector{ir::type_of(operands[0]), op.output()->type}, attributes});
+    return {operands[0]};
   } catch (const Error& error) {
-    // An evaluator that runs a plan has named the call already.
-    const std::string call = describe(*op.source);
-    if (std::string_view(error.what()).starts_with(call)) throw;
-    ir::fail("{}: {}", call, error.what());
+    throw error.at(op.source);
   }
 }
 

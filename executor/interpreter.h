@@ -18,8 +18,8 @@ struct Record {
 class Interpreter {
  public:
   /// Computes one primitive, whose "sizes" are all numbers. `indices` are those of the loops that are running.
-  using Evaluator = std::function<Array(const ir::Op& op, const Arrays& operands, const ir::Attributes& attributes,
-                                        const ir::Integers& indices)>;
+  using Evaluator = std::function<Arrays(const ir::Op& op, const Arrays& operands, const ir::Attributes& attributes,
+                                         const ir::Integers& indices)>;
 
   /// The wanted values may lie inside blocks.
   Interpreter(Context& context, const ir::Graph& graph, const ir::Values& wanted, Evaluator evaluator);
@@ -30,7 +30,7 @@ class Interpreter {
  private:
   Arrays look_up(std::span<ir::Value* const> values) const;
   Arrays run_block(const ir::Block& block, const Arrays& arguments);
-  Array run_primitive(const ir::Op& op);
+  Arrays run_primitive(const ir::Op& op);
   Arrays run_loop(const ir::Op& op);
 
   Context& context_;

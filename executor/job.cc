@@ -218,18 +218,19 @@ std::vector<Fetched> Job::interpret(const Arrays& arguments) {
   return results;
 }
 
-Array Job::evaluate(const ir::Op& op, const Arrays& operands, const ir::Attributes& attributes) {
+Arrays Job::evaluate(const ir::Op& op, const Arrays& operands, const ir::Attributes& attributes) {
   const bool is_large =
       std::ranges::any_of(operands, [](const Array& array) { return array.size() >= kElementsWorthPlanning; });
-  const bool is_costly =
-      op.kind >= ir::OpKind::kMatmul || op.kind == ir::OpKind::kPermute || ir::is_elementwise(op.kind);
+  const bool is_costly = op.kind == ir::OpKind::kPermute || has(op.kind, ir::Trait::kElementwise | ir::Trait::kCostly);
   if (!context_.device || !is_large || !is_costly || !op.size_operands().empty()) {
-    return kernels::reference::evaluate(op.kind, operands, attributes);
+    return kernels::reference::evaluate_all(op.kind, operands, attributes);
   }
   std::unique_ptr<Runner>& runner = single_ops_[&op];
   if (!runner)
     runner = std::make_unique<Runner>(context_, passes::Fragment{&graph_, {op.output()->op}, op.inputs, op.outputs});
-  return context_.on_host(runner->run(operands).results[0]);
+  Arrays results = runner->run(operands).results;
+  for (Array& result : results) result = context_.on_host(result);
+  return results;
 }
 
 }  // namespace refluent::execution

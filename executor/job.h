@@ -23,7 +23,7 @@ class Job {
   std::vector<Fetched> run_in(ScopeTransaction& transaction, const Feed& feed, bool will_write);
   void check_numerics(const std::vector<Fetched>& results, Arrays arguments) const;
   std::vector<Fetched> interpret(const Arrays& arguments);
-  Array evaluate(const ir::Op& op, const Arrays& operands, const ir::Attributes& attributes);
+  Arrays evaluate(const ir::Op& op, const Arrays& operands, const ir::Attributes& attributes);
 
   Context& context_;
   const ir::Graph& graph_;

@@ -91,8 +91,13 @@ class Tagger {
     return tagged;
   }
 
-  Array evaluate(const Op& op, const Arrays& operands, const ir::Attributes& attributes, const ir::Integers& indices) {
-    Array result = kernels::reference::evaluate(op.kind, operands, attributes);
+  Arrays evaluate(const Op& op, const Arrays& operands, const ir::Attributes& attributes, const ir::Integers& indices) {
+    Arrays results = kernels::reference::evaluate_all(op.kind, operands, attributes);
+    for (Array& result : results) result = tagged(op, operands, result, indices);
+    return results;
+  }
+
+  Array tagged(const Op& op, const Arrays& operands, Array result, const ir::Integers& indices) {
     if (is_whole_index(op.output())) whole_indices_[op.parent] = result.item<int64_t>();
     if (op.kind == ir::OpKind::kAllReduce) communicated = kernels::communicator().size() > 1;
     if (!has_nan(result)) return result;
@@ -137,14 +142,12 @@ class Tagger {
  private:
   // The indices of the loops around an op, as the user wrote those loops.
   ir::Integers as_written(const Op& op, ir::Integers indices) const {
-    constexpr int64_t kOverChunks = 2;
     auto index = indices.end();
     for (const ir::Block* block = op.parent; block->owner != nullptr; block = block->parent) {
       if (!ir::is_loop(block->owner->kind)) continue;
       --index;
-      const ir::Attributes& attributes = block->owner->attributes;
       if (whole_indices_.contains(block)) *index = whole_indices_.at(block);
-      if (attributes.flag("recompute") && attributes.integer("recompute") == kOverChunks) index = indices.erase(index);
+      if (ir::Loop(*block->owner).chunks) index = indices.erase(index);
     }
     return indices;
   }

@@ -47,10 +47,7 @@ class Execution {
     try {
       step.kernel->run(plan_.pointers.data());
     } catch (const Error& error) {
-      // A size that does not fit a block is raised by a check there, whose message may name the call already.
-      const std::string call = describe(*step.source) + ": ";
-      if (std::string_view(error.what()).starts_with(call)) throw;
-      throw Error(call + error.what());
+      throw error.at(step.source);
     }
   }
 

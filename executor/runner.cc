@@ -174,7 +174,7 @@ std::unique_ptr<Runner::Stage> Runner::compile(const Arrays& arguments) const {
     facts.push_back({ir::type_of(arguments[i]), decides_sizes_[i] ? context_.on_host(arguments[i]).copy() : Array()});
     places[fragment_.arguments[i]] = i;
   }
-  passes::Function function = passes::optimize(fragment_, facts, context_.disabled_passes);
+  passes::Function function = passes::optimize(fragment_, facts, context_.disabled_passes, context_.device.get());
   const ir::Block& root = *function->root();
   Overwrites overwrites;
   for (const auto& [result, argument] : overwrites_) {

@@ -36,6 +36,7 @@ std::vector<Type> loop_types(const Op& op) {
   const Shape sizes = sizes_of({{}, op.attributes});
   if (sizes.size() != 1) fail("it needs one length");
   op.attributes.flag("reverse");
+  op.attributes.flag("chunks");
   op.attributes.flag("recompute");
 
   std::vector<Type> given = {{DType::kInt64, {}}};

@@ -7,7 +7,8 @@ namespace {
 
 Edge passing(const Value* source) { return is_float(source->type.dtype) ? Edge::kSmooth : Edge::kDiscrete; }
 
-Edge edge_of(const Op& op, size_t input) {
+Edge edge_of(const Value* result, size_t input) {
+  const Op& op = *result->op;
   switch (op.kind) {
     case OpKind::kShapeOf:
       return Edge::kShape;
@@ -17,17 +18,11 @@ Edge edge_of(const Op& op, size_t input) {
       return input == 0 ? Edge::kAssigned : Edge::kPrevious;
     case OpKind::kGradient:
       return input == 0 ? Edge::kSmooth : Edge::kTarget;
-    case OpKind::kSign:
-    case OpKind::kFloor:
-    case OpKind::kCeil:
-    case OpKind::kRound:
-    case OpKind::kTrunc:
-    case OpKind::kFloorDivide:
-      return Edge::kDiscrete;
     case OpKind::kNextAfter:
       return input == 0 ? Edge::kSmooth : Edge::kDiscrete;
     default:
-      return is_float(op.output()->type.dtype) ? passing(op.inputs[input]) : Edge::kDiscrete;
+      return is_float(result->type.dtype) && !has(op.kind, Trait::kStepwise) ? passing(op.inputs[input])
+                                                                             : Edge::kDiscrete;
   }
 }
 
@@ -59,7 +54,7 @@ void for_each_source(const Value* value, const EdgeVisitor& visit) {
   }
   const Op& op = *value->op;
   if (op.blocks.empty()) {
-    for (size_t i = 0; i < op.inputs.size(); ++i) visit(op.inputs[i], edge_of(op, i), op);
+    for (size_t i = 0; i < op.inputs.size(); ++i) visit(op.inputs[i], edge_of(value, i), op);
     return;
   }
   const auto index = static_cast<size_t>(value->index);

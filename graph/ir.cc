@@ -27,10 +27,9 @@ uint64_t next_identity() {
 }  // namespace
 
 std::string to_string(const Type& type) {
-  constexpr std::array<std::string_view, 5> kShortNames = {"bool", "i32", "i64", "f32", "f64"};
   std::string shape = refluent::to_string(type.shape);
   std::erase(shape, ' ');
-  return std::string(kShortNames.at(static_cast<size_t>(type.dtype))) + shape;
+  return std::string(traits_of(type.dtype).short_name) + shape;
 }
 
 bool compatible(const Type& a, const Type& b) {
@@ -77,7 +76,7 @@ Op* Graph::append(Block* block, OpKind kind, Values inputs, Attributes attribute
            .blocks = std::move(blocks),
            .parent = block,
            .source = std::move(source)};
-  std::vector<Type> types = infer_types(draft);
+  std::vector<Type> types = infer_types(draft, symbols.get());
   Op* op = &ops.emplace_back(std::move(draft));
   for (Block* owned : op->blocks) owned->owner = op;
   for (Type& type : types) add_output(op, std::move(type));
@@ -141,6 +140,8 @@ Loop::Loop(const Op& loop)
       sequences(body.arguments.size() - 1 - carries),
       outputs(body.results.size() - carries),
       length(loop.attributes.integers("sizes").front()),
-      reverse(loop.attributes.flag("reverse")) {}
+      reverse(loop.attributes.flag("reverse")),
+      recompute(loop.attributes.flag("recompute")),
+      chunks(loop.attributes.flag("chunks")) {}
 
 }  // namespace refluent::ir

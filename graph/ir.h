@@ -20,6 +20,7 @@ namespace refluent::ir {
 
 struct Block;
 struct Op;
+class Symbols;
 
 struct Type {
   DType dtype = DType::kFloat32;
@@ -69,6 +70,7 @@ struct Value {
   int index = 0;  // Among the op's outputs, or the block's arguments.
   std::vector<std::string> names;
   Value* repeats = nullptr;  // In a gradient's block: the forward value that this one recomputes.
+  bool weak = false;         // A float that was given no type, and takes that of the floats that it meets.
 };
 
 using Values = std::vector<Value*>;
@@ -144,6 +146,7 @@ class Graph {
 
   std::string name = "main";
   int64_t seed = 0;
+  DType default_dtype = DType::kFloat32;  // Of floats that are given no type.
   bool for_test = false;
   /// False if a run must find every parameter in the scope.
   bool initializes = true;
@@ -161,6 +164,8 @@ class Graph {
   std::deque<Block> blocks;
 
   // The rest is not saved.
+  /// For a function that is planned for many sizes at once: what the symbols in its shapes stand for.
+  std::shared_ptr<Symbols> symbols;
   std::unordered_map<std::string, Values> named;              // Kept by `add_name`.
   std::unordered_map<const Value*, size_t> parameter_places;  // By `Parameter::initial`.
   std::vector<OpenBlock> open;                                // The root, then each block within it.
@@ -168,6 +173,8 @@ class Graph {
   uint64_t revision = 0;                                      // Grows with each change.
   /// The graphs that this one was cloned from, by identity, with how many values each had then.
   std::map<uint64_t, size_t> ancestors;
+  /// What should end with the graph, such as an executor's plans for it, by whoever left it here.
+  std::map<std::weak_ptr<void>, std::shared_ptr<void>, std::owner_less<>> dependents;
 
  private:
   Block* root_;
@@ -203,6 +210,8 @@ struct Loop {
   size_t carries, sequences, outputs;
   int64_t length;  // Or `kFromOperand`. For a kWhile, the most steps that it may take.
   bool reverse;
+  bool recompute;  // Its gradient keeps only some of its steps.
+  bool chunks;     // It is the outer loop of such a gradient, which stores its carries and must store nothing more.
 };
 
 }  // namespace refluent::ir

@@ -2,15 +2,19 @@
 
 #include <cstdint>
 
+#include "graph/float_functions.h"
+
 namespace refluent::ir {
 
 /// The primitives. Every public op is built from these, and the set is closed under differentiation.
 ///
-/// Each comment gives (operands){attributes}. Only control flow has more or fewer results than one. Operands of
+/// Each comment gives (operands){attributes}. There is one result, unless it says otherwise. Operands of
 /// arithmetic have one element type, and broadcast as in NumPy. Axes are never negative.
 ///
 /// {sizes} is a list in which each `kFromOperand` stands for one more int64 scalar operand, after the others.
 /// Before a kernel sees an op, those have all been replaced by their numbers.
+///
+/// The order means nothing. What an op is like is in the traits of graph/op_table.h.
 enum class OpKind : uint8_t {
   // Leaves.
   kData,       // (){name, dtype, shape}
@@ -25,7 +29,7 @@ enum class OpKind : uint8_t {
   // Ops whose value is their first operand.
   kIdentity,
   kStopGradient,
-  kAssign,    // (value, previous version){name}
+  kAssign,    // (value, previous version){name, statistic}: a statistic of the batch, which ranks may average.
   kGradient,  // (gradient, targets...): marks a finished gradient. The targets are never computed for its sake.
   kBarrier,   // (x){tag}: keeps passes from merging a recomputation with what it repeats.
   kCheck,     // (x, condition){message}: an error at run time, unless every element of the condition is true.
@@ -36,31 +40,15 @@ enum class OpKind : uint8_t {
   kAbs,
   kSign,
   kRelu,  // NaN stays NaN.
-  kExp,
-  kExpm1,
-  kLog,
-  kLog1p,
-  kSqrt,
-  kSin,
-  kCos,
-  kTan,
-  kAsin,
-  kAcos,
-  kAtan,
-  kSinh,
-  kCosh,
-  kTanh,
-  kAsinh,
-  kAcosh,
-  kAtanh,
-  kErf,
-  kSigmoid,
   kFloor,
   kCeil,
   kRound,  // Halves go to the even neighbour.
   kTrunc,
   kSignBit,
   kInvert,  // Bitwise on integers, logical on bools; so are kAnd, kOr and kXor.
+#define REFLUENT_KIND(kind, name, description) kind,
+  REFLUENT_FLOAT_FUNCTIONS(REFLUENT_KIND)
+#undef REFLUENT_KIND
 
   // Elementwise, on two or three. Integers wrap around, and an integer divided by zero is zero.
   kAdd,
@@ -103,14 +91,16 @@ enum class OpKind : uint8_t {
   kArgMin,          // Likewise.
   kCumulativeSum,   // (x){axis}
   kCumulativeProd,  // (x){axis}
-  kArgSort,         // (x){axis, descending}: int64, stable. NaN is the greatest value.
+  kSort,            // (x){axis, descending}: the sorted values and their int64 places. Stable. NaN is the greatest.
   kSearchSorted,    // (sorted, values){right}: int64 places in a sorted vector, in the shape of `values`.
 
   // Indexing. Indices are int64; negative ones count from the end; one out of range is an error that gives it.
-  kGather,          // (x, indices){axis, batch}: x[B..., A..., n, R...] and indices[B..., I...] give
-                    // [B..., A..., I..., R...], where B is the first `batch` axes and n is `axis`.
-  kScatterAdd,      // (updates, indices){axis, batch, sizes = [n]}: adds into zeros. Transposes kGather.
-  kWrapIndex,       // (indices, n): the indices, checked against the int64 scalar n and made non-negative.
+  kGather,      // (x, indices){axis, batch}: x[B..., A..., n, R...] and indices[B..., I...] give
+                // [B..., A..., I..., R...], where B is the first `batch` axes and n is `axis`.
+  kScatterAdd,  // (updates, indices){axis, batch, sizes = [n]}: adds into zeros. Transposes kGather.
+  kAddAt,       // (base, updates, indices){axis, batch}: base + kScatterAdd(updates, indices).
+  kSetAt,       // (base, updates, indices[m]): base, with row indices[i] set to updates[i]. The last duplicate wins.
+  kWrapIndex,   // (indices, n): the indices, checked against the int64 scalar n and made non-negative.
   kLastOccurrence,  // (indices[m]){sizes = [n]}: for each of 0 to n - 1 its last position in `indices`, or -1.
 
   // Products, on [batch, channels, 1 to 3 spatial axes] images and [out, in / groups, spatial...] filters. A window
@@ -125,13 +115,18 @@ enum class OpKind : uint8_t {
   // Between the ranks of a job.
   kAllReduce,  // (x): the sum of every rank's x, which is x where there is one rank. It transposes itself.
 
+  // In plans alone.
+  kSize,   // (){sizes = [n]}: n as an int64 scalar, where n is a symbol of graph/symbols.h.
+  kFused,  // (arguments...){name, ...}: a call of graph/calls.h that a device runs whole. It has the call's results.
+
   // Control flow. A block may read values from around it, which its op lists as captures.
-  kScan,   // (carries..., sequences...){carries, reverse, recompute, sizes = [length]}, with one block:
+  kScan,   // (carries..., sequences...){carries, reverse, recompute, chunks, sizes = [length]}, with one block:
            // (index, carries..., slices...) -> (carries..., outputs...). Gives the last carries and stacked outputs.
+           // `chunks` marks the outer loop of a recomputation, each of whose steps runs several of the user's.
   kWhile,  // Like kScan, without sequences. It also stops when carry 0, a bool scalar, is false. Carry 1 is the
            // int64 count of steps so far.
   kCond,   // (flag), with two blocks of no arguments: for true, and for false.
-  kCall,   // (arguments...){name, recompute}, with a body and perhaps a gradient block:
+  kCall,   // (arguments...){name, recompute, those of graph/calls.h}, with a body and perhaps a gradient block:
            // (arguments..., results..., results' gradients...) -> (arguments' gradients...).
 };
 

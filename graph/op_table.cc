@@ -4,6 +4,7 @@
 #include <ranges>
 #include <utility>
 
+#include "graph/calls.h"
 #include "graph/messages.h"
 #include "graph/type_rules.h"
 
@@ -11,123 +12,112 @@ namespace refluent::ir {
 namespace {
 
 using enum OpKind;
-using enum Family;
+using enum Trait;
 using enum rules::Accepts;
 using namespace rules;  // NOLINT(google-build-using-namespace): the table is made of these names.
 
-constexpr bool kCanFail = true;
-
+// clang-format off
 constexpr std::array<OpInfo, kOpKindCount> kTable = {{
-    {kData, "data", kLeaf, 0, "name dtype shape", declared},
-    {kParameter, "parameter", kLeaf, 0, "name dtype shape frozen", declared},
-    {kRandomKey, "random_key", kLeaf, 0, "", random_key},
-    {kTraining, "training", kLeaf, 0, "", training},
-    {kConstant, "constant", kLeaf, 0, "value", constant},
-    {kShapeOf, "shape_of", kLeaf, 1, "axis", shape_of},
-    {kIota, "iota", kLeaf, 0, "sizes", iota},
-    {kRandom, "random", kLeaf, 1, "dtype sizes", rules::random},
-    {kIdentity, "identity", kMarker, 1, "", first_operand},
-    {kStopGradient, "stop_gradient", kMarker, 1, "", first_operand},
-    {kAssign, "assign", kMarker, 2, "name", assign},
-    {kGradient, "gradient", kMarker, -1, "", first_operand},
-    {kBarrier, "barrier", kMarker, 1, "tag", barrier},
-    {kCheck, "check", kMarker, 2, "message", check, kCanFail},
-    {kAsType, "astype", kElementwise, 1, "dtype", astype},
-    {kNegative, "negative", kElementwise, 1, "", arithmetic<kNumbers>},
-    {kAbs, "abs", kElementwise, 1, "", arithmetic<kNumbers>},
-    {kSign, "sign", kElementwise, 1, "", arithmetic<kNumbers>},
-    {kRelu, "relu", kElementwise, 1, "", arithmetic<kNumbers>},
-    {kExp, "exp", kElementwise, 1, "", arithmetic<kFloats>},
-    {kExpm1, "expm1", kElementwise, 1, "", arithmetic<kFloats>},
-    {kLog, "log", kElementwise, 1, "", arithmetic<kFloats>},
-    {kLog1p, "log1p", kElementwise, 1, "", arithmetic<kFloats>},
-    {kSqrt, "sqrt", kElementwise, 1, "", arithmetic<kFloats>},
-    {kSin, "sin", kElementwise, 1, "", arithmetic<kFloats>},
-    {kCos, "cos", kElementwise, 1, "", arithmetic<kFloats>},
-    {kTan, "tan", kElementwise, 1, "", arithmetic<kFloats>},
-    {kAsin, "asin", kElementwise, 1, "", arithmetic<kFloats>},
-    {kAcos, "acos", kElementwise, 1, "", arithmetic<kFloats>},
-    {kAtan, "atan", kElementwise, 1, "", arithmetic<kFloats>},
-    {kSinh, "sinh", kElementwise, 1, "", arithmetic<kFloats>},
-    {kCosh, "cosh", kElementwise, 1, "", arithmetic<kFloats>},
-    {kTanh, "tanh", kElementwise, 1, "", arithmetic<kFloats>},
-    {kAsinh, "asinh", kElementwise, 1, "", arithmetic<kFloats>},
-    {kAcosh, "acosh", kElementwise, 1, "", arithmetic<kFloats>},
-    {kAtanh, "atanh", kElementwise, 1, "", arithmetic<kFloats>},
-    {kErf, "erf", kElementwise, 1, "", arithmetic<kFloats>},
-    {kSigmoid, "sigmoid", kElementwise, 1, "", arithmetic<kFloats>},
-    {kFloor, "floor", kElementwise, 1, "", arithmetic<kFloats>},
-    {kCeil, "ceil", kElementwise, 1, "", arithmetic<kFloats>},
-    {kRound, "round", kElementwise, 1, "", arithmetic<kFloats>},
-    {kTrunc, "trunc", kElementwise, 1, "", arithmetic<kFloats>},
-    {kSignBit, "signbit", kElementwise, 1, "", predicate<kFloats>},
-    {kInvert, "invert", kElementwise, 1, "", arithmetic<kBits>},
-    {kAdd, "add", kElementwise, 2, "", arithmetic<kNumbers>},
-    {kSubtract, "subtract", kElementwise, 2, "", arithmetic<kNumbers>},
-    {kMultiply, "multiply", kElementwise, 2, "", arithmetic<kNumbers>},
-    {kDivide, "divide", kElementwise, 2, "", arithmetic<kFloats>},
-    {kFloorDivide, "floor_divide", kElementwise, 2, "", arithmetic<kNumbers>},
-    {kRemainder, "remainder", kElementwise, 2, "", arithmetic<kNumbers>},
-    {kPow, "pow", kElementwise, 2, "", arithmetic<kNumbers>},
-    {kMaximum, "maximum", kElementwise, 2, "", arithmetic<kAny>},
-    {kMinimum, "minimum", kElementwise, 2, "", arithmetic<kAny>},
-    {kAtan2, "atan2", kElementwise, 2, "", arithmetic<kFloats>},
-    {kNextAfter, "nextafter", kElementwise, 2, "", arithmetic<kFloats>},
-    {kAnd, "and", kElementwise, 2, "", arithmetic<kBits>},
-    {kOr, "or", kElementwise, 2, "", arithmetic<kBits>},
-    {kXor, "xor", kElementwise, 2, "", arithmetic<kBits>},
-    {kShiftLeft, "shift_left", kElementwise, 2, "", arithmetic<kIntegers>},
-    {kShiftRight, "shift_right", kElementwise, 2, "", arithmetic<kIntegers>},
-    {kFoldKey, "fold_key", kElementwise, 2, "", fold_key},
-    {kEqual, "equal", kElementwise, 2, "", predicate<kAny>},
-    {kNotEqual, "not_equal", kElementwise, 2, "", predicate<kAny>},
-    {kLess, "less", kElementwise, 2, "", predicate<kAny>},
-    {kLessEqual, "less_equal", kElementwise, 2, "", predicate<kAny>},
-    {kWhere, "where", kElementwise, 3, "", where},
-    {kReshape, "reshape", kArray, 1, "sizes", reshape},
-    {kBroadcastTo, "broadcast_to", kArray, 1, "sizes", broadcast_to},
-    {kReduceTo, "reduce_to", kArray, 1, "sizes", reduce_to},
-    {kPermute, "permute", kArray, 1, "axes", permute},
-    {kSlice, "slice", kArray, 1, "axis step sizes", slice},
-    {kUnslice, "unslice", kArray, 1, "axis step sizes", unslice},
-    {kConcat, "concat", kArray, -1, "axis", concat},
-    {kSum, "sum", kArray, 1, "axes", sum},
-    {kMax, "max", kArray, 1, "axes", extremum},
-    {kMin, "min", kArray, 1, "axes", extremum},
-    {kArgMax, "argmax", kArray, 1, "axis", arg_extremum},
-    {kArgMin, "argmin", kArray, 1, "axis", arg_extremum},
-    {kCumulativeSum, "cumulative_sum", kArray, 1, "axis", cumulative},
-    {kCumulativeProd, "cumulative_prod", kArray, 1, "axis", cumulative},
-    {kArgSort, "argsort", kArray, 1, "axis descending", argsort},
-    {kSearchSorted, "search_sorted", kArray, 2, "right", search_sorted},
-    {kGather, "gather", kArray, 2, "axis batch", gather, kCanFail},
-    {kScatterAdd, "scatter_add", kArray, 2, "axis batch sizes", scatter_add, kCanFail},
-    {kWrapIndex, "wrap_index", kArray, 2, "", wrap_index, kCanFail},
-    {kLastOccurrence, "last_occurrence", kArray, 1, "sizes", last_occurrence, kCanFail},
-    {kMatmul, "matmul", kArray, 2, "", matmul},
-    {kConv, "conv", kArray, 2, "strides dilations padding groups", conv},
-    {kConvInputGradient, "conv_input_gradient", kArray, 2, "strides dilations padding groups sizes",
-     conv_input_gradient},
-    {kConvFilterGradient, "conv_filter_gradient", kArray, 2, "strides dilations padding groups sizes",
-     conv_filter_gradient},
-    {kWindowArgMax, "window_argmax", kArray, 1, "strides dilations padding extent", window_argmax, kCanFail},
-    {kAllReduce, "all_reduce", kArray, 1, "", arithmetic<kNumbers>, kCanFail},
-    {kScan, "scan", kControlFlow, -1, "carries reverse recompute sizes", nullptr, kCanFail},
-    {kWhile, "while", kControlFlow, -1, "carries recompute sizes", nullptr, kCanFail},
-    {kCond, "cond", kControlFlow, -1, "", nullptr, kCanFail},
-    {kCall, "call", kControlFlow, -1, "name recompute", nullptr, kCanFail},
+    {kData, "data", 0, "name dtype shape", declared, kGiven},
+    {kParameter, "parameter", 0, "name dtype shape frozen", declared, kGiven},
+    {kRandomKey, "random_key", 0, "", random_key, kGiven},
+    {kTraining, "training", 0, "", training},
+    {kConstant, "constant", 0, "value", constant},
+    {kShapeOf, "shape_of", 1, "axis", shape_of},
+    {kIota, "iota", 0, "sizes", iota},
+    {kRandom, "random", 1, "dtype sizes", rules::random},
+    {kIdentity, "identity", 1, "", first_operand, kMarker | kLinear},
+    {kStopGradient, "stop_gradient", 1, "", first_operand, kMarker},
+    {kAssign, "assign", 2, "name statistic", assign, kMarker},
+    {kGradient, "gradient", -1, "", first_operand, kMarker | kLinear},
+    {kBarrier, "barrier", 1, "tag", barrier, kMarker | kLinear},
+    {kCheck, "check", 2, "message", check, kMarker | kLinear | kCanFail},
+    {kAsType, "astype", 1, "dtype", astype, kElementwise | kLinear},
+    {kNegative, "negative", 1, "", arithmetic<kNumbers>, kElementwise | kLinear},
+    {kAbs, "abs", 1, "", arithmetic<kNumbers>, kElementwise},
+    {kSign, "sign", 1, "", arithmetic<kNumbers>, kElementwise | kStepwise},
+    {kRelu, "relu", 1, "", arithmetic<kNumbers>, kElementwise},
+    {kFloor, "floor", 1, "", arithmetic<kFloats>, kElementwise | kStepwise},
+    {kCeil, "ceil", 1, "", arithmetic<kFloats>, kElementwise | kStepwise},
+    {kRound, "round", 1, "", arithmetic<kFloats>, kElementwise | kStepwise},
+    {kTrunc, "trunc", 1, "", arithmetic<kFloats>, kElementwise | kStepwise},
+    {kSignBit, "signbit", 1, "", predicate<kFloats>, kElementwise},
+    {kInvert, "invert", 1, "", arithmetic<kBits>, kElementwise},
+#define REFLUENT_ROW(kind, name, description) {kind, #name, 1, "", arithmetic<kFloats>, kElementwise | kCostly},
+    REFLUENT_FLOAT_FUNCTIONS(REFLUENT_ROW)
+#undef REFLUENT_ROW
+    {kAdd, "add", 2, "", arithmetic<kNumbers>, kElementwise | kLinear},
+    {kSubtract, "subtract", 2, "", arithmetic<kNumbers>, kElementwise | kLinear},
+    {kMultiply, "multiply", 2, "", arithmetic<kNumbers>, kElementwise | kBilinear},
+    {kDivide, "divide", 2, "", arithmetic<kFloats>, kElementwise},
+    {kFloorDivide, "floor_divide", 2, "", arithmetic<kNumbers>, kElementwise | kStepwise},
+    {kRemainder, "remainder", 2, "", arithmetic<kNumbers>, kElementwise},
+    {kPow, "pow", 2, "", arithmetic<kNumbers>, kElementwise | kCostly},
+    {kMaximum, "maximum", 2, "", arithmetic<kAny>, kElementwise},
+    {kMinimum, "minimum", 2, "", arithmetic<kAny>, kElementwise},
+    {kAtan2, "atan2", 2, "", arithmetic<kFloats>, kElementwise | kCostly},
+    {kNextAfter, "nextafter", 2, "", arithmetic<kFloats>, kElementwise},
+    {kAnd, "and", 2, "", arithmetic<kBits>, kElementwise},
+    {kOr, "or", 2, "", arithmetic<kBits>, kElementwise},
+    {kXor, "xor", 2, "", arithmetic<kBits>, kElementwise},
+    {kShiftLeft, "shift_left", 2, "", arithmetic<kIntegers>, kElementwise},
+    {kShiftRight, "shift_right", 2, "", arithmetic<kIntegers>, kElementwise},
+    {kFoldKey, "fold_key", 2, "", fold_key, kElementwise},
+    {kEqual, "equal", 2, "", predicate<kAny>, kElementwise},
+    {kNotEqual, "not_equal", 2, "", predicate<kAny>, kElementwise},
+    {kLess, "less", 2, "", predicate<kAny>, kElementwise},
+    {kLessEqual, "less_equal", 2, "", predicate<kAny>, kElementwise},
+    {kWhere, "where", 3, "", where, kElementwise | kLinear},
+    {kReshape, "reshape", 1, "sizes", reshape, kRearrangement | kView | kLinear},
+    {kBroadcastTo, "broadcast_to", 1, "sizes", broadcast_to, kRearrangement | kView | kLinear},
+    {kReduceTo, "reduce_to", 1, "sizes", reduce_to, kRearrangement | kReduction | kLinear},
+    {kPermute, "permute", 1, "axes", permute, kRearrangement | kView | kLinear},
+    {kSlice, "slice", 1, "axis step sizes", slice, kRearrangement | kView | kLinear},
+    {kUnslice, "unslice", 1, "axis step sizes", unslice, kRearrangement | kLinear},
+    {kConcat, "concat", -1, "axis", concat, kRearrangement | kLinear},
+    {kSum, "sum", 1, "axes", sum, kReduction | kLinear | kCostly},
+    {kMax, "max", 1, "axes", extremum, kReduction | kCostly},
+    {kMin, "min", 1, "axes", extremum, kReduction | kCostly},
+    {kArgMax, "argmax", 1, "axis", arg_extremum, kCostly},
+    {kArgMin, "argmin", 1, "axis", arg_extremum, kCostly},
+    {kCumulativeSum, "cumulative_sum", 1, "axis", cumulative, kLinear | kCostly},
+    {kCumulativeProd, "cumulative_prod", 1, "axis", cumulative, kCostly},
+    {kSort, "sort", 1, "axis descending", rules::sort, kCostly},
+    {kSearchSorted, "search_sorted", 2, "right", search_sorted, kCostly},
+    {kGather, "gather", 2, "axis batch", gather, kLinear | kCanFail},
+    {kScatterAdd, "scatter_add", 2, "axis batch sizes", scatter_add, kLinear | kCanFail},
+    {kAddAt, "add_at", 3, "axis batch", add_at, kUpdate | kLinear | kCanFail},
+    {kSetAt, "set_at", 3, "", set_at, kUpdate | kLinear | kCanFail},
+    {kWrapIndex, "wrap_index", 2, "", wrap_index, kCanFail},
+    {kLastOccurrence, "last_occurrence", 1, "sizes", last_occurrence, kCanFail},
+    {kMatmul, "matmul", 2, "", matmul, kBilinear | kCostly},
+    {kConv, "conv", 2, "strides dilations padding groups", conv, kBilinear | kCostly},
+    {kConvInputGradient, "conv_input_gradient", 2, "strides dilations padding groups sizes", conv_input_gradient, kBilinear | kCostly},
+    {kConvFilterGradient, "conv_filter_gradient", 2, "strides dilations padding groups sizes", conv_filter_gradient, kBilinear | kCostly},
+    {kWindowArgMax, "window_argmax", 1, "strides dilations padding extent", window_argmax, kCostly | kCanFail},
+    {kAllReduce, "all_reduce", 1, "", arithmetic<kNumbers>, kLinear | kEffectful | kCanFail},
+    {kSize, "size", 0, "sizes", rules::size, kPlanned},
+    {kFused, "fused", -1, "name", fused, kCostly | kPlanned},
+    {kScan, "scan", -1, "carries reverse recompute chunks sizes", {}, kControlFlow | kCanFail},
+    {kWhile, "while", -1, "carries recompute sizes", {}, kControlFlow | kCanFail},
+    {kCond, "cond", -1, "", {}, kControlFlow | kCanFail},
+    {kCall, "call", -1, "name recompute", {}, kControlFlow | kCanFail},
 }};
+// clang-format on
 
 static_assert(std::ranges::all_of(std::views::iota(0, kOpKindCount),
                                   [](int i) { return kTable.at(i).kind == static_cast<OpKind>(i); }),
               "the table must list every kind, in order");
 
+bool is_listed(std::string_view words, const std::string& name) {
+  return std::ranges::any_of(std::views::split(words, ' '), [&](auto word) { return std::ranges::equal(word, name); });
+}
+
 void require_known_attributes(const OpInfo& op, const Attributes& attributes) {
-  for (const auto& entry : attributes.entries) {
-    const auto matches = [&](auto word) { return std::ranges::equal(word, entry.first); };
-    if (std::ranges::none_of(std::views::split(op.attributes, ' '), matches)) {
-      fail("{} has no attribute '{}'", op.name, entry.first);
-    }
+  const CallInfo* call = op.kind == kCall || op.kind == kFused ? find_call(attributes.text("name")) : nullptr;
+  for (const auto& [name, value] : attributes.entries) {
+    if (is_listed(op.attributes, name) || (call != nullptr && is_listed(call->attributes, name))) continue;
+    fail("{} has no attribute '{}'", op.name, name);
   }
 }
 
@@ -138,11 +128,11 @@ void require_within_limits(const Type& type) {
   element_count(known);
 }
 
-std::vector<Type> unlocated_types(const Op& op) {
+std::vector<Type> unlocated_types(const Op& op, Symbols* symbols) {
   for (const Value* size : op.size_operands()) {
     if (size->type != Type{DType::kInt64, {}}) fail("a size must be an int64 scalar, not {}", to_string(size->type));
   }
-  if (info(op.kind).family == kControlFlow) {
+  if (has(op.kind, kControlFlow)) {
     require_known_attributes(info(op.kind), op.attributes);
     std::vector<Type> types = control_flow(op);
     std::ranges::for_each(types, require_within_limits);
@@ -151,7 +141,7 @@ std::vector<Type> unlocated_types(const Op& op) {
   if (!op.blocks.empty()) fail("{} cannot have blocks", info(op.kind).name);
   std::vector<Type> operands;
   for (const Value* operand : op.operands()) operands.push_back(operand->type);
-  return {infer_type(op.kind, {operands, op.attributes})};
+  return infer_types(op.kind, {operands, op.attributes, symbols});
 }
 
 }  // namespace
@@ -163,24 +153,24 @@ std::optional<OpKind> find_op_kind(std::string_view name) {
   return found == kTable.end() ? std::nullopt : std::optional(found->kind);
 }
 
-Type infer_type(OpKind kind, const Signature& signature) {
+Types infer_types(OpKind kind, const Signature& signature) {
   const OpInfo& op = info(kind);
   const size_t count = signature.operands.size();
-  if (op.rule == nullptr) fail("the type of {} depends on its blocks", op.name);
+  if (has(kind, kControlFlow)) fail("the type of {} depends on its blocks", op.name);
   if (op.operands < 0 ? count == 0 : std::cmp_not_equal(count, op.operands)) {
     fail("{} cannot take {} operands", op.name, count);
   }
   require_known_attributes(op, signature.attributes);
-  Type type = op.rule(signature);
-  require_within_limits(type);
-  return type;
+  Types types = op.rule.one != nullptr ? Types{op.rule.one(signature)} : op.rule.several(signature);
+  std::ranges::for_each(types, require_within_limits);
+  return types;
 }
 
-std::vector<Type> infer_types(const Op& op) {
+std::vector<Type> infer_types(const Op& op, Symbols* symbols) {
   try {
-    return unlocated_types(op);
+    return unlocated_types(op, symbols);
   } catch (const Error& error) {
-    fail("{}: {}", describe(*op.source), error.what());
+    throw error.at(op.source);
   }
 }
 

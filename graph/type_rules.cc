@@ -6,7 +6,7 @@
 
 namespace refluent::ir {
 
-Shape broadcast_shapes(const Shape& a, const Shape& b) {
+Shape broadcast_shapes(const Shape& a, const Shape& b, Symbols* /*symbols*/) {
   const Shape& shorter = a.size() < b.size() ? a : b;
   Shape shape = a.size() < b.size() ? b : a;
   for (size_t i = 0; i < shorter.size(); ++i) {
@@ -92,6 +92,16 @@ int batch_axes(const Signature& op, Shape& x, const Type& indices, int64_t axis)
   return static_cast<int>(batch);
 }
 
+// The type of an update's base. Its updates must be like the elements that its indices would gather from that.
+Type updated(const Signature& op, const Attributes& picking) {
+  const Type& updates = op.operands[1];
+  const Type picked = gather({Types{op.operands[0], op.operands[2]}, picking});
+  require_same_dtype(picked, updates);
+  if (picked.rank() != updates.rank()) fail("it needs updates of {}, not {}", to_string(picked), to_string(updates));
+  for (int i = 0; i < picked.rank(); ++i) unify(picked.shape[i], updates.shape[i], "the updates and their places");
+  return op.operands[0];
+}
+
 }  // namespace
 
 void require(const Type& type, Accepts accepted) {
@@ -155,6 +165,11 @@ Type shape_of(const Signature& op) {
   return {DType::kInt64, {}};
 }
 
+Type size(const Signature& op) {
+  if (op.attributes.integers("sizes").size() != 1) fail("it needs one size");
+  return {DType::kInt64, {}};
+}
+
 Type iota(const Signature& op) { return {DType::kInt64, sizes_of(op, 1)}; }
 
 Type random(const Signature& op) {
@@ -168,6 +183,7 @@ Type first_operand(const Signature& op) { return op.operands[0]; }
 
 Type assign(const Signature& op) {
   const std::string& name = op.attributes.text("name");
+  op.attributes.flag("statistic");
   if (!compatible(op.operands[0], op.operands[1])) {
     fail("'{}' is {}, and cannot be given a value of {}", name, to_string(op.operands[1]), to_string(op.operands[0]));
   }
@@ -307,10 +323,10 @@ Type cumulative(const Signature& op) {
   return op.operands[0];
 }
 
-Type argsort(const Signature& op) {
+Types sort(const Signature& op) {
   axis_of(op, op.operands[0]);
   op.attributes.flag("descending");
-  return {DType::kInt64, op.operands[0].shape};
+  return {op.operands[0], {DType::kInt64, op.operands[0].shape}};
 }
 
 Type search_sorted(const Signature& op) {
@@ -342,6 +358,16 @@ Type scatter_add(const Signature& op) {
   const auto first = type.shape.begin() + axis;
   type.shape.insert(type.shape.erase(first, first + indexed), sizes_of(op, 1)[0]);
   return type;
+}
+
+Type add_at(const Signature& op) {
+  require(op.operands[0], Accepts::kNumbers);
+  return updated(op, op.attributes);
+}
+
+Type set_at(const Signature& op) {
+  if (op.operands[2].rank() != 1) fail("the indices must be a vector, not {}", to_string(op.operands[2]));
+  return updated(op, {{"axis", 0}, {"batch", 0}});
 }
 
 Type wrap_index(const Signature& op) {

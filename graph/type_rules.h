@@ -50,10 +50,12 @@ Type sum(const Signature& op);
 Type extremum(const Signature& op);
 Type arg_extremum(const Signature& op);
 Type cumulative(const Signature& op);
-Type argsort(const Signature& op);
+Types sort(const Signature& op);
 Type search_sorted(const Signature& op);
 Type gather(const Signature& op);
 Type scatter_add(const Signature& op);
+Type add_at(const Signature& op);
+Type set_at(const Signature& op);
 Type wrap_index(const Signature& op);
 Type last_occurrence(const Signature& op);
 
@@ -63,6 +65,8 @@ Type conv_input_gradient(const Signature& op);
 Type conv_filter_gradient(const Signature& op);
 Type window_argmax(const Signature& op);
 
-std::vector<Type> control_flow(const Op& op);
+Type size(const Signature& op);
+Types fused(const Signature& op);
+Types control_flow(const Op& op);
 
 }  // namespace refluent::ir::rules

@@ -28,13 +28,12 @@ void verify_limits(const Value& value) {
 void verify_types(const Op& op) {
   const std::vector<Type> types = infer_types(op);
   if (types.size() != op.outputs.size()) {
-    fail("{}: {} gives {} values, but has {} outputs", describe(*op.source), info(op.kind).name, types.size(),
-         op.outputs.size());
+    fail_at(op.source, "{} gives {} values, but has {} outputs", info(op.kind).name, types.size(), op.outputs.size());
   }
   for (size_t i = 0; i < types.size(); ++i) {
     if (types[i] == op.outputs[i]->type) continue;
-    fail("{}: %{} is declared as {}, but {} gives {}", describe(*op.source), op.outputs[i]->id,
-         to_string(op.outputs[i]->type), info(op.kind).name, to_string(types[i]));
+    fail_at(op.source, "%{} is declared as {}, but {} gives {}", op.outputs[i]->id, to_string(op.outputs[i]->type),
+            info(op.kind).name, to_string(types[i]));
   }
 }
 
@@ -43,7 +42,7 @@ void verify_captures(const Op& op) {
   Values read = free_values(op.blocks);
   std::ranges::sort(listed);
   std::ranges::sort(read);
-  if (listed != read) fail("{}: its captures are not the values that its blocks read", describe(*op.source));
+  if (listed != read) fail_at(op.source, "its captures are not the values that its blocks read");
 }
 
 void verify_initial_value(const Parameter& parameter) {
@@ -101,8 +100,8 @@ class Verifier {
   void require_visible(const Values& values, const Op& reader) {
     for (const Value* value : values) {
       if (state(value) == State::kVisible) continue;
-      fail("{}: it reads %{} {}", describe(*reader.source), value->id,
-           state(value) == State::kEnded ? "outside the block that defines it" : "before it is defined");
+      fail_at(reader.source, "it reads %{} {}", value->id,
+              state(value) == State::kEnded ? "outside the block that defines it" : "before it is defined");
     }
   }
 
@@ -126,11 +125,11 @@ class Verifier {
 
   void visit(const Op& op, const Block& block, int depth) {
     if (!op.source) fail("a {} op has no source", info(op.kind).name);
-    if (op.parent != &block) fail("{}: it does not point back at its block", describe(*op.source));
+    if (op.parent != &block) fail_at(op.source, "it does not point back at its block");
     require_visible(op.inputs, op);
     for (const Block* inner : op.blocks) {
       if (inner->owner != &op || inner->parent != &block) {
-        fail("{}: its block does not point back at it", describe(*op.source));
+        fail_at(op.source, "its block does not point back at it");
       }
       visit(*inner, depth + 1);
     }
@@ -140,8 +139,9 @@ class Verifier {
 
     const bool declares = op.kind == OpKind::kData || op.kind == OpKind::kParameter;
     if ((declares || op.kind == OpKind::kRandomKey) && depth > 0) {
-      fail("{}: a {} op belongs in the root block", describe(*op.source), info(op.kind).name);
+      fail_at(op.source, "a {} op belongs in the root block", info(op.kind).name);
     }
+    if (has(op.kind, Trait::kPlanned)) fail_at(op.source, "a {} op belongs in a plan alone", info(op.kind).name);
     if (declares) declarations_.push_back(&op);
     if (op.kind == OpKind::kAssign) assignments_.push_back(&op);
   }
@@ -178,7 +178,7 @@ class Verifier {
     }
     for (const Op* op : assignments_) {
       const std::string& name = op->attributes.text("name");
-      if (!parameters.contains(name)) fail("{}: '{}' is not a parameter", describe(*op->source), name);
+      if (!parameters.contains(name)) fail_at(op->source, "'{}' is not a parameter", name);
     }
   }
 

@@ -126,7 +126,7 @@ class Search {
   Variable bring_out(Op& op, Block& inner, const Variable& sums) {
     ir::Graph& graph = copy_.graph();
     if (ir::is_loop(op.kind)) {
-      const Variable stacked = variable(ir::stack_of(graph, op, Access::value(sums)));
+      const Variable stacked = variable(ir::LoopEditor(graph, op).stack(Access::value(sums)));
       const Variable limit = limits_[&op] = copy_.new_input({});
       feed_[limit.name()] = Array::scalar(kEveryStep);
       return append_to(*op.parent, [&] {

@@ -68,7 +68,7 @@ Variable VariedCopy::vary(Value* value, const Variable& distance) {
   std::vector<ir::Op*>& ops = graph().root()->ops;
   const auto declaration = std::ranges::find(ops, Access::value(distance)->op);
   std::rotate(ops.begin(), declaration, declaration + 1);
-  ir::insert_ops(graph(), *graph().root(), ir::place_after(*value->op), [&] {
+  ir::insert_ops(graph(), *graph().root(), ir::place_of(*value->op) + 1, [&] {
     const Variable x = Access::variable(program_, value);
     moved = x + (distance * direction(x.sizes()));
     return ir::Replacements{{value, Access::value(moved)}};

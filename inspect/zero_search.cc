@@ -177,12 +177,10 @@ class Search {
 // The other operand of a product, which zeroes the gradient if it is zero itself.
 const Value* other_factor(const Culprit& culprit) {
   const Op& op = *culprit.op;
-  const bool is_product =
-      op.kind == OpKind::kMultiply || (op.kind >= OpKind::kMatmul && op.kind <= OpKind::kConvFilterGradient);
-  if (!is_product) return nullptr;
+  if (!has(op.kind, ir::Trait::kBilinear)) return nullptr;
   const Value* other = op.inputs[op.inputs[0] == culprit.operand ? 1 : 0];
   while (other->op != nullptr && other->op->source == op.source && other->op->operands().size() == 1 &&
-         other->op->kind >= OpKind::kReshape && other->op->kind <= OpKind::kPermute) {
+         has(other->op->kind, ir::Trait::kView) && other->op->kind != OpKind::kSlice) {
     other = other->op->inputs[0];
   }
   // What a call computes for itself means nothing to its user.

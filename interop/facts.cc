@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "graph/op_table.h"
 #include "kernels/reference/reference.h"
 #include "ops/elementwise.h"
 #include "ops/support.h"
@@ -37,8 +38,7 @@ Array own_origins(const ir::Value* value) {
 }
 
 bool only_moves_elements(OpKind kind) {
-  return kind == OpKind::kIdentity || kind == OpKind::kReshape || kind == OpKind::kBroadcastTo ||
-         kind == OpKind::kPermute || kind == OpKind::kSlice || kind == OpKind::kConcat;
+  return has(kind, ir::Trait::kView) || kind == OpKind::kIdentity || kind == OpKind::kConcat;
 }
 
 }  // namespace
@@ -52,8 +52,11 @@ std::optional<Facts::Elements> Facts::elements_of(const ir::Value* value) const 
 
 // An op that moves elements about does the same to their origins, so the reference kernels serve for both.
 std::optional<Facts::Elements> Facts::deduce(const ir::Op& op) const {
-  const bool is_leaf = op.kind <= OpKind::kRandom && op.kind != OpKind::kIota;
-  if (is_leaf || !op.blocks.empty() || !op.size_operands().empty() || !is_small(op.output()->type)) return std::nullopt;
+  const bool needs_a_run =
+      has(op.kind, ir::Trait::kGiven) || op.kind == OpKind::kTraining || op.kind == OpKind::kShapeOf;
+  if (needs_a_run || !op.blocks.empty() || op.outputs.size() > 1 || !op.size_operands().empty() ||
+      !is_small(op.output()->type))
+    return std::nullopt;
   std::vector<Array> values;
   std::vector<Array> origins;
   for (const ir::Value* input : op.inputs) {
@@ -72,7 +75,7 @@ std::optional<Facts::Elements> Facts::deduce(const ir::Op& op) const {
   const bool selects = (op.kind == OpKind::kGather || op.kind == OpKind::kWhere) && all_known(origins[selector]);
   if (selects) origins[selector] = values[selector];
   if (selects || only_moves_elements(op.kind)) return with(evaluate(op.kind, origins, op.attributes));
-  if (op.kind < OpKind::kAsType || op.kind > OpKind::kWhere) return std::nullopt;
+  if (!ir::is_elementwise(op.kind)) return std::nullopt;
 
   Array unknown = known_origins(shape);
   for (const Array& operand : origins) unknown = evaluate(OpKind::kMaximum, std::vector{unknown, operand}, {});

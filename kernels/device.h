@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "graph/ir.h"
+#include "graph/op_table.h"
 
 namespace refluent::kernels {
 
@@ -61,13 +61,17 @@ struct Region {
   std::vector<Output> outputs;
 };
 
-/// One op of the array family that is not a rearrangement or kSum, kMax or kMin; or kIota, kRandom or kCheck.
-/// Its result is not empty of elements, unless the op can fail; its inputs may be.
+/// One op that is not elementwise, a rearrangement or a reduction. Its results are not empty of elements, unless the op
+/// can fail; its inputs may be. An op with the trait kUpdate finds its base in its output already, and changes only the
+/// elements that it picks: its input 0 is that same memory.
 struct Request {
+  const Layout& output() const { return outputs.front(); }
+  Layout& output() { return outputs.front(); }
+
   ir::OpKind kind = ir::OpKind::kMatmul;
   ir::Attributes attributes;
   std::vector<Layout> inputs;
-  Layout output;  // With the strides that would save a copy.
+  std::vector<Layout> outputs;  // With the strides that would save a copy.
   /// For each input, whether it stays the same over the steps of a loop around the op.
   std::vector<bool> invariant;
   /// The call that it comes from, if any. A kernel that fails on a stream names it, since nothing else can by then.
@@ -83,7 +87,7 @@ struct Compiled {
   /// What the kernel reads and writes. Where these differ from the request's, the executor makes a copy. They must
   /// then be dense in some order of the axes.
   std::vector<Strides> input_strides = {};
-  Strides output_strides = {};
+  std::vector<Strides> output_strides = {};
   /// Optional work, such as packing weights, done once before the loop. It takes the same pointers as `kernel`, but
   /// may touch only the invariant inputs and the prepared memory.
   std::unique_ptr<Kernel> prepare = nullptr;
@@ -95,6 +99,9 @@ class Device {
   virtual ~Device() = default;
   virtual Compiled compile(const Region& region) = 0;
   virtual Compiled compile(const Request& request) = 0;
+  /// Whether it takes a request of kFused for this call of graph/calls.h, which has passed its type rule. No operand is
+  /// empty. The answer may depend on the attributes, element types and ranks, but not on sizes.
+  virtual bool has_kernel(const ir::Signature& /*call*/) const { return false; }
   /// Null if the kernels work on host memory, and are done when they return.
   virtual Stream* stream() { return nullptr; }
 };

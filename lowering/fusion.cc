@@ -14,7 +14,7 @@ using enum ir::OpKind;
 constexpr size_t kMaxOps = 96;
 constexpr int64_t kSmallElements = 256;
 
-bool is_reduction(ir::OpKind kind) { return kind == kSum || kind == kMax || kind == kMin || kind == kReduceTo; }
+bool is_reduction(ir::OpKind kind) { return has(kind, ir::Trait::kReduction); }
 
 bool is_immediate(const Value* value) { return constant_of(value) != nullptr && constant_of(value)->size() == 1; }
 

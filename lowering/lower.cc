@@ -64,10 +64,10 @@ class BlockLowering {
       return;
     }
     const ir::Type& type = op.output()->type;
-    const bool is_empty = element_count(type.shape) == 0 && !info(op.kind).can_fail;
+    const bool is_empty = element_count(type.shape) == 0 && !has(op.kind, ir::Trait::kCanFail);
     const bool sums_nothing = (op.kind == kSum || op.kind == kReduceTo) && element_count(op.inputs[0]->type.shape) == 0;
     if (is_empty || sums_nothing) {
-      whole_.views[op.output()->id] = zeros(type);
+      for (const Value* output : op.outputs) whole_.views[output->id] = zeros(output->type);
     } else if (Fusion::takes(op.kind)) {
       fusion_.add(op);
     } else {
@@ -134,32 +134,39 @@ class BlockLowering {
   }
 
   View call_kernel(const Op& op) {
-    const ir::Type& type = op.output()->type;
-    const std::span<const Destination> places = placement_.of(op.output());
-    const Destination* place = places.empty() || *places[0].filled ? nullptr : places.data();
     kernels::Request request{.kind = op.kind, .attributes = op.attributes, .source = op.source};
-    request.output = place != nullptr ? place->view.layout
-                                      : kernels::Layout{type.dtype, type.shape, kernels::dense_strides(type.shape)};
+    std::vector<const Destination*> places;
+    for (const Value* output : op.outputs) {
+      const ir::Type& type = output->type;
+      const std::span<const Destination> all = placement_.of(output);
+      const Destination* place = places.emplace_back(all.empty() || *all[0].filled ? nullptr : all.data());
+      request.outputs.push_back(place != nullptr
+                                    ? place->view.layout
+                                    : kernels::Layout{type.dtype, type.shape, kernels::dense_strides(type.shape)});
+    }
     for (const Value* input : op.inputs) {
       request.inputs.push_back(view(input).layout);
       request.invariant.push_back(is_invariant(input, op));
     }
     kernels::Compiled compiled = builder_.device().compile(request);
-
     std::vector<View> operands;
     for (size_t i = 0; i < op.inputs.size(); ++i) {
       const kernels::Layout& given = request.inputs[i];
       const bool fits = kernels::same_addressing(given.shape, given.strides, compiled.input_strides[i]);
       operands.push_back(fits ? view(op.inputs[i]) : copied(op.inputs[i], compiled.input_strides[i], op));
     }
-    if (place != nullptr && kernels::same_addressing(type.shape, request.output.strides, compiled.output_strides)) {
-      *place->filled = true;
-      operands.push_back(place->view);
-    } else {
-      operands.push_back(builder_.temporary(type, compiled.output_strides));
+    for (const Value* output : op.outputs) {
+      const Destination* place = places[output->index];
+      const kernels::Strides& strides = compiled.output_strides[output->index];
+      const bool fits =
+          place != nullptr && kernels::same_addressing(output->type.shape, place->view.layout.strides, strides);
+      if (fits) *place->filled = true;
+      operands.push_back(whole_.views[output->id] = fits ? place->view : builder_.temporary(output->type, strides));
     }
+    if (has(op.kind, ir::Trait::kUpdate))
+      builder_.copy(std::exchange(operands[0], operands.back()), operands.back(), {op.source});
     builder_.append(std::move(compiled), operands, {op.source, {op.kind}}, request.invariant);
-    return operands.back();
+    return whole_.views[op.output()->id];
   }
 
   // Dense memory for an output of a loop or a branch: where it is going anyway, if that is dense.

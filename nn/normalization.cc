@@ -122,11 +122,10 @@ struct ChannelNorm {
     const Variable observed = reshape(average(statistic, {0}), running.sizes());
     const Variable moved = running * (1 - options.momentum) + observed * options.momentum;
     const Size elements = internal::count_along(x, axis_range(0, x.rank()));
-    if (!elements.known()) {
-      assign(running, stop_gradient(where(elements.scalar() > 0, moved, running)));
-    } else if (elements.known() != 0) {
-      assign(running, stop_gradient(moved));
-    }
+    if (elements.known() == 0) return;
+    const Variable version =
+        assign(running, stop_gradient(elements.known() ? moved : where(elements.scalar() > 0, moved, running)));
+    ir::Access::value(version)->op->inputs[0]->op->attributes.set("statistic", 1);
   }
 
   ir::Integers axes;

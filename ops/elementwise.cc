@@ -14,9 +14,6 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-/// Bools are below integers, which are below floats.
-int kind_of(DType dtype) { return is_float(dtype) ? 2 : static_cast<int>(is_integer(dtype)); }
-
 DType default_type(Number number) {
   if (std::holds_alternative<bool>(number)) return DType::kBool;
   return std::holds_alternative<int64_t>(number) ? DType::kInt64 : DType::kFloat32;
@@ -121,13 +118,12 @@ Variable limited(const Variable& x, const Operand& bound, const Variable& passed
 DType result_type(const std::vector<Operand>& operands) {
   DType of_variables = DType::kBool;
   DType of_numbers = DType::kBool;
-  const auto order = [](DType dtype) { return std::pair(kind_of(dtype), size_of(dtype)); };
   for (const Operand& operand : operands) {
     DType& highest = operand.number ? of_numbers : of_variables;
     const DType dtype = operand.number ? default_type(*operand.number) : operand.variable.dtype();
-    if (order(dtype) > order(highest)) highest = dtype;
+    highest = ir::promote(highest, dtype);
   }
-  return kind_of(of_numbers) > kind_of(of_variables) ? of_numbers : of_variables;
+  return ir::traits_of(of_numbers).kind > ir::traits_of(of_variables).kind ? of_numbers : of_variables;
 }
 
 Variable astype(const Input& x, DType dtype) {
@@ -161,25 +157,11 @@ Variable ceil(const Input& x) { return rounding_op("ceil", OpKind::kCeil, x); }
 Variable round(const Input& x) { return rounding_op("round", OpKind::kRound, x); }
 Variable trunc(const Input& x) { return rounding_op("trunc", OpKind::kTrunc, x); }
 
-Variable sqrt(const Input& x) { return float_op("sqrt", OpKind::kSqrt, x); }
-Variable exp(const Input& x) { return float_op("exp", OpKind::kExp, x); }
-Variable expm1(const Input& x) { return float_op("expm1", OpKind::kExpm1, x); }
-Variable log(const Input& x) { return float_op("log", OpKind::kLog, x); }
-Variable log1p(const Input& x) { return float_op("log1p", OpKind::kLog1p, x); }
-Variable sin(const Input& x) { return float_op("sin", OpKind::kSin, x); }
-Variable cos(const Input& x) { return float_op("cos", OpKind::kCos, x); }
-Variable tan(const Input& x) { return float_op("tan", OpKind::kTan, x); }
-Variable asin(const Input& x) { return float_op("asin", OpKind::kAsin, x); }
-Variable acos(const Input& x) { return float_op("acos", OpKind::kAcos, x); }
-Variable atan(const Input& x) { return float_op("atan", OpKind::kAtan, x); }
-Variable sinh(const Input& x) { return float_op("sinh", OpKind::kSinh, x); }
-Variable cosh(const Input& x) { return float_op("cosh", OpKind::kCosh, x); }
-Variable tanh(const Input& x) { return float_op("tanh", OpKind::kTanh, x); }
-Variable asinh(const Input& x) { return float_op("asinh", OpKind::kAsinh, x); }
-Variable acosh(const Input& x) { return float_op("acosh", OpKind::kAcosh, x); }
-Variable atanh(const Input& x) { return float_op("atanh", OpKind::kAtanh, x); }
-Variable erf(const Input& x) { return float_op("erf", OpKind::kErf, x); }
-Variable sigmoid(const Input& x) { return float_op("sigmoid", OpKind::kSigmoid, x); }
+#define REFLUENT_DEFINE(kind, name, description) \
+  Variable name(const Input& x) { return float_op(#name, OpKind::kind, x); }
+REFLUENT_FLOAT_FUNCTIONS(REFLUENT_DEFINE)
+#undef REFLUENT_DEFINE
+
 Variable signbit(const Input& x) { return float_op("signbit", OpKind::kSignBit, x); }
 
 Variable square(const Input& x) {

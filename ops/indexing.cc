@@ -146,6 +146,11 @@ struct SelectedRows {
     values = merged(broadcast_to(values, sizes), 0, selected.rank());
   }
 
+  Variable updated(const Variable& x, OpKind kind, ir::Attributes attributes) const {
+    const Variable base = reshaped(x, joined({product(outer)}, inner));
+    return reshaped(emit(kind, {base, values, rows}, std::move(attributes)), x.sizes());
+  }
+
   Sizes outer;
   Sizes inner;
   Variable rows;    // The number of each selected row.
@@ -215,21 +220,14 @@ Variable Selection::set(const Operand& values) const {
     return reshaped(where(flags, stored_as(x, values), require_mask_fits(x, 0, *mask)), x.sizes());
   }
   const SelectedRows selected(*this, values);
-  const Variable last = emit(x.program(), OpKind::kLastOccurrence, {selected.rows}, {}, {product(selected.outer)});
-  // A row that is not selected reads position -1, so there must be one even if the selection is empty.
-  std::vector<PadWidth> spare_row(selected.values.rank());
-  spare_row.front().after = 1;
-  const Variable replacements = reshaped(gathered(pad(selected.values, spare_row), last, 0), x.sizes());
-  return where(reshaped(last >= 0, joined(selected.outer, Sizes(selected.inner.size(), 1))), replacements, x);
+  return selected.updated(x, OpKind::kSetAt, {});
 }
 
 Variable Selection::add(const Operand& values) const {
   const Site site("at.add", values.location);
   numeric(x.dtype());
   const SelectedRows selected(*this, values);
-  const Variable sums = emit(x.program(), OpKind::kScatterAdd, {selected.values, selected.rows},
-                             {{"axis", 0}, {"batch", 0}}, {product(selected.outer)});
-  return x + reshaped(sums, x.sizes());
+  return selected.updated(x, OpKind::kAddAt, {{"axis", 0}, {"batch", 0}});
 }
 
 Variable take(const Input& x, const Input& indices, std::optional<int> axis) {
@@ -258,10 +256,8 @@ Variable scatter_add(const Input& x, const Input& indices, const Operand& update
   Sizes sizes = x.sizes();
   sizes[axis] = indices.size(axis);
   const auto arranged = [&](const Variable& array) { return moved(broadcast_to(array, sizes), axis, last); };
-  const Variable sums =
-      emit(x.program(), OpKind::kScatterAdd, {arranged(stored_as(x, updates)), arranged(to_indices(indices))},
-           {{"axis", last}, {"batch", last}}, {x.size(axis)});
-  return x + moved(sums, last, axis);
+  const Variables operands = {moved(x, axis, last), arranged(stored_as(x, updates)), arranged(to_indices(indices))};
+  return moved(emit(OpKind::kAddAt, operands, {{"axis", last}, {"batch", last}}), last, axis);
 }
 
 }  // namespace refluent

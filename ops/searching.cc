@@ -56,16 +56,23 @@ Variable searchsorted(const Input& sorted, const Operand& values, const SearchOp
               {{"right", static_cast<int64_t>(options.side == Side::kRight)}});
 }
 
+namespace {
+
+Variables sorted_with_places(const Variable& x, const SortOptions& options) {
+  const int axis = ir::normalize_axis(options.axis, x.rank());
+  return ir::emit_all(OpKind::kSort, {x}, {{"axis", axis}, {"descending", static_cast<int64_t>(options.descending)}});
+}
+
+}  // namespace
+
 Variable sort(const Input& x, const SortOptions& options) {
   const Site site("sort", x.location);
-  return take_along_axis(x, argsort(x, options), options.axis);
+  return sorted_with_places(x, options)[0];
 }
 
 Variable argsort(const Input& x, const SortOptions& options) {
   const Site site("argsort", x.location);
-  return emit(
-      OpKind::kArgSort, {x},
-      {{"axis", ir::normalize_axis(options.axis, x.rank())}, {"descending", static_cast<int64_t>(options.descending)}});
+  return sorted_with_places(x, options)[1];
 }
 
 TopK top_k(const Input& x, const Size& k, const TopKOptions& options) {

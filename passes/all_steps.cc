@@ -88,7 +88,7 @@ Value* AllSteps::of(Value* value) {
   if (op != nullptr && (op->kind == kReshape || op->kind == kPermute || op->kind == kBroadcastTo) && supports(*op)) {
     return repeat(*op);
   }
-  return stack_of(edit_.graph, edit_.op, value);
+  return ir::LoopEditor(edit_.graph, edit_.op).stack(value);
 }
 
 Value* AllSteps::build(const Op& op) {

@@ -39,7 +39,7 @@ std::optional<Array> fold(const Op& op, const ir::Type& type) {
     const int64_t size = op.inputs[0]->type.shape[op.attributes.integer("axis")];
     if (size != kUnknown) return Array::scalar(size);
   }
-  if (op.kind == OpKind::kAllReduce) return std::nullopt;  // Other ranks may hold other constants.
+  if (has(op.kind, ir::Trait::kEffectful) || op.kind == OpKind::kFused) return std::nullopt;
   if (op.kind == OpKind::kConstant || !type.is_static() || !op.size_operands().empty()) return std::nullopt;
   // A broadcast costs nothing to run, and shows other rules that all of its elements are equal.
   if (element_count(type.shape) > (op.kind == OpKind::kBroadcastTo ? 1 : kMaxFoldedElements)) return std::nullopt;
@@ -62,23 +62,25 @@ Emitter::Emitter(ir::Graph& graph, ir::Block* block, bool simplifies) : graph_(g
   scopes_.push_back({block, Runs::kPerhapsOnce});
 }
 
-Value* Emitter::emit(OpKind kind, ir::Values inputs, ir::Attributes attributes) {
+ir::Values Emitter::emit_all(OpKind kind, ir::Values inputs, ir::Attributes attributes) {
   Op draft{.kind = kind, .inputs = std::move(inputs), .attributes = std::move(attributes), .source = source};
   absorb_known_sizes(draft);
-  const ir::Type type = infer_types(draft).front();
-  if (const std::optional<Array> value = fold(draft, type)) return constant(*value);
+  const ir::Types types = infer_types(draft);
+  const ir::Type& type = types.front();
+  if (const std::optional<Array> value = types.size() == 1 ? fold(draft, type) : std::nullopt)
+    return {constant(*value)};
   const bool is_static = type.is_static() && draft.size_operands().empty() &&
                          std::ranges::all_of(draft.inputs, [](const Value* input) { return input->type.is_static(); });
-  if (is_static && simplifies_) {
-    if (Value* simpler = simplify(*this, draft, type)) return simpler;
+  if (is_static && simplifies_ && types.size() == 1) {
+    if (Value* simpler = simplify(*this, draft, type)) return {simpler};
   }
   for (const Scope& scope : std::views::reverse(scopes_)) {
-    if (const Op* equal = scope.ops.find(kind, draft.inputs, draft.attributes)) return equal->output();
+    if (const Op* equal = scope.ops.find(kind, draft.inputs, draft.attributes)) return equal->outputs;
   }
   Scope& scope = is_static ? home(draft) : scopes_.back();
   Op* op = graph_.append(scope.block, kind, std::move(draft.inputs), std::move(draft.attributes), source);
   scope.ops.insert(op);
-  return op->output();
+  return op->outputs;
 }
 
 Emitter::Scope& Emitter::home(const Op& op) {
@@ -87,7 +89,7 @@ Emitter::Scope& Emitter::home(const Op& op) {
   for (; level > 0; --level) {
     const Scope& scope = scopes_[level];
     const bool may_leave =
-        scope.runs == Runs::kSurelyOften || (scope.runs == Runs::kPerhapsOften && !info(op.kind).can_fail);
+        scope.runs == Runs::kSurelyOften || (scope.runs == Runs::kPerhapsOften && !has(op.kind, ir::Trait::kCanFail));
     if (!may_leave || std::ranges::find(op.inputs, scope.block, &Value::block) != op.inputs.end()) break;
   }
   return scopes_[level];

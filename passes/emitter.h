@@ -12,7 +12,11 @@ class Emitter {
   /// Ops go to the end of `block`, and never further out.
   Emitter(ir::Graph& graph, ir::Block* block, bool simplifies = true);
 
-  ir::Value* emit(ir::OpKind kind, ir::Values inputs, ir::Attributes attributes = {});
+  ir::Values emit_all(ir::OpKind kind, ir::Values inputs, ir::Attributes attributes = {});
+  /// For an op of one result.
+  ir::Value* emit(ir::OpKind kind, ir::Values inputs, ir::Attributes attributes = {}) {
+    return emit_all(kind, std::move(inputs), std::move(attributes)).front();
+  }
   ir::Value* constant(const Array& value) { return emit(ir::OpKind::kConstant, {}, {{"value", value}}); }
   ir::Value* number(double value, DType dtype) { return constant(Array::scalar(value).astype(dtype)); }
   ir::Value* zeros(const ir::Type& type) { return broadcast(number(0, type.dtype), type.shape); }

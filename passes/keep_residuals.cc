@@ -27,12 +27,6 @@ double budget_for_step(const Loop& gradient) {
   return kTrifle + (kMultiple * stored);
 }
 
-// Anything else is cheaper to repeat inside a fused region than to store and load.
-bool is_costly(ir::OpKind kind) {
-  return (kind >= kExp && kind <= kSigmoid) || kind == kPow || kind == kAtan2 ||
-         (kind >= kSum && kind <= kSearchSorted) || (kind >= kMatmul && kind <= kWindowArgMax);
-}
-
 // The values of `later`'s body that equal, at each index, some argument or output of `earlier`'s.
 Replacements match_arguments(const Loop& earlier, const Loop& later) {
   Replacements equal = {{later.index(), earlier.index()}};
@@ -65,7 +59,8 @@ bool reuse(ir::Graph& graph, Op& earlier_op, Op& later_op) {
       if (const auto found = equal.find(input); found != equal.end()) input = found->second;
     }
     const Op* twin = op->blocks.empty() ? earlier_ops.find(op->kind, inputs, op->attributes) : nullptr;
-    if (twin != nullptr) repeated.emplace_back(op->output(), equal[op->output()] = twin->output());
+    if (twin == nullptr) continue;
+    for (Value* output : op->outputs) repeated.emplace_back(output, equal[output] = twin->outputs[output->index]);
   }
 
   // From last to first, so that what only fed a stored value is seen to be unused, and spends no budget.
@@ -75,10 +70,13 @@ bool reuse(ir::Graph& graph, Op& earlier_op, Op& later_op) {
     if (other_uses[value] > 0) {
       if (!original->type.is_static() || original->type.shape.size() == kMaxRank) continue;
       const double bytes = is_stacked(earlier, original) ? 0 : stack_bytes(original, 1);
-      if (bytes > (is_costly(value->op->kind) ? budget : 0)) continue;
+      if (bytes > (has(value->op->kind, ir::Trait::kCostly) ? budget : 0)) continue;
       budget -= bytes;
-      stored[value] = add_sequence(graph, later_op, stack_of(graph, earlier_op, original));
+      stored[value] = ir::LoopEditor(graph, later_op).add_sequence(ir::LoopEditor(graph, earlier_op).stack(original));
     }
+    other_uses[value] = 0;
+    const auto is_used = [&](const Value* output) { return other_uses[output] > 0; };
+    if (value->index > 0 || std::ranges::any_of(value->op->outputs, is_used)) continue;
     for (const Value* input : value->op->inputs) --other_uses[input];
   }
   replace_uses(later.body, stored);
@@ -90,7 +88,7 @@ bool reuse(ir::Graph& graph, Op& earlier_op, Op& later_op) {
 bool keep_residuals(ir::Graph& function) {
   std::vector<Op*> scans;
   ir::walk(*function.root(), [&](Op& op) {
-    if (op.kind == kScan && !op.attributes.flag("recompute")) scans.push_back(&op);
+    if (op.kind == kScan && may_store(Loop(op))) scans.push_back(&op);
   });
   // A second gradient repeats the first, so it is matched against the first before that is changed.
   bool changed = false;
@@ -99,7 +97,7 @@ bool keep_residuals(ir::Graph& function) {
     std::map<int, Op*, std::greater<>> sources;
     for (size_t i = 0; i < loop.sequences; ++i) {
       Op* source = loop.sequence(i)->op;
-      if (source != nullptr && ir::is_loop(source->kind) && !source->attributes.flag("recompute") &&
+      if (source != nullptr && ir::is_loop(source->kind) && may_store(Loop(*source)) &&
           std::cmp_greater_equal(loop.sequence(i)->index, Loop(*source).carries)) {
         sources[source->output()->id] = source;
       }

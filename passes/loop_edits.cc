@@ -17,7 +17,7 @@ bool edit_scans(ir::Graph& graph, Block& block, Side side, const std::function<b
     if (!replacements.empty()) replace_uses(*op, replacements);
     for (Block* inner : op->blocks) changed |= edit_scans(graph, *inner, side, edit);
     if (side == Side::kAfter) block.ops.push_back(op);
-    if (op->kind == ir::OpKind::kScan && ir::Loop(*op).length >= 2 && !op->attributes.flag("recompute")) {
+    if (op->kind == ir::OpKind::kScan && ir::Loop(*op).length >= 2 && may_store(ir::Loop(*op))) {
       outside.source = op->source;
       changed |= edit({graph, *op, outside, replacements});
     }
@@ -37,12 +37,6 @@ double stack_bytes(const Value* value, int64_t steps) {
 bool is_stacked(const ir::Loop& loop, const Value* value) {
   const ir::Values& results = loop.body.results;
   return std::find(results.begin() + static_cast<ptrdiff_t>(loop.carries), results.end(), value) != results.end();
-}
-
-Value* add_sequence(ir::Graph& graph, Op& loop, Value* sequence) {
-  loop.inputs.insert(loop.inputs.begin() + std::ssize(loop.operands()), sequence);
-  const Shape& shape = sequence->type.shape;
-  return graph.add_argument(loop.blocks[0], {sequence->type.dtype, {shape.begin() + 1, shape.end()}});
 }
 
 std::unordered_map<const Value*, int> count_uses(const Block& block) {

@@ -14,13 +14,13 @@ using ir::Replacements;
 /// No pass makes one loop store more than this.
 inline constexpr double kStackBudgetBytes = 256.0 * 1024 * 1024;
 
+/// Whether a pass may stack more of a loop's values.
+inline bool may_store(const ir::Loop& loop) { return !loop.recompute && !loop.chunks; }
+
 /// The bytes of a value at each of `steps`.
 double stack_bytes(const ir::Value* value, int64_t steps);
 
 bool is_stacked(const ir::Loop& loop, const ir::Value* value);
-
-/// Gives a scan one more sequence, and returns its slice.
-ir::Value* add_sequence(ir::Graph& graph, ir::Op& loop, ir::Value* sequence);
 
 /// How often each value is used by the ops and results of a block, and of the blocks within it.
 std::unordered_map<const ir::Value*, int> count_uses(const ir::Block& block);

@@ -3,6 +3,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "graph/op_table.h"
 #include "passes/all_steps.h"
 #include "passes/loop_passes.h"
 #include "passes/simplify.h"
@@ -30,7 +31,7 @@ ValueSet free_of_carries(const Loop& loop, const AllSteps& steps) {
   return values;
 }
 
-bool is_view(ir::OpKind kind) { return kind == kReshape || kind == kPermute || kind == kSlice || kind == kBroadcastTo; }
+bool is_view(ir::OpKind kind) { return has(kind, ir::Trait::kView); }
 
 bool hoist(const ScanEdit& edit) {
   const Loop loop(edit.op);
@@ -55,7 +56,7 @@ bool hoist(const ScanEdit& edit) {
   for (const Op* op : loop.body.ops) {
     if (!op->blocks.empty() || !needed.contains(op->output())) continue;
     Value* all = steps.repeat(*op);
-    if (!is_view(op->kind)) slices[op->output()] = add_sequence(edit.graph, edit.op, all);
+    if (!is_view(op->kind)) slices[op->output()] = ir::LoopEditor(edit.graph, edit.op).add_sequence(all);
   }
   replace_uses(loop.body, slices);
   return true;

@@ -97,7 +97,7 @@ Function order_collectives(const Fragment& fragment) {
   static const auto kChain = std::make_shared<const ir::Source>("all_reduce");
   std::vector<Fact> facts;
   for (const Value* argument : fragment.arguments) facts.push_back({argument->type});
-  Function function = specialize(fragment, facts, /*simplifies=*/false);
+  Function function = specialize(fragment, facts, {.simplifies = false});
   Block& root = *function->root();
   Value* token = function->append(&root, kConstant, {}, {{"value", Array::scalar(true)}}, kChain)->output();
   std::rotate(root.ops.begin(), root.ops.end() - 1, root.ops.end());

@@ -27,7 +27,7 @@ Function tidy(Function function, bool simplifies) {
   constexpr int kMaxRounds = 6;
   for (int round = 0; round < kMaxRounds; ++round) {
     const size_t size = function->values.size();
-    function = specialize(*function, simplifies);
+    function = specialize(*function, {simplifies});
     if (function->values.size() == size) break;
   }
   return function;
@@ -46,9 +46,11 @@ const std::vector<std::string>& pass_names() {
   return kNames;
 }
 
-Function optimize(const Fragment& fragment, std::span<const Fact> facts, const std::set<std::string>& disabled) {
+Function optimize(const Fragment& fragment, std::span<const Fact> facts, const std::set<std::string>& disabled,
+                  const kernels::Device* device) {
   const bool simplifies = !disabled.contains("simplify");
-  Function function = tidy(specialize(fragment, facts, simplifies), simplifies);
+  Function function =
+      tidy(specialize(fragment, facts, {simplifies, disabled.contains("fuse") ? nullptr : device}), simplifies);
   for (const Pass& pass : kLoopPasses) {
     if (!disabled.contains(pass.name) && pass.run(*function)) function = tidy(std::move(function), simplifies);
   }

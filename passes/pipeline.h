@@ -3,6 +3,7 @@
 #include <set>
 #include <string>
 
+#include "kernels/device.h"
 #include "passes/fragment.h"
 
 namespace refluent::passes {
@@ -11,6 +12,7 @@ namespace refluent::passes {
 const std::vector<std::string>& pass_names();
 
 /// Specialises a fragment to its arguments, and runs every pass on the copy but those that are `disabled`.
-Function optimize(const Fragment& fragment, std::span<const Fact> facts, const std::set<std::string>& disabled = {});
+Function optimize(const Fragment& fragment, std::span<const Fact> facts, const std::set<std::string>& disabled = {},
+                  const kernels::Device* device = nullptr);
 
 }  // namespace refluent::passes

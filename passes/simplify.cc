@@ -202,7 +202,7 @@ const Op* made_by(const Value* value, ir::OpKind kind) {
 
 Value* simplify(Emitter& emitter, const Op& op, const Type& type) {
   if (op.inputs.empty()) return nullptr;
-  if (element_count(type.shape) == 0 && !info(op.kind).can_fail) {
+  if (element_count(type.shape) == 0 && !has(op.kind, ir::Trait::kCanFail)) {
     return emitter.constant(Array::zeros(type.dtype, type.shape));
   }
   if (ir::is_elementwise(op.kind)) return elementwise(emitter, op, type);

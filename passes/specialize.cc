@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "graph/calls.h"
 #include "graph/dependencies.h"
 #include "graph/messages.h"
 #include "graph/op_table.h"
@@ -36,13 +37,13 @@ Shape with_length(int64_t length, Shape shape) {
 
 class Specializer {
  public:
-  Specializer(const Fragment& fragment, ir::Graph& function, bool simplifies)
+  Specializer(const Fragment& fragment, ir::Graph& function, const Options& options)
       : live_(*fragment.graph, fragment.results),
         copies_(fragment.graph->values.size()),
         uses_(fragment.graph->values.size()),
         function_(function),
-        emitter_(function, function.root(), simplifies),
-        simplifies_(simplifies) {
+        emitter_(function, function.root(), options.simplifies),
+        options_(options) {
     const auto count = [&](const Op& op) {
       if (!live_.contains(&op)) return;
       for (const Value* input : op.inputs) ++uses_[input->id];
@@ -71,6 +72,41 @@ class Specializer {
  private:
   Value*& copy(const Value* value) { return copies_[value->id]; }
 
+  Values copies(const Values& values) {
+    Values found;
+    found.reserve(values.size());
+    for (const Value* value : values) found.push_back(copy(value));
+    return found;
+  }
+
+  void define(const Op& op, const Values& outputs) {
+    for (const Value* output : op.outputs) copy(output) = outputs[output->index];
+  }
+
+  // Whether the call is one of graph/calls.h in every respect, and the device has a kernel for it.
+  bool runs_whole(const Op& call, const Values& inputs) const {
+    if (options_.device == nullptr || ir::find_call(call.attributes.text("name")) == nullptr) return false;
+    ir::Types operands;
+    for (const Value* input : inputs) {
+      if (input == nullptr || !input->type.is_static() || std::ranges::count(input->type.shape, 0) > 0) return false;
+      operands.push_back(input->type);
+    }
+    try {
+      const ir::Types results = ir::infer_types(kFused, {operands, call.attributes});
+      if (!std::ranges::equal(results, call.outputs, ir::compatible, {}, &Value::type)) return false;
+    } catch (const Error&) {
+      return false;  // Files of version 1 give their calls no attributes.
+    }
+    return options_.device->has_kernel({operands, call.attributes});
+  }
+
+  void copy_call(const Op& call) {
+    const Values inputs = copies(call.inputs);
+    if (runs_whole(call, inputs)) return define(call, emitter_.emit_all(kFused, inputs, call.attributes));
+    for (const Value* argument : call.blocks[0]->arguments) copy(argument) = inputs[argument->index];
+    inline_block(call, *call.blocks[0]);
+  }
+
   void copy_ops(const std::vector<Op*>& ops) {
     for (const Op* op : ops) {
       if (!live_.contains(op) || copy(op->outputs[0]) != nullptr) continue;
@@ -80,8 +116,9 @@ class Specializer {
       } else if (op->kind == kCond) {
         copy_cond(*op);
       } else if (op->kind == kCall) {
-        for (const Value* argument : op->blocks[0]->arguments) copy(argument) = copy(op->inputs[argument->index]);
-        inline_block(*op, *op->blocks[0]);
+        copy_call(*op);
+      } else if (op->outputs.size() > 1) {
+        define(*op, emitter_.emit_all(op->kind, copies(op->inputs), op->attributes));
       } else {
         copy(op->output()) = copy_primitive(*op);
       }
@@ -97,18 +134,17 @@ class Specializer {
           {.kind = kAssign, .inputs = {value, &declared}, .attributes = op.attributes, .source = op.source});
       return value;
     }
-    Values inputs;
-    for (const Value* input : op.inputs) inputs.push_back(copy(input));
+    Values inputs = copies(op.inputs);
     // A check that is bound to fail usually guards the sizes of the next op, whose own complaint would say less.
     if (const Array* flags = op.kind == kCheck ? ir::constant_of(inputs[1]) : nullptr) {
       if (std::ranges::count(flags->values<bool>(), false) > 0) {
-        throw Error(describe(*op.source) + ": " + op.attributes.text("message"));
+        throw Error(ErrorKind::kCheck, op.attributes.text("message"), op.source);
       }
     }
     Value* result = emitter_.emit(op.kind, std::move(inputs), op.attributes);
 
     // A product that is only ever read transposed, as a weight's gradient often is, is computed that way round.
-    const Op* transposed = simplifies_ && op.kind == kPermute ? made_by(result, kPermute) : nullptr;
+    const Op* transposed = options_.simplifies && op.kind == kPermute ? made_by(result, kPermute) : nullptr;
     if (transposed != nullptr && result->type.rank() == 2 && made_by(op.inputs[0], kMatmul) != nullptr &&
         uses_[op.inputs[0]->id] == 1) {
       const Values& factors = op.inputs[0]->op->inputs;
@@ -123,23 +159,24 @@ class Specializer {
   }
 
   // Copies a block that may never run. If its sizes are wrong, it gives the error instead of throwing it.
-  std::optional<std::string> try_copy(const Op& owner, const Block& block) {
-    std::optional<std::string> failure;
+  std::optional<Error> try_copy(const Op& owner, const Block& block) {
+    std::optional<Error> failure;
     const Block* inside = emitter_.block();
     try {
       copy_ops(block.ops);
     } catch (const Error& error) {
-      failure = error.what();
+      if (error.kind() == ErrorKind::kMemory) throw;
+      failure = error.at(owner.source);
       while (emitter_.block() != inside) emitter_.leave();
     }
     emitter_.source = owner.source;
     return failure;
   }
 
-  // A value that raises `message` when it is computed. It bypasses the emitter, which might move it out of its block.
-  Value* failing(const Type& type, const std::string& message) {
+  // A value that raises `error` when it is computed. It bypasses the emitter, which might move it out of its block.
+  Value* failing(const Type& type, const Error& error) {
     const Values inputs = {emitter_.zeros(without_unknown_sizes(type)), emitter_.number(0, DType::kBool)};
-    return function_.append(emitter_.block(), kCheck, inputs, {{"message", message}}, emitter_.source)->output();
+    return function_.append(emitter_.block(), kCheck, inputs, {{"message", error.message()}}, error.source())->output();
   }
 
   void copy_cond(const Op& op) {
@@ -197,8 +234,7 @@ class Specializer {
     if (length != nullptr && constant_of(length) != nullptr) {
       parts.length = std::max(constant_of(std::exchange(length, nullptr))->item<int64_t>(), ir::kFromOperand + 1);
     }
-    if (length == nullptr && parts.length < 0)
-      ir::fail("{}: it cannot take {} steps", describe(*op.source), parts.length);
+    if (length == nullptr && parts.length < 0) ir::fail_at(op.source, "it cannot take {} steps", parts.length);
     const bool counted = op.kind == kScan && length == nullptr;
 
     parts.body = emitter_.enter(counted && parts.length > 0 ? Runs::kSurelyOften : Runs::kPerhapsOften);
@@ -267,7 +303,7 @@ class Specializer {
       const Type type = slice_type(sequence);
       const int64_t size = sequence->type.shape[0];
       if (counted && size != kUnknown && size != parts.length) {
-        ir::fail("{}: it takes {} steps, but a sequence has {}", describe(*loop.op.source), parts.length, size);
+        ir::fail_at(loop.op.source, "it takes {} steps, but a sequence has {}", parts.length, size);
       }
       if (const Op* broadcast = counted ? made_by(sequence, kBroadcastTo) : nullptr) {
         Value* repeated = broadcast->inputs[0];
@@ -289,12 +325,13 @@ class Specializer {
   }
 
   // Sets the next carries, and leaves each step's output where the copy of its stack will go.
-  void end_body(const Loop& loop, const LoopCopy& parts, std::optional<std::string> failure) {
+  void end_body(const Loop& loop, const LoopCopy& parts, std::optional<Error> failure) {
     for (const size_t i : parts.carries) {
       if (failure || !live_.needs_carry(loop, i)) continue;
       const Type& before = copy(loop.carry(i))->type;
       const Type& after = copy(loop.next(i))->type;
-      if (!compatible(before, after)) failure = carry_changed(before, after);
+      if (!compatible(before, after))
+        failure = Error(ErrorKind::kInvalid, carry_changed(before, after), loop.op.source);
     }
     for (const size_t i : parts.carries) {
       Value* carry = copy(loop.carry(i));
@@ -325,7 +362,7 @@ class Specializer {
   std::vector<int> uses_;
   ir::Graph& function_;
   Emitter emitter_;
-  bool simplifies_;
+  Options options_;
 };
 
 }  // namespace
@@ -335,16 +372,16 @@ std::string carry_changed(const Type& before, const Type& after) {
                      to_string(before), to_string(after));
 }
 
-Function specialize(const Fragment& fragment, std::span<const Fact> facts, bool simplifies) {
+Function specialize(const Fragment& fragment, std::span<const Fact> facts, const Options& options) {
   auto function = std::make_unique<ir::Graph>();
-  Specializer(fragment, *function, simplifies).run(fragment, facts);
+  Specializer(fragment, *function, options).run(fragment, facts);
   return function;
 }
 
-Function specialize(const ir::Graph& function, bool simplifies) {
+Function specialize(const ir::Graph& function, const Options& options) {
   std::vector<Fact> facts;
   for (const Value* argument : function.root()->arguments) facts.push_back({argument->type});
-  return specialize(fragment_of(function, *function.root()), facts, simplifies);
+  return specialize(fragment_of(function, *function.root()), facts, options);
 }
 
 }  // namespace refluent::passes

@@ -67,7 +67,7 @@ class Summation {
       if (axis > 0) axes.push_back(axis - 1);
     }
     Value* term = inside.emit(kSum, {at_step(sum_.inputs[0])}, {{"axes", axes}});
-    if (axes.size() == sum_.attributes.integers("axes").size()) return stack_of(graph_, *scan_, term);
+    if (axes.size() == sum_.attributes.integers("axes").size()) return ir::LoopEditor(graph_, *scan_).stack(term);
 
     term = inside.emit(kAsType, {term}, {{"dtype", "float64"}});
     Value* carry = graph_.add_argument(&loop.body, term->type);
@@ -95,7 +95,7 @@ class Summation {
     const Shape& shape = value->type.shape;
     if (value->type.rank() < sum_.inputs[0]->type.rank()) return value;
     return shape[0] == 1 ? inside.reshape(value, {shape.begin() + 1, shape.end()})
-                         : add_sequence(graph_, *scan_, value);
+                         : ir::LoopEditor(graph_, *scan_).add_sequence(value);
   }
 
   static void make_last_a_carry(ir::Values& values, size_t place) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "graph/messages.h"
+#include "graph/op_table.h"
 #include "program/versions.h"
 
 namespace refluent::ir {
@@ -29,8 +30,7 @@ Variable append(const Program& program, OpKind kind, Values inputs, Attributes a
   Graph& graph = *Access::graph(program);
   if (kind == OpKind::kTraining && graph.for_test) return scalar(program, false, DType::kBool);
   // What a run is given belongs to the program, wherever it is declared.
-  const bool given = kind == OpKind::kData || kind == OpKind::kParameter || kind == OpKind::kRandomKey;
-  Block* block = given ? graph.root() : graph.open.back().block;
+  Block* block = has(kind, Trait::kGiven) ? graph.root() : graph.open.back().block;
   const Op* op = graph.append(block, kind, std::move(inputs), std::move(attributes), Site::current());
   return Access::variable(program, op->output());
 }
@@ -52,9 +52,7 @@ std::shared_ptr<const Source> Site::current() {
   return current_source ? current_source : kUnknownSource;
 }
 
-void refuse(const std::string& reason) {
-  throw Error(current_source ? describe(*current_source) + ": " + reason : reason);
-}
+void refuse(const std::string& reason) { throw Error(ErrorKind::kInvalid, reason, current_source); }
 
 const std::shared_ptr<Graph>& Access::graph(const Variable& variable) {
   require_valid(variable);
@@ -104,6 +102,13 @@ Variable emit(const Program& program, OpKind kind, const Variables& operands, At
   Values inputs = read_all(program, operands);
   encode_sizes(program, sizes, attributes, inputs);
   return append(program, kind, std::move(inputs), std::move(attributes));
+}
+
+Variables emit_all(OpKind kind, const Variables& operands, Attributes attributes) {
+  const Variable first = emit(kind, operands, std::move(attributes));
+  Variables results;
+  for (Value* output : Access::value(first)->op->outputs) results.push_back(Access::variable(first.program(), output));
+  return results;
 }
 
 void encode_sizes(const Program& program, const Sizes& sizes, Attributes& attributes, Values& inputs) {

@@ -50,6 +50,8 @@ Value* read(const Program& program, const Variable& variable);
 /// Appends a primitive to the innermost open block.
 Variable emit(OpKind kind, const Variables& operands, Attributes attributes = {});
 Variable emit(const Program& program, OpKind kind, const Variables& operands, Attributes attributes);
+/// The same, for a primitive of several results.
+Variables emit_all(OpKind kind, const Variables& operands, Attributes attributes);
 /// Also sets the "sizes" attribute, and adds the operands for it.
 Variable emit(const Program& program, OpKind kind, const Variables& operands, Attributes attributes,
               const Sizes& sizes);

@@ -161,7 +161,7 @@ class Reader {
                                       : std::make_shared<const Source>(Source{std::string(message.kind())});
     for (const proto::Attribute& entry : message.attributes()) {
       if (!op->attributes.entries.emplace(entry.name(), read_attribute(entry)).second) {
-        fail("{}: the attribute '{}' is given twice", describe(*op->source), entry.name());
+        fail_at(op->source, "the attribute '{}' is given twice", entry.name());
       }
     }
     for (const proto::Value& output : message.outputs()) define_value(output, block, op);
@@ -176,9 +176,8 @@ class Reader {
     for (const proto::Op& entry : message.ops()) {
       Op* op = block->ops.emplace_back(define_op(entry, block));
       for (const int inner : entry.blocks()) {
-        if (static_cast<size_t>(inner) >= blocks_.size())
-          fail("{}: there is no block {}", describe(*op->source), inner);
-        if (blocks_[inner] != nullptr) fail("{}: block {} is already in use", describe(*op->source), inner);
+        if (static_cast<size_t>(inner) >= blocks_.size()) fail_at(op->source, "there is no block {}", inner);
+        if (blocks_[inner] != nullptr) fail_at(op->source, "block {} is already in use", inner);
         blocks_[inner] = op->blocks.emplace_back(graph_.new_block(block));
         blocks_[inner]->owner = op;
         define_block(inner, depth + 1);

@@ -18,7 +18,7 @@ namespace protobuf = google::protobuf;
 using ir::fail;
 
 constexpr std::string_view kFormat = "refluent";
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kVersion = 2;
 constexpr std::string_view kEnd = "end of program";
 // Field 1, eight bytes long, holding `kFormat`.
 constexpr std::string_view kBinaryStart = "\x0a\x08refluent";
@@ -132,7 +132,9 @@ void decode(std::string_view bytes, ir::Graph& graph) {
   // A binary field whose tag is damaged parses as one that nobody knows, and the program would silently lack it.
   const size_t size = message.ByteSizeLong();
   message.DiscardUnknownFields();
-  if (message.ByteSizeLong() != size) fail("it is damaged: it has fields that version {} does not define", kVersion);
+  if (message.ByteSizeLong() != size)
+    fail("it is damaged: it has fields that version {} does not define", message.version());
+  ir::migrate(message);
   ir::deserialize(message, graph);
 }
 

@@ -13,6 +13,9 @@ constexpr size_t id_limit(size_t count) { return (16 * count) + 65536; }
 /// Everything that is reachable from the root, without the fields that frame a file.
 proto::Program serialize(const Graph& graph);
 
+/// Rewrites a message of an earlier format version as one of today's.
+void migrate(proto::Program& message);
+
 /// Fills a new graph from a message of any origin, and verifies it.
 void deserialize(const proto::Program& message, Graph& graph);
 

@@ -18,27 +18,14 @@ struct BinaryOp {
 
 constexpr std::initializer_list<UnaryOp> kUnaryOps = {
     {"abs", abs, "|x|, with slope 0 at 0."},
-    {"acos", acos, "The inverse cosine."},
-    {"acosh", acosh, "The inverse hyperbolic cosine."},
-    {"asin", asin, "The inverse sine."},
-    {"asinh", asinh, "The inverse hyperbolic sine."},
-    {"atan", atan, "The inverse tangent."},
-    {"atanh", atanh, "The inverse hyperbolic tangent."},
     {"bitwise_invert", bitwise_invert, "~x, for integers or bools."},
     {"ceil", ceil, "Rounds up."},
-    {"cos", cos, "The cosine."},
-    {"cosh", cosh, "The hyperbolic cosine."},
-    {"erf", erf, "The error function."},
-    {"exp", exp, "e to the power x."},
-    {"expm1", expm1, "exp(x) - 1, accurate near 0."},
     {"floor", floor, "Rounds down."},
     {"identity", identity, "The same elements as a new value, whose gradient is its own."},
     {"isfinite", isfinite, "Whether each element is neither infinite nor NaN."},
     {"isinf", isinf, "Whether each element is infinite."},
     {"isnan", isnan, "Whether each element is NaN."},
-    {"log", log, "The natural logarithm."},
     {"log10", log10, "The logarithm to base 10."},
-    {"log1p", log1p, "log(1 + x), accurate near 0."},
     {"log2", log2, "The logarithm to base 2."},
     {"logical_not", logical_not, "Whether each element is zero."},
     {"negative", negative, "-x."},
@@ -46,17 +33,14 @@ constexpr std::initializer_list<UnaryOp> kUnaryOps = {
     {"reciprocal", reciprocal, "1 / x."},
     {"relu", relu, "max(x, 0), with slope 0 at 0."},
     {"round", round, "Rounds to the nearest integer, and halves to the even one."},
-    {"sigmoid", sigmoid, "1 / (1 + exp(-x))."},
     {"sign", sign, "-1, 0 or 1."},
     {"signbit", signbit, "Whether the sign bit is set, as it is in -0.0."},
-    {"sin", sin, "The sine."},
-    {"sinh", sinh, "The hyperbolic sine."},
-    {"sqrt", sqrt, "The square root."},
     {"square", square, "x * x."},
     {"stop_gradient", stop_gradient, "The same elements, treated as a constant by every gradient."},
-    {"tan", tan, "The tangent."},
-    {"tanh", tanh, "The hyperbolic tangent."},
     {"trunc", trunc, "Rounds towards zero."},
+#define REFLUENT_BIND(kind, name, description) {#name, name, description},
+    REFLUENT_FLOAT_FUNCTIONS(REFLUENT_BIND)
+#undef REFLUENT_BIND
 };
 
 constexpr std::initializer_list<BinaryOp> kBinaryOps = {

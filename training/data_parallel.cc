@@ -109,7 +109,7 @@ class Rewriter {
       });
     });
     for (Value* total : copies) {
-      insert(*total->block, ir::place_after(*total->op), [&] {
+      insert(*total->block, ir::place_of(*total->op) + 1, [&] {
         const Variable whole = all_reduce(weighted(variable(total), share_, Reduction::kSum));
         return ir::Replacements{{total, Access::value(whole * astype(where(share_ > 0, share_, 1), whole.dtype()))}};
       });

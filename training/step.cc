@@ -185,7 +185,7 @@ Outcome Stepper::train(const Dataset& data, const Order& order, Stretch batch, c
   try {
     return read_summary(executor_.run(program_, feed, {train_summary_}, scope)[0], reported_.size());
   } catch (const Error& error) {
-    if (!std::string_view(error.what()).ends_with(kNotFinite)) throw;
+    if (error.kind() != ErrorKind::kCheck || error.source() != ir::Access::value(train_summary_)->op->source) throw;
   }
   throw SharedError(fmt::format("{}, and {}", kNotFinite, replay(feed, scope)));
 }

@@ -23,7 +23,7 @@ enum class Form : uint8_t {
   kRows,     // A part for each row, which depends on that row alone.
   kShares,   // Likewise, but divided by a total, so that the parts add up to a mean.
   kCount,    // In proportion to the number of rows.
-  kSize,     // Some other function of that number.
+  kOfCount,  // Some other function of that number.
   kTotal,    // A sum over the rows.
   kInverse,  // A fixed value over a count or a total.
   kAverage,
@@ -40,7 +40,7 @@ struct Meaning {
 
 bool is_fixed(Form form) { return form == kZero || form == kFixed; }
 bool is_additive(Form form) { return form == kCount || form == kTotal; }
-bool is_size(Form form) { return is_fixed(form) || form == kCount || form == kSize; }
+bool is_size(Form form) { return is_fixed(form) || form == kCount || form == kOfCount; }
 int64_t unknown_axes(const Value* value) { return std::ranges::count(value->type.shape, kUnknown); }
 
 // The form of a sum, and of a choice that the rows have no say in.
@@ -48,7 +48,7 @@ Form join(Form a, Form b) {
   if (a > b) std::swap(a, b);
   if (a == kZero || a == b) return b;
   if (a == kFixed && (b == kRows || b == kAverage)) return b;
-  if (is_size(a) && is_size(b)) return kSize;
+  if (is_size(a) && is_size(b)) return kOfCount;
   return a == kCount && b == kTotal ? kTotal : kOther;
 }
 
@@ -58,7 +58,7 @@ Form product(Form a, Form b) {
   if (a == kRows && b == kRows) return kRows;
   if (a == kRows && (b == kShares || b == kInverse)) return kShares;
   if (is_additive(a) && b == kInverse) return kAverage;
-  return is_size(a) && is_size(b) ? kSize : kOther;
+  return is_size(a) && is_size(b) ? kOfCount : kOther;
 }
 
 bool is_linear(ir::OpKind kind) {
@@ -121,7 +121,7 @@ class Analysis {
 
     const Form found = arithmetic(op);
     if (axes == 1) return found == kShares ? kShares : kOther;
-    if (found != kRows && found != kShares) return found == kOther && all(op.inputs, is_size) ? kSize : found;
+    if (found != kRows && found != kShares) return found == kOther && all(op.inputs, is_size) ? kOfCount : found;
     if (op.kind != kSum && op.kind != kReduceTo && op.kind != kMatmul) return kOther;
     return found == kRows ? kTotal : kAverage;
   }
@@ -260,7 +260,7 @@ Reduced find_reduction(const Program& program, const Value* value, const Inputs&
 
   passes::Function function;
   try {
-    function = passes::specialize(fragment, facts, /*simplifies=*/false);
+    function = passes::specialize(fragment, facts, {.simplifies = false});
   } catch (const Error&) {
     return {};  // The first step will say what is wrong, with the sizes that it really has.
   }

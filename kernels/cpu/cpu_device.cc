@@ -22,8 +22,11 @@ Compiled compile_reference(const Request& request) {
                            for (const Layout& input : request.inputs) {
                              inputs.emplace_back(input.dtype, input.shape, pointers[inputs.size()]);
                            }
-                           const Array output(request.output.dtype, request.output.shape, pointers[inputs.size()]);
-                           reference::evaluate_into(request.kind, inputs, request.attributes, output);
+                           std::vector<Array> outputs;
+                           for (const Layout& output : request.outputs) {
+                             outputs.emplace_back(output.dtype, output.shape, pointers[inputs.size() + outputs.size()]);
+                           }
+                           reference::evaluate_into(request.kind, inputs, request.attributes, outputs);
                          }));
 }
 
@@ -41,7 +44,8 @@ class CpuDevice final : public Device {
  private:
   std::optional<Compiled> compile_fast(const Request& request) const {
     const auto is_empty = [](const Layout& layout) { return element_count(layout.shape) == 0; };
-    if (request.inputs.empty() || is_empty(request.output) || std::ranges::any_of(request.inputs, is_empty)) return {};
+    if (request.inputs.empty() || is_empty(request.output()) || std::ranges::any_of(request.inputs, is_empty))
+      return {};
     if (request.kind == kGather) return compile_gather(request, pool_);
     if (request.kind == kRandom) return compile_random(request, pool_);
     if (!is_float(request.inputs[0].dtype)) return {};
@@ -67,7 +71,8 @@ class CpuDevice final : public Device {
 }  // namespace
 
 Compiled on_dense_arrays(const Request& request, std::unique_ptr<Kernel> kernel) {
-  Compiled compiled{.kernel = std::move(kernel), .output_strides = dense_strides(request.output.shape)};
+  Compiled compiled{.kernel = std::move(kernel)};
+  for (const Layout& output : request.outputs) compiled.output_strides.push_back(dense_strides(output.shape));
   for (const Layout& input : request.inputs) compiled.input_strides.push_back(dense_strides(input.shape));
   return compiled;
 }

@@ -87,14 +87,14 @@ std::unique_ptr<Kernel> scatter_add(const Picking& picking, const Pool& pool) {
 
 Compiled compile_gather(const Request& request, const Pool& pool) {
   const Picking picking(request, request.inputs[0].shape);
-  const size_t bytes = picking.inner * size_of(request.output.dtype);
+  const size_t bytes = picking.inner * size_of(request.output().dtype);
   if (bytes == 4) return on_dense_arrays(request, gather(picking, std::integral_constant<size_t, 4>(), pool));
   return on_dense_arrays(request, gather(picking, bytes, pool));
 }
 
 Compiled compile_scatter_add(const Request& request, const Pool& pool) {
-  const Picking picking(request, request.output.shape);
-  const bool is_single = request.output.dtype == DType::kFloat32;
+  const Picking picking(request, request.output().shape);
+  const bool is_single = request.output().dtype == DType::kFloat32;
   return on_dense_arrays(request, is_single ? scatter_add<float>(picking, pool) : scatter_add<double>(picking, pool));
 }
 

@@ -22,9 +22,9 @@ std::unique_ptr<Kernel> draw(int64_t count, const Pool& pool) {
 }  // namespace
 
 Compiled compile_random(const Request& request, const Pool& pool) {
-  const int64_t count = element_count(request.output.shape);
-  if (request.output.dtype == DType::kFloat32) return on_dense_arrays(request, draw<float>(count, pool));
-  if (request.output.dtype == DType::kFloat64) return on_dense_arrays(request, draw<double>(count, pool));
+  const int64_t count = element_count(request.output().shape);
+  if (request.output().dtype == DType::kFloat32) return on_dense_arrays(request, draw<float>(count, pool));
+  if (request.output().dtype == DType::kFloat64) return on_dense_arrays(request, draw<double>(count, pool));
   return on_dense_arrays(request, draw<int64_t>(count, pool));
 }
 

@@ -43,10 +43,10 @@ ncclDataType_t type_of(DType dtype) {
 }  // namespace
 
 void add_all_reduce(Launches& launches, const Request& request, Communicator& ranks) {
-  const int64_t count = element_count(request.output.shape);
+  const int64_t count = element_count(request.output().shape);
   if (ranks.size() == 1 || count == 0)
     return add_copy(launches, {count}, launches.operands()[0], {1}, launches.operands()[1], {1});
-  launches.library([&ranks, &stream = launches.stream(), count, type = type_of(request.output.dtype),
+  launches.library([&ranks, &stream = launches.stream(), count, type = type_of(request.output().dtype),
                     all_reduce = REFLUENT_NCCL(ncclAllReduce)](std::byte* const* pointers) {
     // After a failed kernel the operand means nothing, and the other ranks would commit it.
     stream.wait();

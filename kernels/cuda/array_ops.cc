@@ -93,7 +93,7 @@ void add_sort(Launches& launches, Pointer values, Pointer order, const Shape& sh
 
 void add_gather(Launches& launches, const Request& request) {
   const Shape& table = request.inputs[0].shape;
-  const int64_t count = element_count(request.output.shape);
+  const int64_t count = element_count(request.output().shape);
   if (count == 0 || element_count(table) == 0) return add_index_check(launches, request, table);
   launches.for_each(count, {"gather", launches.operands(), Picking(request, table).text, true});
 }
@@ -101,12 +101,12 @@ void add_gather(Launches& launches, const Request& request) {
 void add_scatter(Launches& launches, const Request& request) {
   constexpr int64_t kFewPicks = 32;
   const std::vector<Pointer>& operands = launches.operands();
-  const int64_t count = element_count(request.output.shape);
+  const int64_t count = element_count(request.output().shape);
   if (count == 0 || element_count(request.inputs[0].shape) == 0) {
-    add_index_check(launches, request, request.output.shape);
+    add_index_check(launches, request, request.output().shape);
     return add_fill(launches, operands[2], count, Array::scalar(0));
   }
-  const Picking picking(request, request.output.shape);
+  const Picking picking(request, request.output().shape);
   if (picking.picks <= kFewPicks) return launches.for_each(count, {"scatter_few", operands, picking.text, true});
 
   const int64_t indices = picking.batches * picking.picks;
@@ -119,11 +119,11 @@ void add_scatter(Launches& launches, const Request& request) {
 
 void add_window_arg_max(Launches& launches, const Request& request) {
   const Window window(request.attributes, request.inputs[0].shape, request.attributes.integers("extent"),
-                      request.output.shape);
-  launches.for_each(element_count(request.output.shape), {.function = "window_argmax",
-                                                          .pointers = launches.operands(),
-                                                          .arguments = text_of(window),
-                                                          .error = kWindowInPadding});
+                      request.output().shape);
+  launches.for_each(element_count(request.output().shape), {.function = "window_argmax",
+                                                            .pointers = launches.operands(),
+                                                            .arguments = text_of(window),
+                                                            .error = kWindowInPadding});
 }
 
 void add_plain_convolution(Launches& launches, const Request& request) {
@@ -132,7 +132,7 @@ void add_plain_convolution(Launches& launches, const Request& request) {
   const std::string arguments =
       fmt::format("{}, Channels{{{}, {}, {}, {}}}", text_of({request.attributes, x, filter, y}), x[0], groups,
                   filter[1], filter[0] / groups);
-  launches.for_each(element_count(request.output.shape),
+  launches.for_each(element_count(request.output().shape),
                     {std::string(ir::info(request.kind).name), launches.operands(), arguments});
 }
 

@@ -78,7 +78,7 @@ Tensor describe(const Shape& shape, cudnnDataType_t type) {
 class Call {
  public:
   Call(std::shared_ptr<const Handle> handle, const Request& request, const Geometry& geometry, bool allow_tf32)
-      : handle_(std::move(handle)), kind_(request.kind), is_single_(request.output.dtype == DType::kFloat32) {
+      : handle_(std::move(handle)), kind_(request.kind), is_single_(request.output().dtype == DType::kFloat32) {
     const cudnnDataType_t type = is_single_ ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
     x_ = describe(geometry.padded, type);
     y_ = describe(geometry.y, type);
@@ -231,7 +231,7 @@ class Cudnn final : public Library {
     const Pointer workspace = launches.scratch(DType::kBool, static_cast<int64_t>(call->workspace_bytes()));
     launches.library([call, workspace, first = AlignedOperand(launches, operands[0], request.inputs[0]),
                       second = AlignedOperand(launches, operands[1], request.inputs[1]),
-                      output = AlignedOperand(launches, operands[2], request.output)](std::byte* const* pointers) {
+                      output = AlignedOperand(launches, operands[2], request.output())](std::byte* const* pointers) {
       call->run(first.fetch(pointers), second.fetch(pointers), output.in(pointers),
                 call->workspace_bytes() > 0 ? workspace.in(pointers) : nullptr);
       output.store(pointers);
@@ -250,9 +250,9 @@ class Cudnn final : public Library {
 std::array<Shape, 3> convolution_shapes(const Request& request) {
   const Shape& first = request.inputs[0].shape;
   const Shape& second = request.inputs[1].shape;
-  if (request.kind == kConv) return {first, second, request.output.shape};
-  if (request.kind == kConvInputGradient) return {request.output.shape, second, first};
-  return {first, request.output.shape, second};
+  if (request.kind == kConv) return {first, second, request.output().shape};
+  if (request.kind == kConvInputGradient) return {request.output().shape, second, first};
+  return {first, request.output().shape, second};
 }
 
 std::unique_ptr<Library> start_cudnn(GpuStream& stream, bool allow_tf32) {

@@ -25,7 +25,7 @@ class CudaDevice final : public Device {
   Compiled compile(const Request& given) override {
     Request request = given;
     std::vector<Layout> operands = request.inputs;
-    operands.push_back(request.output);
+    operands.insert(operands.end(), request.outputs.begin(), request.outputs.end());
     Launches launches(stream_, operands, request.source);
     if (request.kind == kMatmul) {
       add_product(launches, request, cublas_, start_cublas);
@@ -37,7 +37,7 @@ class CudaDevice final : public Device {
     }
     Compiled compiled = launches.finish();
     for (const Layout& input : request.inputs) compiled.input_strides.push_back(input.strides);
-    compiled.output_strides = request.output.strides;
+    for (const Layout& output : request.outputs) compiled.output_strides.push_back(output.strides);
     return compiled;
   }
 
@@ -47,7 +47,7 @@ class CudaDevice final : public Device {
     // Neither library takes an empty array. A sum of no terms is zero.
     if (std::ranges::any_of(request.inputs, [](const Layout& input) { return element_count(input.shape) == 0; })) {
       make_dense(request);
-      return add_fill(launches, launches.operands()[2], element_count(request.output.shape), Array::scalar(0));
+      return add_fill(launches, launches.operands()[2], element_count(request.output().shape), Array::scalar(0));
     }
     if (!library) library = start(*stream_, options_.allow_tf32);
     library->add(launches, request);
@@ -56,7 +56,7 @@ class CudaDevice final : public Device {
   void add_dense(Launches& launches, const Request& request) const {
     const std::vector<Pointer>& operands = launches.operands();
     const ir::Attributes& attributes = request.attributes;
-    const int64_t count = element_count(request.output.shape);
+    const int64_t count = element_count(request.output().shape);
     switch (request.kind) {
       case kIota:
         return launches.for_each(count, {"iota", operands});
@@ -72,8 +72,8 @@ class CudaDevice final : public Device {
       case kCumulativeSum:
       case kCumulativeProd:
         return add_cumulative(launches, request);
-      case kArgSort:
-        return add_sort(launches, operands[0], operands[1], request.output.shape, attributes.integer("axis"),
+      case kSort:
+        return add_sort(launches, operands[0], operands[2], request.output().shape, attributes.integer("axis"),
                         attributes.flag("descending"));
       case kSearchSorted:
         return launches.for_each(count, {"search_sorted", operands,
@@ -106,7 +106,7 @@ class CudaDevice final : public Device {
 
 void make_dense(Request& request) {
   for (Layout& input : request.inputs) input.strides = dense_strides(input.shape);
-  request.output.strides = dense_strides(request.output.shape);
+  for (Layout& output : request.outputs) output.strides = dense_strides(output.shape);
 }
 
 }  // namespace refluent::kernels::cuda

@@ -49,10 +49,10 @@ struct Batch {
 /// A product as calls of cuBLASLt, which takes one batch axis. The others are loops on the host.
 struct Product {
   explicit Product(const Request& request) {
-    const Three<const Layout*> layouts = {request.inputs.data(), &request.inputs[1], &request.output};
+    const Three<const Layout*> layouts = {request.inputs.data(), &request.inputs[1], &request.output()};
     for (size_t i = 0; i < 3; ++i) matrices[i] = matrix_of(*layouts[i]);
-    for (size_t axis = request.output.shape.size() - 2; axis-- > 0;) {
-      Batch next{request.output.shape[axis]};
+    for (size_t axis = request.output().shape.size() - 2; axis-- > 0;) {
+      Batch next{request.output().shape[axis]};
       for (size_t i = 0; i < 3; ++i) next.strides[i] = layouts[i]->shape[axis] > 1 ? layouts[i]->strides[axis] : 0;
       if (next.size > 1 && !join_rows(next) && !join_loop(next)) loops.push_back(next);
     }
@@ -210,7 +210,7 @@ class Call {
 
 // The sum over the last axis of [batch..., rows, columns, depth].
 void add_as_region(Launches& launches, const Request& request) {
-  Shape shape = request.output.shape;
+  Shape shape = request.output().shape;
   shape.push_back(request.inputs[0].shape.back());
   const auto spread = [&](const Layout& layout, int64_t missing) {
     Strides strides = layout.strides;
@@ -223,13 +223,13 @@ void add_as_region(Launches& launches, const Request& request) {
   add_region(launches,
              {shape,
               {spread(request.inputs[0], 1), right},
-              {{kMultiply, request.output.dtype, {0, 1, -1}}},
-              {{2, kSum, spread(request.output, 0)}}},
+              {{kMultiply, request.output().dtype, {0, 1, -1}}},
+              {{2, kSum, spread(request.output(), 0)}}},
              launches.operands());
 }
 
 void choose_strides(Request& request) {
-  for (Layout* layout : {request.inputs.data(), &request.inputs[1], &request.output}) {
+  for (Layout* layout : {request.inputs.data(), &request.inputs[1], &request.output()}) {
     const bool goes_backwards = std::ranges::any_of(layout->strides, [](int64_t stride) { return stride < 0; });
     if (goes_backwards || !matrix_of(*layout).suits()) layout->strides = dense_strides(layout->shape);
   }
@@ -249,9 +249,10 @@ class Cublas final : public Library {
 
   void add(Launches& launches, Request& request) override {
     const auto is_small = [](const Layout& layout) { return element_count(layout.shape) <= Matrix::kLargest; };
-    if (is_float(request.output.dtype) && is_small(request.output) && std::ranges::all_of(request.inputs, is_small)) {
+    if (is_float(request.output().dtype) && is_small(request.output()) &&
+        std::ranges::all_of(request.inputs, is_small)) {
       choose_strides(request);
-      const auto call = std::make_shared<Call>(shared_, Product(request), request.output.dtype);
+      const auto call = std::make_shared<Call>(shared_, Product(request), request.output().dtype);
       if (call->is_possible()) return launches.library([call](std::byte* const* pointers) { call->run(pointers); });
     }
     add_as_region(launches, request);

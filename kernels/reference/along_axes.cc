@@ -76,22 +76,26 @@ void cumulate(const Call& call) {
   });
 }
 
-void arg_sort(const Call& call) {
-  const auto places = call.output.values<int64_t>();
+void sort(const Call& call) {
+  const auto places = call.outputs[1].values<int64_t>();
   const bool descending = call.attributes.flag("descending");
   // Every type's order survives in one of these two.
-  const auto sort = [&]<typename T>(std::span<T> x) {
+  const size_t width = size_of(call.output.dtype());
+  const auto sort_as = [&]<typename T>(std::span<T> x) {
     std::vector<int64_t> order(call.output.shape()[call.axis()]);
     for_each_line(call, [&](const Line& line) {
       std::iota(order.begin(), order.end(), int64_t{0});
       std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
         return descending ? precedes(x[line[b]], x[line[a]]) : precedes(x[line[a]], x[line[b]]);
       });
-      for (int64_t i = 0; i < line.length; ++i) places[line[i]] = order[i];
+      for (int64_t i = 0; i < line.length; ++i) {
+        places[line[i]] = order[i];
+        std::copy_n(call.inputs[0].bytes() + (line[order[i]] * width), width, call.output.bytes() + (line[i] * width));
+      }
     });
   };
-  if (is_float(call.inputs[0].dtype())) return sort(call.inputs[0].astype(DType::kFloat64).values<double>());
-  sort(call.inputs[0].astype(DType::kInt64).values<int64_t>());
+  if (is_float(call.inputs[0].dtype())) return sort_as(call.inputs[0].astype(DType::kFloat64).values<double>());
+  sort_as(call.inputs[0].astype(DType::kInt64).values<int64_t>());
 }
 
 void search_sorted(const Call& call) {

@@ -12,7 +12,8 @@ struct Call {
   ir::OpKind kind;
   std::span<const Array> inputs;
   const ir::Attributes& attributes;
-  const Array& output;
+  const Array& output;  // The first of `outputs`.
+  std::span<const Array> outputs;
 
   size_t axis() const { return static_cast<size_t>(attributes.integer("axis")); }
 };
@@ -28,11 +29,13 @@ void broadcast(const Array& input, const Array& output);
 void reduce(const Call& call);
 void arg_extreme(const Call& call);
 void cumulate(const Call& call);
-void arg_sort(const Call& call);
+void sort(const Call& call);
 void search_sorted(const Call& call);
 
 void gather(const Call& call);
 void scatter_add(const Call& call);
+void add_at(const Call& call);
+void set_at(const Call& call);
 void wrap_indices(const Call& call);
 void last_occurrence(const Call& call);
 

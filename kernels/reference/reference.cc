@@ -21,7 +21,7 @@ void copy(const Array& input, const Array& output) {
 void check(std::span<const Array> inputs, const ir::Attributes& attributes) {
   if (inputs.size() < 2) return;
   for (const bool holds : inputs[1].values<bool>()) {
-    if (!holds) throw Error(attributes.text("message"));
+    if (!holds) throw Error(ErrorKind::kCheck, attributes.text("message"));
   }
 }
 
@@ -40,27 +40,28 @@ void draw(int64_t key, const Array& output) {
 
 }  // namespace
 
-Array evaluate(ir::OpKind kind, std::span<const Array> inputs, const ir::Attributes& attributes) {
-  const ir::Family family = ir::info(kind).family;
-  if (family == ir::Family::kControlFlow || kind == kData || kind == kParameter || kind == kRandomKey) refuse(kind);
-  if (!inputs.empty() && kind != kCheck && family == ir::Family::kMarker) return inputs[0];
-  if (inputs.size() == 1 && kind == kCheck) return inputs[0];
+std::vector<Array> evaluate_all(ir::OpKind kind, std::span<const Array> inputs, const ir::Attributes& attributes) {
+  if (has(kind, ir::Trait::kControlFlow | ir::Trait::kGiven)) refuse(kind);
+  if (!inputs.empty() && kind != kCheck && has(kind, ir::Trait::kMarker)) return {inputs[0]};
+  if (inputs.size() == 1 && kind == kCheck) return {inputs[0]};
 
-  std::vector<ir::Type> types;
-  for (const Array& input : inputs) types.push_back(ir::type_of(input));
-  const ir::Type type = ir::infer_type(kind, {types, attributes});
+  ir::Types operands;
+  for (const Array& input : inputs) operands.push_back(ir::type_of(input));
+  const ir::Types types = ir::infer_types(kind, {operands, attributes});
   if (kind == kCheck) check(inputs, attributes);
-  if (kind == kCheck || kind == kReshape) return inputs[0].reshaped(type.shape);
-  if (kind == kConstant) return attributes.array("value");
-
-  Array output = Array::uninitialized(type.dtype, type.shape);
-  evaluate_into(kind, inputs, attributes, output);
-  return output;
+  if (kind == kCheck || kind == kReshape) return {inputs[0].reshaped(types[0].shape)};
+  if (kind == kConstant) return {attributes.array("value")};
+  std::vector<Array> outputs;
+  for (const ir::Type& type : types) outputs.push_back(Array::uninitialized(type.dtype, type.shape));
+  evaluate_into(kind, inputs, attributes, outputs);
+  return outputs;
 }
 
 void evaluate_into(ir::OpKind kind, std::span<const Array> inputs, const ir::Attributes& attributes,
-                   const Array& output) {
-  const Call call{kind, inputs, attributes, output};
+                   std::span<const Array> outputs) {
+  const Array& output = outputs.front();
+  const Call call{kind, inputs, attributes, output, outputs};
+  if (has(kind, ir::Trait::kUpdate) && inputs[0].bytes() != output.bytes()) copy(inputs[0], output);
   // These check their inputs even for a result with no elements.
   switch (kind) {
     case kCheck:
@@ -70,6 +71,10 @@ void evaluate_into(ir::OpKind kind, std::span<const Array> inputs, const ir::Att
       return gather(call);
     case kScatterAdd:
       return scatter_add(call);
+    case kAddAt:
+      return add_at(call);
+    case kSetAt:
+      return set_at(call);
     case kLastOccurrence:
       return last_occurrence(call);
     default:
@@ -83,6 +88,8 @@ void evaluate_into(ir::OpKind kind, std::span<const Array> inputs, const ir::Att
       return copy(attributes.array("value"), output);
     case kShapeOf:
       return copy(Array::scalar(inputs[0].shape()[call.axis()]), output);
+    case kSize:
+      return copy(Array::scalar(attributes.integers("sizes")[0]), output);
     case kIota:
       return std::iota(output.values<int64_t>().begin(), output.values<int64_t>().end(), int64_t{0});
     case kRandom:
@@ -118,8 +125,8 @@ void evaluate_into(ir::OpKind kind, std::span<const Array> inputs, const ir::Att
     case kCumulativeSum:
     case kCumulativeProd:
       return cumulate(call);
-    case kArgSort:
-      return arg_sort(call);
+    case kSort:
+      return sort(call);
     case kSearchSorted:
       return search_sorted(call);
     case kWrapIndex:

@@ -7,13 +7,18 @@
 
 namespace refluent::kernels::reference {
 
-/// The value of any op but kData, kParameter, kRandomKey and control flow, whose "sizes" are all numbers.
-/// An op whose value is its first operand may be given that alone. The result may share an input's elements.
-Array evaluate(ir::OpKind kind, std::span<const Array> inputs, const ir::Attributes& attributes);
+/// The results of any op but kFused, control flow and those that a run is given, whose "sizes" are all numbers.
+/// An op whose value is its first operand may be given that alone. A result may share an input's elements.
+std::vector<Array> evaluate_all(ir::OpKind kind, std::span<const Array> inputs, const ir::Attributes& attributes);
 
-/// The same, into an array of the result's type. It checks no types.
+/// The first of those.
+inline Array evaluate(ir::OpKind kind, std::span<const Array> inputs, const ir::Attributes& attributes) {
+  return evaluate_all(kind, inputs, attributes).front();
+}
+
+/// The same, into arrays of the results' types. It checks no types. An update's result may be its base.
 void evaluate_into(ir::OpKind kind, std::span<const Array> inputs, const ir::Attributes& attributes,
-                   const Array& output);
+                   std::span<const Array> outputs);
 
 /// Applies an op to `count` adjacent elements of each operand. The output may be exactly an operand.
 using ElementwiseLoop = void (*)(std::byte* output, const std::byte* const* operands, int64_t count);

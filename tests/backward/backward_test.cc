@@ -91,7 +91,7 @@ class Sample {
       case kArgMin:
       case kCumulativeSum:
       case kCumulativeProd:
-      case kArgSort:
+      case kSort:
         return make({x}, {{"axis", 1}});
       case kSearchSorted:
         return make({floats({1}), x});

@@ -232,7 +232,7 @@ Array run(Device& device, const Request& request, const std::vector<Array>& inpu
   std::vector<Layout> layouts = request.inputs;
   REQUIRE(compiled.input_strides.size() == inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) layouts[i].strides = compiled.input_strides[i];
-  layouts.push_back({request.output.dtype, request.output.shape, compiled.output_strides});
+  layouts.push_back({request.output().dtype, request.output().shape, compiled.output_strides[0]});
   return run_twice(device, compiled, layouts, inputs, {}, request.invariant)[0];
 }
 
@@ -244,8 +244,8 @@ Request make_request(Draw& draw, ir::OpKind kind, const std::vector<Array>& inpu
     request.inputs.push_back({input.dtype(), input.shape(), draw.strides(input.shape(), true)});
     request.invariant.push_back(draw.chance(0.3));
   }
-  const ir::Type type = ir::infer_type(kind, {types, attributes});
-  request.output = {type.dtype, type.shape, draw.strides(type.shape, false)};
+  const ir::Type type = ir::infer_types(kind, {types, attributes})[0];
+  request.outputs = {{type.dtype, type.shape, draw.strides(type.shape, false)}};
   return request;
 }
 

@@ -212,7 +212,7 @@ TEST_CASE("Every elementwise op runs on every type that its rule accepts", "[cpu
           operands.push_back(i);
         }
         try {
-          if (kind != kAsType) ir::infer_type(kind, {types, {}});
+          if (kind != kAsType) ir::infer_types(kind, {types, {}});
         } catch (const Error&) {
           continue;
         }

@@ -207,7 +207,7 @@ TEST_CASE("Random numbers do not depend on the threads, and other ops run on the
     }
     const Array x = draw.array(DType::kFloat32, {5, 6}, 0.2);
     check_exactly(device, draw, kIota, {}, {{"sizes", ir::Integers{9}}});
-    check_exactly(device, draw, kArgSort, {x}, {{"axis", int64_t{1}}, {"descending", int64_t{1}}});
+    check_exactly(device, draw, kSort, {x}, {{"axis", int64_t{1}}, {"descending", int64_t{1}}});
     check_exactly(device, draw, kCheck, {x, Array::scalar(true)}, {{"message", "unseen"}});
     REQUIRE_THROWS_WITH(check_exactly(device, draw, kCheck, {x, Array::scalar(false)}, {{"message", "seen"}}), "seen");
   });

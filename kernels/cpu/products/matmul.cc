@@ -123,7 +123,7 @@ Compiled compile_strips(Matmul matmul, const Request& request, const Pool& pool)
   // Vectors run along the rows of the result, so a lone column had better be a row.
   const bool is_column = matmul.c.columns.size == 1 && matmul.c.rows.size > 1 && matmul.a.rows.stride == 1;
   if (matmul.c.rows.stride == 1 && (matmul.c.columns.stride != 1 || is_column)) matmul.transpose();
-  Product product = to_product(matmul, request.output.dtype);
+  Product product = to_product(matmul, request.output().dtype);
   product.b_is_invariant = request.invariant.size() > 1 && request.invariant[matmul.is_transposed ? 0 : 1];
   Compiled compiled = compile_product(std::move(product), pool);
   if (matmul.is_transposed) {
@@ -138,15 +138,15 @@ Compiled compile_strips(Matmul matmul, const Request& request, const Pool& pool)
 Compiled compile_matmul(const Request& request, const Pool& pool) {
   const Layout& left = request.inputs[0];
   const Layout& right = request.inputs[1];
-  const Shape& shape = request.output.shape;
+  const Shape& shape = request.output().shape;
   Matmul matmul{
-      {left.shape, left.strides, shape}, {right.shape, right.strides, shape}, {shape, request.output.strides, shape}};
-  Strides output_strides = request.output.strides;
+      {left.shape, left.strides, shape}, {right.shape, right.strides, shape}, {shape, request.output().strides, shape}};
+  Strides output_strides = request.output().strides;
   Compiled compiled;
   if (suits_dots(matmul, request)) {
     if (matmul.c.rows.size < matmul.c.columns.size) matmul.transpose();
-    compiled = request.output.dtype == DType::kFloat32 ? compile_dots<float>(matmul, pool)
-                                                       : compile_dots<double>(matmul, pool);
+    compiled = request.output().dtype == DType::kFloat32 ? compile_dots<float>(matmul, pool)
+                                                         : compile_dots<double>(matmul, pool);
   } else {
     const bool has_contiguous_columns = matmul.c.rows.stride == 1 && matmul.c.rows.size > 1;
     if (matmul.c.columns.stride != 1 && !has_contiguous_columns) {
@@ -156,7 +156,7 @@ Compiled compile_matmul(const Request& request, const Pool& pool) {
     compiled = compile_strips(matmul, request, pool);
   }
   compiled.input_strides = {left.strides, right.strides};
-  compiled.output_strides = output_strides;
+  compiled.output_strides = {output_strides};
   return compiled;
 }
 

@@ -28,9 +28,9 @@ std::optional<Compiled> choose(Convolution& convolution, const Pool& pool) {
 
 Convolution::Convolution(const Request& request)
     : kind(request.kind),
-      x(kind == kConvInputGradient ? request.output : request.inputs[0]),
-      filter(kind == kConvFilterGradient ? request.output : request.inputs[1]),
-      y(kind == kConv ? request.output : request.inputs[kind == kConvInputGradient ? 0 : 1]),
+      x(kind == kConvInputGradient ? request.output() : request.inputs[0]),
+      filter(kind == kConvFilterGradient ? request.output() : request.inputs[1]),
+      y(kind == kConv ? request.output() : request.inputs[kind == kConvInputGradient ? 0 : 1]),
       window(request.attributes, x.shape, filter.shape, y.shape),
       groups(request.attributes.integer("groups")),
       filter_is_invariant(kind != kConvFilterGradient && request.invariant.size() > 1 && request.invariant[1]) {
@@ -61,7 +61,7 @@ std::optional<Compiled> compile_convolution(const Request& request, const Pool& 
   if (!compiled) return std::nullopt;
   const auto [first, second, output] = convolution.arguments();
   compiled->input_strides = {first->strides, second->strides};
-  compiled->output_strides = output->strides;
+  compiled->output_strides = {output->strides};
   return compiled;
 }
 

@@ -1,7 +1,6 @@
-#include "control_flow/copier.h"
+#include "graph/copier.h"
 
 #include "graph/messages.h"
-#include "program/builder.h"
 
 namespace refluent::ir {
 namespace {
@@ -26,7 +25,8 @@ Values Copier::operator()(const Values& values) const {
 }
 
 Values Copier::copy_ops(const Block& from, Block* to) {
-  if (depth_of(to) > kMaxBlockDepth) refuse(fmt::format("blocks nest at most {} deep", kMaxBlockDepth));
+  if (depth_of(to) > kMaxBlockDepth)
+    fail_at(from.owner != nullptr ? from.owner->source : nullptr, "blocks nest at most {} deep", kMaxBlockDepth);
   for (const Op* op : from.ops) {
     std::vector<Block*> blocks;
     for (const Block* block : op->blocks) {

@@ -1,0 +1,20 @@
+// The calls whose meaning is fixed, so that a device may run a kernel of its own in place of the body. The body stays
+// the reference, the fallback, and the source of every derivative that has no such call.
+#pragma once
+
+#include "graph/op_table.h"
+
+namespace refluent::ir {
+
+struct CallInfo {
+  std::string_view name;
+  std::string_view attributes;  // Besides "name", separated by spaces.
+  /// Checks all that a kernel relies on, as a primitive's type rule does.
+  Types (*rule)(const Signature&);
+};
+
+std::span<const CallInfo> known_calls();
+/// Null for any other name, such as that of a user's function.
+const CallInfo* find_call(std::string_view name);
+
+}  // namespace refluent::ir
