@@ -200,6 +200,7 @@ const std::map<OpKind, Rule>& table() {
       {kAcosh,     [](const Vjp& v) { return Grads{v.grad / sinh(v.output)}; }},
       {kAtanh,     [](const Vjp& v) { return Grads{v.grad / ((1 - v.x) * (1 + v.x))}; }},
       {kErf,       [](const Vjp& v) { return Grads{v.grad * (2 * std::numbers::inv_sqrtpi * exp(-square(v.x)))}; }},
+      {kErfc,      [](const Vjp& v) { return Grads{v.grad * (-2 * std::numbers::inv_sqrtpi * exp(-square(v.x)))}; }},
       {kSigmoid,   [](const Vjp& v) { return Grads{v.grad * (v.output * (1 - v.output))}; }},
 
       {kAdd,       [](const Vjp& v) { return Grads{v.grad, v.grad}; }},

@@ -23,5 +23,6 @@
   ROW(kAcosh, acosh, "The inverse hyperbolic cosine.") \
   ROW(kAtanh, atanh, "The inverse hyperbolic tangent.") \
   ROW(kErf, erf, "The error function.") \
+  ROW(kErfc, erfc, "1 - erf(x), accurate where that is small.") \
   ROW(kSigmoid, sigmoid, "1 / (1 + exp(-x)).")
 // clang-format on

@@ -58,6 +58,7 @@ Variable asinh(const Input& x);
 Variable acosh(const Input& x);
 Variable atanh(const Input& x);
 Variable erf(const Input& x);
+Variable erfc(const Input& x);
 Variable sigmoid(const Input& x);
 
 /// Tests of each element.

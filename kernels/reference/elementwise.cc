@@ -77,6 +77,7 @@ ElementwiseLoop float_loop(ir::OpKind kind) {
     case kAcosh: return loop<T>([](T x) { return std::acosh(x); });
     case kAtanh: return loop<T>([](T x) { return std::atanh(x); });
     case kErf: return loop<T>([](T x) { return std::erf(x); });
+    case kErfc: return loop<T>([](T x) { return std::erfc(x); });
     case kSigmoid: return loop<T>([](T x) { return sigmoid(x); });
     case kFloor: return loop<T>([](T x) { return std::floor(x); });
     case kCeil: return loop<T>([](T x) { return std::ceil(x); });

@@ -92,6 +92,7 @@ NUMPY = SimpleNamespace(
         "check": lambda x, condition, message: x,
         "empty": np.zeros,
         "empty_like": np.zeros_like,
+        "erfc": lambda x: np.vectorize(math.erfc, otypes=[x.dtype])(x),
         "erf": lambda x: np.vectorize(math.erf, otypes=[x.dtype])(x),
         "identity": np.copy,
         "relu": lambda x: np.maximum(x, 0),
@@ -105,7 +106,8 @@ NUMPY = SimpleNamespace(
 )
 
 # Elementwise.
-SMOOTH = "abs asinh atan cos cosh erf exp expm1 identity negative positive reciprocal relu sigmoid sin sinh square tanh"
+SMOOTH = "abs asinh atan cos cosh erf erfc exp expm1 identity negative positive reciprocal relu sigmoid sin sinh"
+SMOOTH += " square tanh"
 STEPPED = "ceil floor isfinite isinf isnan logical_not round sign signbit stop_gradient trunc"
 BINARY = "add atan2 divide hypot logaddexp maximum minimum multiply subtract"
 TESTS = "equal greater greater_equal less less_equal logical_and logical_or logical_xor not_equal"
