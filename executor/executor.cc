@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "executor/job.h"
+#include "executor/prepared_run.h"
 #include "graph/messages.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/plugin.h"
@@ -46,7 +46,7 @@ struct Executor::State {
   bool checks_numerics = false;
   execution::Context context;
   // A job points into its program, but is used only while a run that was given that very program is in progress.
-  execution::Recent<Key, std::unique_ptr<execution::Job>> jobs{kCachedJobs};
+  execution::Recent<Key, std::unique_ptr<execution::PreparedRun>> jobs{kCachedJobs};
 };
 
 Executor::Executor(const ExecutorOptions& options) : state_(std::make_shared<State>()) {
@@ -88,7 +88,7 @@ std::vector<Fetched> Executor::run(const Program& program, const Feed& feed, con
   const auto prepare = [&] {
     std::vector<ir::Values> fetches;
     for (const auto& item : key.fetches) fetches.push_back(resolve(graph, item));
-    return std::make_unique<execution::Job>(context, graph, fetches, options.commit, state_->checks_numerics);
+    return std::make_unique<execution::PreparedRun>(context, graph, fetches, options.commit, state_->checks_numerics);
   };
   return state_->jobs.get(key, prepare)->run(feed, scope);
 }

@@ -8,11 +8,11 @@
 namespace refluent::execution {
 
 /// A program with a list of fetches, ready to be run any number of times.
-class Job {
+class PreparedRun {
  public:
   /// Each fetch is the sum of its values, of which there is usually one.
-  Job(Context& context, const ir::Graph& graph, const std::vector<ir::Values>& fetches, bool commits,
-      bool checks_numerics);
+  PreparedRun(Context& context, const ir::Graph& graph, const std::vector<ir::Values>& fetches, bool commits,
+              bool checks_numerics);
 
   std::vector<Fetched> run(const Feed& feed, const Scope& scope);
 

@@ -1,4 +1,4 @@
-#include "executor/job.h"
+#include "executor/prepared_run.h"
 
 #include <utility>
 
@@ -36,8 +36,8 @@ int64_t draws_so_far(const std::string& name, const ScopeTransaction& transactio
 
 }  // namespace
 
-Job::Job(Context& context, const ir::Graph& graph, const std::vector<ir::Values>& fetches, bool commits,
-         bool checks_numerics)
+PreparedRun::PreparedRun(Context& context, const ir::Graph& graph, const std::vector<ir::Values>& fetches, bool commits,
+                         bool checks_numerics)
     : context_(context), graph_(graph), commits_(commits), checks_numerics_(checks_numerics) {
   for (const ir::Values& parts : fetches) {
     wanted_.insert(wanted_.end(), parts.begin(), parts.end());
@@ -87,7 +87,7 @@ Job::Job(Context& context, const ir::Graph& graph, const std::vector<ir::Values>
   if (context.stream != nullptr) memory_ = &context.stream->memory();
 }
 
-void Job::order_collectives(passes::Fragment& fragment, Overwrites& overwrites) {
+void PreparedRun::order_collectives(passes::Fragment& fragment, Overwrites& overwrites) {
   ordered_ = passes::order_collectives(fragment);
   fragment = passes::fragment_of(*ordered_, *ordered_->root());
   for (auto& [result, argument] : overwrites) {
@@ -96,7 +96,7 @@ void Job::order_collectives(passes::Fragment& fragment, Overwrites& overwrites) 
   }
 }
 
-bool Job::writes(const Scope& scope) const {
+bool PreparedRun::writes(const Scope& scope) const {
   if (!commits_) return false;
   if (draws_ || !updated_.empty()) return true;
   const ScopeTransaction reading(scope, false);
@@ -104,7 +104,7 @@ bool Job::writes(const Scope& scope) const {
   return graph_.initializes && std::ranges::any_of(graph_.parameters, is_missing);
 }
 
-Arrays Job::gather_arguments(const Feed& feed, ScopeTransaction& transaction) const {
+Arrays PreparedRun::gather_arguments(const Feed& feed, ScopeTransaction& transaction) const {
   check_feed_names(graph_, feed);
   Arrays arguments;
   arguments.reserve(given_.size());
@@ -139,7 +139,7 @@ Arrays Job::gather_arguments(const Feed& feed, ScopeTransaction& transaction) co
   return arguments;
 }
 
-std::vector<Fetched> Job::run(const Feed& feed, const Scope& scope) {
+std::vector<Fetched> PreparedRun::run(const Feed& feed, const Scope& scope) {
   // Values are never removed from a scope, so a run that has nothing to initialise now will have nothing later.
   const bool will_write = writes(scope);
   ScopeTransaction transaction(scope, will_write);
@@ -154,7 +154,7 @@ std::vector<Fetched> Job::run(const Feed& feed, const Scope& scope) {
   }
 }
 
-std::vector<Fetched> Job::run_in(ScopeTransaction& transaction, const Feed& feed, bool will_write) {
+std::vector<Fetched> PreparedRun::run_in(ScopeTransaction& transaction, const Feed& feed, bool will_write) {
   Arrays arguments = gather_arguments(feed, transaction);
 
   Runner::Outcome outcome;
@@ -195,7 +195,7 @@ std::vector<Fetched> Job::run_in(ScopeTransaction& transaction, const Feed& feed
   return results;
 }
 
-void Job::check_numerics(const std::vector<Fetched>& results, Arrays arguments) const {
+void PreparedRun::check_numerics(const std::vector<Fetched>& results, Arrays arguments) const {
   const bool has_own = std::ranges::any_of(results, [&](const Fetched& result) { return holds_nan(context_, result); });
   // The search runs the program again, so either every rank joins in or none.
   const Array found = Array::scalar<int32_t>(has_own ? 1 : 0);
@@ -205,7 +205,7 @@ void Job::check_numerics(const std::vector<Fetched>& results, Arrays arguments) 
   blame_first_nan(context_, graph_, wanted_, given_, arguments);
 }
 
-std::vector<Fetched> Job::interpret(const Arrays& arguments) {
+std::vector<Fetched> PreparedRun::interpret(const Arrays& arguments) {
   const auto evaluator = [this](const ir::Op& op, const Arrays& operands, const ir::Attributes& attributes,
                                 const ir::Integers& /*indices*/) { return evaluate(op, operands, attributes); };
   const std::vector<Record> records = Interpreter(context_, graph_, wanted_, evaluator).run(given_, arguments);
@@ -218,7 +218,7 @@ std::vector<Fetched> Job::interpret(const Arrays& arguments) {
   return results;
 }
 
-Arrays Job::evaluate(const ir::Op& op, const Arrays& operands, const ir::Attributes& attributes) {
+Arrays PreparedRun::evaluate(const ir::Op& op, const Arrays& operands, const ir::Attributes& attributes) {
   const bool is_large =
       std::ranges::any_of(operands, [](const Array& array) { return array.size() >= kElementsWorthPlanning; });
   const bool is_costly = op.kind == ir::OpKind::kPermute || has(op.kind, ir::Trait::kElementwise | ir::Trait::kCostly);
