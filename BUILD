@@ -31,3 +31,9 @@ cc_binary(
     tags = ["manual"],
     deps = [":refluent"],
 )
+
+filegroup(
+    name = "released_programs",
+    srcs = glob(["tests/compatibility/version_1/*.pb"]),
+    visibility = ["//tests:__subpackages__"],
+)

@@ -34,6 +34,17 @@ std::string spell(const Array& array) {
   return array.size() <= kMaxElementsShown ? refluent::to_string(array) : fmt::format("<{} elements>", array.size());
 }
 
+// Unlike `to_string`, it leaves nothing out. `next` counts the elements so far.
+std::string spell_whole(const Array& array, int axis, int64_t& next) {
+  if (array.size() == 0) return "[]";
+  if (axis == array.rank()) {
+    return dispatch(array.dtype(), [&]<typename T>(T) { return fmt::format("{}", array.values<T>()[next++]); });
+  }
+  Words rows;
+  for (int64_t i = 0; i < array.shape()[axis]; ++i) rows.push_back(spell_whole(array, axis + 1, next));
+  return "[" + join(rows) + "]";
+}
+
 std::string spell(const InitialValue& start) {
   if (start.kind == InitialValue::Kind::kArray) return spell(start.array);
   const bool uniform = start.kind == InitialValue::Kind::kUniform;
@@ -58,6 +69,11 @@ class Printer {
     });
     if (graph == nullptr) return;
     for (const NamedGradient& entry : graph->gradients) gradient_of_[entry.gradient].push_back(entry.of);
+  }
+
+  void make_canonical(const Block& block) {
+    is_canonical_ = true;
+    number(block);
   }
 
   std::string take() { return std::move(text_); }
@@ -85,6 +101,20 @@ class Printer {
   }
 
  private:
+  void number(const Block& block) {
+    const auto add = [&](const Values& values) {
+      for (const Value* value : values) numbers_.emplace(value, static_cast<int>(numbers_.size()));
+    };
+    add(block.arguments);
+    for (const Op* op : block.ops) {
+      add(op->captures);  // Of these and the inputs, only those from around the outermost block are new.
+      add(op->inputs);
+      add(op->outputs);
+      for (const Block* inner : op->blocks) number(*inner);
+    }
+    add(block.results);
+  }
+
   void note_names(const Values& values) {
     for (const Value* value : values) {
       if (value->names.empty()) continue;
@@ -94,9 +124,10 @@ class Printer {
   }
 
   std::string name(const Value* value) const {
-    if (value->names.empty()) return fmt::format("%{}", value->id);
+    const int id = is_canonical_ ? numbers_.at(value) : value->id;
+    if (value->names.empty()) return fmt::format("%{}", id);
     const std::string& label = value->names.front();
-    return "%" + spell(label) + (shared_names_.contains(label) ? fmt::format("~{}", value->id) : "");
+    return "%" + spell(label) + (shared_names_.contains(label) ? fmt::format("~{}", id) : "");
   }
 
   Words names(std::span<Value* const> values) const {
@@ -109,10 +140,16 @@ class Printer {
     text_.append(2 * static_cast<size_t>(depth), ' ').append(content).append("\n");
   }
 
+  std::string elements(const Array& array) const {
+    int64_t next = 0;
+    return is_canonical_ ? spell_whole(array, 0, next) : spell(array);
+  }
+
   std::string attribute(const Op& op, const std::string& key, const Attribute& value) const {
     if (const auto* integer = std::get_if<int64_t>(&value)) return std::to_string(*integer);
     if (const auto* text = std::get_if<std::string>(&value)) return key == "dtype" ? spell(*text) : quote(*text);
-    if (const auto* array = std::get_if<Array>(&value)) return spell(*array);
+    if (const auto* array = std::get_if<Array>(&value))
+      return to_string(type_of(*array)) + "(" + elements(*array) + ")";
     Words items;
     size_t next = op.operands().size();
     for (const int64_t item : std::get<Integers>(value)) {
@@ -123,7 +160,8 @@ class Printer {
 
   Words declaration(const Op& op) const {
     Words words;
-    if (op.output()->names.empty()) words.push_back(quote(op.attributes.text("name")));
+    const std::string& declared = op.attributes.text("name");
+    if (op.output()->names.empty() || op.output()->names.front() != declared) words.push_back(quote(declared));
     if (graph_ == nullptr || !graph_->parameter_places.contains(op.output())) return words;
     const Parameter& parameter = graph_->parameters[graph_->parameter_places.at(op.output())];
     if (parameter.initial_value != InitialValue()) words.push_back("init=" + spell(parameter.initial_value));
@@ -133,7 +171,7 @@ class Printer {
 
   Words arguments(const Op& op) const {
     if (op.kind == OpKind::kData || op.kind == OpKind::kParameter) return declaration(op);
-    if (op.kind == OpKind::kConstant) return {spell(op.attributes.array("value"))};
+    if (op.kind == OpKind::kConstant) return {elements(op.attributes.array("value"))};
     Words words = names(op.operands());
     if (is_loop(op.kind)) {
       const auto carries = static_cast<size_t>(op.attributes.integer("carries"));
@@ -190,6 +228,8 @@ class Printer {
   }
 
   const Graph* graph_;
+  bool is_canonical_ = false;
+  std::unordered_map<const Value*, int> numbers_;
   std::unordered_map<std::string, const Value*> first_named_;
   std::unordered_set<std::string> shared_names_;
   std::unordered_map<const Value*, Values> gradient_of_;
@@ -207,6 +247,13 @@ std::string to_string(const Graph& graph) {
 
 std::string to_string(const Block& block) {
   Printer printer(block, nullptr);
+  printer.print(block, 0);
+  return printer.take();
+}
+
+std::string to_canonical_string(const Block& block) {
+  Printer printer(block, nullptr);
+  printer.make_canonical(block);
   printer.print(block, 0);
   return printer.take();
 }

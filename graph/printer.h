@@ -13,4 +13,8 @@ std::string to_string(const Graph& graph);
 /// results. A value with no name goes by its id.
 std::string to_string(const Block& block);
 
+/// The same, with constants in full, and values numbered as they appear. Blocks that were built in different ways, but
+/// are alike, give one text, and graph/parser.h reads it back.
+std::string to_canonical_string(const Block& block);
+
 }  // namespace refluent::ir

@@ -1,7 +1,8 @@
 cc_test(
     name = "passes_test",
     size = "small",
-    srcs = ["passes_test.cc"],
+    srcs = glob(["*.cc"]),
+    data = glob(["*.ir"]),
     deps = [
         "//:refluent",
         "//graph",

@@ -1,4 +1,4 @@
-// A pass that stops matching fails no numerical test, so these look at the printed IR.
+// The passes must also match what the backward pass and the layers really build, or only the speed would tell.
 #include <catch2/catch_test_macros.hpp>
 #include <sstream>
 
@@ -53,34 +53,14 @@ struct Cell {
   Variable xs = program.data("xs", {-1, 4, 8});
   Variable h0 = program.data("h0", {4, 8});
   Variable w = program.data("w", {8, 8});
-  Variable u = program.data("u", {8, 8});
 
-  LoopValues run(const std::function<LoopValues(const Variable&, const Variable&)>& step,
-                 const ScanOptions& options = {}) const {
-    return scan(program, [&](const Variables& h, const Variables& x) { return step(h[0], x[0]); }, {h0}, {xs}, options);
-  }
   Variable last(const ScanOptions& options = {}) const {
-    return run([&](const Variable& h, const Variable& x) { return LoopValues{{tanh(matmul(h, w) + x)}}; }, options)
-        .carries[0];
+    const auto step = [&](const Variables& h, const Variables& x) {
+      return LoopValues{{tanh(matmul(h[0], w) + x[0])}};
+    };
+    return scan(program, step, {h0}, {xs}, options).carries[0];
   }
 };
-
-TEST_CASE("sizes become numbers, and no-ops and repetitions go") {
-  const Program program;
-  const Variable x = program.data("x", {-1, 3});
-  const Variable y = reshape(exp(x * 1 + 0), {x.size(0), 3}) + pow(exp(x), 2);
-  const std::string text = optimized({y});
-  INFO(text);
-  CHECK(count(text, "exp") == Count{1});
-  CHECK(count(text, "multiply") == Count{1});
-  for (const char* gone : {"shape_of", "reshape", "pow", "identity"}) CHECK(count(text, gone) == Count{});
-  CHECK(count(text, "add") == Count{1});
-  CHECK(count(optimized({y}, {"simplify"}), "add") == Count{2});
-}
-
-TEST_CASE("a product with zero stays, since it may be a NaN") {
-  CHECK(count(optimized({Program().data("x", {3}) * 0}), "multiply") == Count{1});
-}
 
 TEST_CASE("the gradients of neighbouring slices are joined, not added") {
   const Variable x = Program().data("x", {4, 8});
@@ -98,44 +78,6 @@ TEST_CASE("a call's gradient shares the forward values, unless it is a recomputa
   CHECK(count(optimized({y, gradients({y * y}, {x})[0]}), "exp") == Count{1});
   const Variable z = recompute(program, [](const Variables& in) { return Variables{exp(in[0])}; }, {x})[0];
   CHECK(count(optimized({z, gradients({z}, {x})[0]}), "exp") == Count{2});
-}
-
-TEST_CASE("what does not change leaves a loop, but not a branch, nor a loop that may not run if it can fail") {
-  const Cell cell;
-  const Variable at = cell.program.data("at", {4}, DType::kInt64);
-  const Variable flag = cell.program.data("flag", {}, DType::kBool);
-  const auto step = [&](const Variables& h) { return LoopValues{{h[0] + take(exp(cell.w), at, 0)}}; };
-  const auto goes_on = [](const Variables& h) { return sum(h[0]) < 9; };
-  const std::string text = optimized(while_loop(cell.program, goes_on, step, {cell.h0}).carries);
-  INFO(text);
-  CHECK(count(text, "exp") == Count{1, 0});
-  CHECK(count(text, "gather") == Count{0, 1});
-  const Variables chosen = cond(flag, [&] { return Variables{exp(cell.w)}; }, [&] { return Variables{cell.w}; });
-  CHECK(count(optimized(chosen), "exp") == Count{0, 1});
-}
-
-TEST_CASE("the input's projection moves before a loop, and the output's after it") {
-  const Cell cell;
-  const Variables outputs = cell.run([&](const Variable& h, const Variable& x) {
-                                  const Variable next = tanh(matmul(x, cell.u) + matmul(h, cell.w));
-                                  return LoopValues{{next}, {matmul(next, cell.u)}};
-                                })
-                                .outputs;
-  CHECK(count(optimized(outputs), "matmul") == Count{2, 1});
-  CHECK(count(optimized(outputs, {"hoist_inputs"}), "matmul") == Count{1, 2});
-  CHECK(count(optimized(outputs, {"sink_outputs"}), "matmul") == Count{1, 2});
-}
-
-TEST_CASE("a product with a concatenation is split, so that the input's part can move") {
-  const Cell cell;
-  const Variable both = cell.program.data("both", {16, 8});
-  const Variables last = cell.run([&](const Variable& h, const Variable& x) {
-                               return LoopValues{{tanh(matmul(concat({x, h}, 1), both))}};
-                             })
-                             .carries;
-  CHECK(count(optimized(last), "matmul") == Count{1, 1});
-  CHECK(count(optimized(last), "concat") == Count{});
-  CHECK(count(optimized(last, {"split_products"}), "concat") == Count{0, 1});
 }
 
 TEST_CASE("a gradient loop repeats nothing costly, and leaves the weight's gradient until after it") {
@@ -165,15 +107,6 @@ TEST_CASE("no pass stores every step of a loop that recomputes") {
   };
   CHECK(stores_every_step(false));
   CHECK_FALSE(stores_every_step(true));
-}
-
-TEST_CASE("a large stack that is only summed is never stored") {
-  Cell cell;
-  cell.xs = cell.program.zeros({1000000, 4, 8});
-  const auto step = [&](const Variable& h, const Variable&) { return LoopValues{{sin(h)}, {h}}; };
-  const Variable total = sum(square(cell.run(step).outputs[0]));
-  CHECK(optimized({total}).find("[1000000,") == std::string::npos);
-  CHECK(optimized({total}, {"sum_in_loops"}).find("[1000000,") != std::string::npos);
 }
 
 }  // namespace

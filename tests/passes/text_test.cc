@@ -1,0 +1,119 @@
+// IR text in, IR text out. Each .ir file in this folder is named for a pass, and holds its cases:
+//
+//     == What the case shows
+//     The function, as graph/parser.h reads it.
+//     --
+//     What it becomes, or "error: " and a message.
+//
+// To add a case, write it down to the "--". The test then fails, and prints the text that it got. With
+// REFLUENT_ACCEPT=1, and run from the root of the checkout, it writes that text into the file instead.
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <set>
+
+#include "base/error.h"
+#include "graph/parser.h"
+#include "graph/printer.h"
+#include "passes/order_collectives.h"
+#include "passes/pipeline.h"
+
+namespace refluent::passes {
+namespace {
+
+constexpr std::string_view kFolder = "tests/passes";
+
+struct Case {
+  std::string title;
+  int line = 0;  // Of the title.
+  std::string input = {};
+  std::string expected = {};
+};
+
+std::vector<Case> read_cases(const std::filesystem::path& path) {
+  std::vector<Case> cases;
+  std::ifstream file(path);
+  std::string Case::* part = nullptr;
+  int number = 1;
+  for (std::string line; std::getline(file, line); ++number) {
+    if (line.starts_with("== ")) {
+      cases.push_back({line.substr(3), number});
+      part = &Case::input;
+    } else if (cases.empty()) {
+      FAIL(path.string() << " must start with a title");
+    } else if (line == "--") {
+      part = &Case::expected;
+    } else if (!line.empty() || part == &Case::input) {
+      cases.back().*part += line + "\n";
+    }
+  }
+  return cases;
+}
+
+void write_cases(const std::filesystem::path& path, const std::vector<Case>& cases) {
+  std::ofstream file(path);
+  for (const Case& one : cases) {
+    file << (&one == cases.data() ? "" : "\n") << "== " << one.title << "\n" << one.input << "--\n" << one.expected;
+  }
+}
+
+// Passes only ask a device which calls it has kernels for.
+struct WithEveryKernel : kernels::Device {
+  kernels::Compiled compile(const kernels::Region& /*region*/) override { throw Error("a pass compiled a region"); }
+  kernels::Compiled compile(const kernels::Request& /*request*/) override { throw Error("a pass compiled an op"); }
+  bool has_kernel(const ir::Signature& /*call*/) const override { return true; }
+};
+
+// "specialize" runs no pass, and "pipeline" all. Any other runs with "simplify", which tidies up after it.
+Function run_pass(const std::string& pass, const ir::Graph& function) {
+  const Fragment fragment = fragment_of(function, *function.root());
+  if (pass == "order_collectives") return order_collectives(fragment);
+  std::set<std::string> disabled;
+  if (pass != "pipeline") disabled.insert(pass_names().begin(), pass_names().end());
+  if (pass != "pipeline" && pass != "specialize") {
+    REQUIRE(disabled.erase(pass) == 1);
+    disabled.erase("simplify");
+  }
+  std::vector<Fact> facts;
+  for (const ir::Value* argument : fragment.arguments) facts.push_back({argument->type});
+  const WithEveryKernel device;
+  return optimize(fragment, facts, disabled, &device);
+}
+
+std::string outcome(const std::string& pass, const Case& one) {
+  const Function function = ir::parse(one.input, one.line + 1);
+  try {
+    return to_canonical_string(*run_pass(pass, *function)->root());
+  } catch (const Error& error) {
+    return std::string("error: ") + error.message() + "\n";
+  }
+}
+
+TEST_CASE("each pass gives the text that its file expects") {
+  const bool accepts = std::getenv("REFLUENT_ACCEPT") != nullptr;
+  for (const auto& entry : std::filesystem::directory_iterator(kFolder)) {
+    const std::filesystem::path& path = entry.path();
+    if (path.extension() != ".ir") continue;
+    std::vector<Case> cases = read_cases(path);
+    for (Case& one : cases) {
+      INFO(path.string() << ":" << one.line << ": " << one.title);
+      const std::string actual = outcome(path.stem(), one);
+      if (accepts) one.expected = actual;
+      if (actual != one.expected) FAIL_CHECK("Expected:\n" << one.expected << "\nActual:\n" << actual);
+    }
+    if (accepts) write_cases(path, cases);
+  }
+}
+
+TEST_CASE("every pass has a case") {
+  for (const std::string& pass : pass_names()) {
+    INFO(pass);
+    // That one changes a plan's memory, and not its ops.
+    if (pass != "update_in_place") CHECK_FALSE(read_cases(std::filesystem::path(kFolder) / (pass + ".ir")).empty());
+  }
+}
+
+}  // namespace
+}  // namespace refluent::passes
