@@ -17,10 +17,9 @@ using ir::Access;
 
 constexpr size_t kCachedJobs = 32;
 
-ir::Values resolve(ir::Graph& graph, const std::variant<int, std::string>& fetch) {
+ir::Values resolve(ir::Graph& graph, ir::NameFinder& names, const std::variant<int, std::string>& fetch) {
   const int* id = std::get_if<int>(&fetch);
-  ir::Values values =
-      id != nullptr ? ir::Values{&graph.values[*id]} : ir::find_values(graph, std::get<std::string>(fetch));
+  ir::Values values = id != nullptr ? ir::Values{&graph.values[*id]} : names.find(std::get<std::string>(fetch));
   for (const ir::Block* block = values[0]->block; block != graph.root(); block = block->parent) {
     if (block->owner == nullptr)
       ir::fail("cannot fetch {}: the block that held it failed to build", describe(values[0]));
@@ -86,8 +85,9 @@ std::vector<Fetched> Executor::run(const Program& program, const Feed& feed, con
   context.options = &options;
   context.last_poll = std::chrono::steady_clock::now();
   const auto prepare = [&] {
+    ir::NameFinder names(graph);
     std::vector<ir::Values> fetches;
-    for (const auto& item : key.fetches) fetches.push_back(resolve(graph, item));
+    for (const auto& item : key.fetches) fetches.push_back(resolve(graph, names, item));
     return std::make_unique<execution::PreparedRun>(context, graph, fetches, options.commit, state_->checks_numerics);
   };
   return state_->jobs.get(key, prepare)->run(feed, scope);

@@ -48,8 +48,13 @@ bool holds_other_calls(const Op& owner) {
 class Outliner {
  public:
   explicit Outliner(const ir::Graph& graph) : graph_(graph), live_(graph, values_to_show(graph)) {
+    for (const ir::Parameter& parameter : graph.parameters) {
+      if (parameter.optimizer_state) optimizer_state_.insert(parameter.name());
+    }
+    used_.insert(graph.outputs.begin(), graph.outputs.end());
     walk(*graph.root(), [&](const Op& op) {
       if (op.kind == OpKind::kGradient) passes_.insert(op.source.get());
+      note_uses(op);
     });
     for (const ir::NamedGradient& entry : graph.gradients) {
       if (graph.parameter_places.contains(entry.of)) gradient_of_[entry.gradient] = entry.of;
@@ -60,7 +65,7 @@ class Outliner {
   Outline finish(const ir::Values& targets) {
     mark_cuts(targets);
     for (size_t node = 0; node < members_.size(); ++node) connect(node);
-    for (size_t node = 0; node < members_.size(); ++node) connect_to_target(node);
+    connect_to_targets();
     return std::move(outline_);
   }
 
@@ -84,10 +89,18 @@ class Outliner {
     return values;
   }
 
-  bool is_optimizer_state(const Op& op) const {
-    return std::ranges::any_of(graph_.parameters, [&](const ir::Parameter& parameter) {
-      return parameter.optimizer_state && parameter.name() == op.attributes.text("name");
-    });
+  bool is_optimizer_state(const Op& op) const { return optimizer_state_.contains(op.attributes.text("name")); }
+
+  void note_uses(const Op& op) {
+    for (const ir::Block* block : op.blocks) {
+      std::ranges::copy_if(block->results, std::inserter(used_, used_.end()),
+                           [&](const Value* result) { return result->block == block; });
+    }
+    if (op.source->forward || op.kind == OpKind::kShapeOf) return;
+    for (const ir::Values* values : {&op.inputs, &op.captures}) {
+      std::ranges::copy_if(*values, std::inserter(used_, used_.end()),
+                           [&](const Value* value) { return value->block == op.parent; });
+    }
   }
 
   // An integer that follows from shapes and constants alone.
@@ -207,13 +220,7 @@ class Outliner {
   }
 
   // Whether the user has any use for one of the results of a loop or a branch.
-  bool is_used(const Value* output) const {
-    if (!output->names.empty() || std::ranges::count(graph_.outputs, output) > 0) return true;
-    const auto holds = [&](const ir::Values& values) { return std::ranges::count(values, output) > 0; };
-    return holds(output->block->results) || std::ranges::any_of(output->block->ops, [&](const Op* op) {
-             return !op->source->forward && op->kind != OpKind::kShapeOf && (holds(op->inputs) || holds(op->captures));
-           });
-  }
+  bool is_used(const Value* output) const { return !output->names.empty() || used_.contains(output); }
 
   static std::vector<const Value*> sources_of(const Value* value) {
     const Op* op = value->op;
@@ -299,17 +306,21 @@ class Outliner {
   }
 
   // The first gradient op of a pass hangs from the call that it differentiates.
-  void connect_to_target(size_t head) {
-    if (outline_.nodes[head].role != Role::kGradient || members_[head].has_arrow_in) return;
-    for (size_t tail = head; tail-- > 0;) {
-      if (members_[tail].source != members_[head].source->forward.get()) continue;
-      outline_.arrows.try_emplace({tail, head});
-      return;
+  void connect_to_targets() {
+    std::unordered_map<const Source*, size_t> latest_node;
+    for (size_t head = 0; head < members_.size(); ++head) {
+      const auto tail = latest_node.find(members_[head].source->forward.get());
+      if (outline_.nodes[head].role == Role::kGradient && !members_[head].has_arrow_in && tail != latest_node.end()) {
+        outline_.arrows.try_emplace({tail->second, head});
+      }
+      latest_node[members_[head].source] = head;
     }
   }
 
   const ir::Graph& graph_;
   const ir::Liveness live_;
+  std::unordered_set<std::string_view> optimizer_state_;
+  std::unordered_set<const Value*> used_;  // By the user's own calls.
   std::set<const Source*> passes_;
   std::set<const Source*> structural_;  // The calls that are boxes, or their ports.
   std::unordered_map<const Value*, const Value*> gradient_of_;

@@ -1,9 +1,10 @@
 #include "program/names.h"
 
+#include <algorithm>
 #include <charconv>
 #include <optional>
-#include <set>
 #include <unordered_set>
+#include <utility>
 
 #include "graph/messages.h"
 #include "graph/op_table.h"
@@ -55,17 +56,7 @@ int loops_around(const Block* block, const Block* other = nullptr) {
 }
 
 // The parts of a gradient add up step by step, so each must lie in as many loops as the value and the pass itself.
-Values checked_parts(const Graph& graph, const Value* value, const std::string& stem, int pass) {
-  const Block* home = graph.root();
-  Values parts;
-  for (const NamedGradient& entry : graph.gradients) {
-    if (entry.pass != pass || !is_in_program(graph, entry.gradient)) continue;
-    if (entry.of == value) parts.push_back(entry.gradient);
-    if (entry.gradient->op != nullptr && entry.gradient->op->kind == OpKind::kGradient &&
-        graph.parameter_places.contains(entry.of)) {
-      home = entry.gradient->block;
-    }
-  }
+Values checked_parts(Values parts, const Value* value, const std::string& stem, const Block* home) {
   const int loops = loops_around(home) + loops_around(value->block, home);
   if (std::ranges::any_of(parts, [&](const Value* part) { return loops_around(part->block) != loops; })) {
     fail(
@@ -76,29 +67,44 @@ Values checked_parts(const Graph& graph, const Value* value, const std::string& 
   return parts;
 }
 
-Values choose_pass(const Graph& graph, const Value* value, const std::string& stem, std::optional<size_t> number) {
-  std::set<int> passes;
-  for (const NamedGradient& entry : graph.gradients) {
-    if (entry.of == value && is_in_program(graph, entry.gradient)) passes.insert(entry.pass);
+int id_of_subject(const NamedGradient& entry) { return entry.of->id; }
+
+}  // namespace
+
+void NameFinder::index_gradients() {
+  for (const NamedGradient& entry : graph_.gradients) {
+    if (!is_in_program(graph_, entry.gradient)) continue;
+    gradients_.push_back(entry);
+    const Op* maker = entry.gradient->op;
+    if (maker != nullptr && maker->kind == OpKind::kGradient && graph_.parameter_places.contains(entry.of)) {
+      homes_[entry.pass] = entry.gradient->block;
+    }
+  }
+  std::ranges::stable_sort(gradients_, {}, id_of_subject);
+}
+
+Values NameFinder::gradient_parts(const Value* value, const std::string& stem, std::optional<size_t> number) {
+  if (!std::exchange(is_indexed_, true)) index_gradients();
+  std::map<int, Values> passes;
+  for (const NamedGradient& entry : std::ranges::equal_range(gradients_, value->id, {}, id_of_subject)) {
+    passes[entry.pass].push_back(entry.gradient);
   }
   if (passes.empty()) {
     fail("there is no '{}@GRAD': {}", stem,
-         graph.backward_passes == 0
+         graph_.backward_passes == 0
              ? "the program has no backward pass. Call append_backward or minimize first."
              : "no backward pass reaches it. Ask `gradients` for it, which gives the reason if there is none.");
   }
   if (number ? *number >= 1 && *number <= passes.size() : passes.size() == 1) {
-    return checked_parts(graph, value, stem,
-                         *std::next(passes.begin(), static_cast<ptrdiff_t>(number.value_or(1) - 1)));
+    const auto& [pass, parts] = *std::next(passes.begin(), static_cast<ptrdiff_t>(number.value_or(1) - 1));
+    return checked_parts(parts, value, stem, homes_.contains(pass) ? homes_.at(pass) : graph_.root());
   }
   std::vector<std::string> names;
   for (size_t i = 1; i <= passes.size(); ++i) names.push_back(fmt::format("{}@GRAD@{}", stem, i));
   fail("{} backward pass(es) reach '{}'. Ask for one of {}.", passes.size(), stem, quoted_list(names, names.size()));
 }
 
-}  // namespace
-
-Values find_values(const Graph& graph, const std::string& name) {
+Values NameFinder::find(const std::string& name) {
   struct Suffix {
     std::string stem;
     std::optional<size_t> pass;
@@ -106,25 +112,25 @@ Values find_values(const Graph& graph, const std::string& name) {
   constexpr size_t kMaxSuffixes = 16;
   std::vector<Suffix> suffixes;
   std::string stem = name;
-  Value* value = find_label(graph, stem);
+  Value* value = find_label(graph_, stem);
   while (value == nullptr) {
     const size_t at = stem.rfind(kGradientSuffix);
     const std::string tail = at == std::string::npos ? "" : stem.substr(at + kGradientSuffix.size());
     const auto pass = tail.starts_with('@') ? parse_number(tail.substr(1)) : std::nullopt;
     if (at == std::string::npos || (!tail.empty() && !pass) || suffixes.size() == kMaxSuffixes) {
       std::vector<std::string> candidates;
-      for (const auto& entry : graph.named) candidates.push_back(entry.first + name.substr(stem.size()));
+      for (const auto& entry : graph_.named) candidates.push_back(entry.first + name.substr(stem.size()));
       fail("the program has no value named '{}'.{}", name, suggestion(name, candidates));
     }
     stem.resize(at);
     suffixes.push_back({stem, pass});
-    value = find_label(graph, stem);
+    value = find_label(graph_, stem);
   }
 
   Values values = {value};
   for (auto suffix = suffixes.rbegin(); suffix != suffixes.rend(); ++suffix) {
     if (values.size() > 1) fail("there is no '{}': '{}' is a sum of several values", name, suffix->stem);
-    values = choose_pass(graph, values.front(), suffix->stem, suffix->pass);
+    values = gradient_parts(values.front(), suffix->stem, suffix->pass);
   }
   return values;
 }
