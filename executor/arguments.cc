@@ -21,7 +21,7 @@ void check_feed_names(const ir::Graph& graph, const Feed& feed) {
   }
 }
 
-Array fed_value(const ir::Value* input, const Feed& feed) {
+const Array& fed_array(const ir::Value* input, const Feed& feed) {
   const std::string& name = input->op->attributes.text("name");
   const ir::Type& type = input->type;
   const auto found = feed.find(name);
@@ -34,6 +34,13 @@ Array fed_value(const ir::Value* input, const Feed& feed) {
     ir::fail("the input '{}' has the shape {}, but is fed an array of shape {}", name, to_string(type.shape),
              to_string(array.shape()));
   }
+  return array;
+}
+
+Array fed_value(const ir::Value* input, const Feed& feed) {
+  const std::string& name = input->op->attributes.text("name");
+  const ir::Type& type = input->type;
+  const Array& array = fed_array(input, feed);
   Array converted = array.astype(type.dtype);
   if (is_float(type.dtype) || array.dtype() == type.dtype || array.size() == 0) return converted;
   if (is_float(array.dtype())) {

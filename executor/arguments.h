@@ -9,7 +9,10 @@ namespace refluent::execution {
 /// Refuses a feed that names no input of the program.
 void check_feed_names(const ir::Graph& graph, const Feed& feed);
 
-/// The feed for an input, in the input's type.
+/// The feed for an input, as it was given. Refuses one that is missing, or of the wrong shape.
+const Array& fed_array(const ir::Value* input, const Feed& feed);
+
+/// The same, in the input's type.
 Array fed_value(const ir::Value* input, const Feed& feed);
 
 /// Refuses a stored value that is not of the parameter's type.

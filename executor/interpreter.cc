@@ -5,37 +5,12 @@
 #include "executor/dynamic_loop.h"
 #include "graph/messages.h"
 #include "graph/op_table.h"
-#include "kernels/reference/reference.h"
 
 namespace refluent::execution {
-namespace {
 
 using ir::Op;
 using ir::Value;
 using enum ir::OpKind;
-
-Record sum(const Record& a, const Record& b) {
-  if (a.array.valid() && b.array.valid()) return {kernels::reference::evaluate(kAdd, Arrays{a.array, b.array}, {})};
-  if (!a.steps || !b.steps) return a.array.valid() || a.steps ? a : b;
-  Record total = a;
-  total.steps->resize(std::max(a.steps->size(), b.steps->size()));
-  for (size_t i = 0; i < b.steps->size(); ++i) (*total.steps)[i] = sum((*total.steps)[i], (*b.steps)[i]);
-  return total;
-}
-
-// `empty` is what a loop of no steps gives at this level.
-Fetched collapse(Context& context, const Record& record, const ir::Type& empty) {
-  if (!record.steps) return record.array;
-  if (record.steps->empty()) return Array::zeros(empty.dtype, empty.shape);
-  Fetched fetched;
-  const ir::Type inner{empty.dtype, {empty.shape.begin() + 1, empty.shape.end()}};
-  for (const Record& step : *record.steps) fetched.steps.push_back(collapse(context, step, inner));
-  const auto is_alike = [&](const Fetched& step) { return step.valid() && step.shape() == fetched.steps[0].shape(); };
-  if (std::ranges::all_of(fetched.steps, is_alike)) return stack(context, {fetched.steps.begin(), fetched.steps.end()});
-  return fetched;
-}
-
-}  // namespace
 
 Interpreter::Interpreter(Context& context, const ir::Graph& graph, const ir::Values& wanted, Evaluator evaluator)
     : context_(context),
@@ -131,17 +106,6 @@ Arrays Interpreter::run_loop(const Op& op) {
     records_[watched[i]].steps = std::move(steps[i]);
   }
   return outputs;
-}
-
-Fetched assemble(Context& context, std::span<const Record> records, const Value* first_part) {
-  Record total;
-  for (const Record& record : records) total = sum(total, record);
-  ir::Type empty = first_part->type;
-  std::ranges::replace(empty.shape, kUnknown, 0);
-  for (const Op* owner = first_part->block->owner; owner != nullptr; owner = owner->parent->owner) {
-    if (ir::is_loop(owner->kind)) empty.shape.insert(empty.shape.begin(), 0);
-  }
-  return collapse(context, total, empty);
 }
 
 }  // namespace refluent::execution

@@ -1,18 +1,11 @@
 #pragma once
 
-#include <optional>
 #include <unordered_map>
 
-#include "executor/context.h"
+#include "executor/records.h"
 #include "graph/dependencies.h"
 
 namespace refluent::execution {
-
-/// What one value held during a run. Each loop around the value adds one level of steps.
-struct Record {
-  Array array;  // Not valid in a branch that did not run.
-  std::optional<std::vector<Record>> steps;
-};
 
 /// Runs a program as it was written, op by op, with no pass in between.
 class Interpreter {
@@ -45,8 +38,5 @@ class Interpreter {
   std::unordered_map<const ir::Op*, std::vector<size_t>> wanted_in_loop_;
   ir::Integers indices_;
 };
-
-/// The sum of the records of `parts`, with each level of steps stacked where their shapes allow.
-Fetched assemble(Context& context, std::span<const Record> records, const ir::Value* first_part);
 
 }  // namespace refluent::execution

@@ -6,6 +6,7 @@
 #include "executor/arguments.h"
 #include "executor/interpreter.h"
 #include "executor/nan_search.h"
+#include "executor/records.h"
 #include "graph/messages.h"
 #include "graph/op_table.h"
 #include "kernels/communicator.h"
@@ -19,6 +20,8 @@ using ir::Value;
 
 // Below this, the reference kernel is done before a plan for one op could be made.
 constexpr int64_t kElementsWorthPlanning = 2048;
+
+constexpr size_t kRememberedShapes = 128;
 
 bool holds_nan(const Context& context, const Fetched& fetched) {
   return has_nan(context.on_host(fetched)) ||
@@ -38,27 +41,35 @@ int64_t draws_so_far(const std::string& name, const ScopeTransaction& transactio
 
 PreparedRun::PreparedRun(Context& context, const ir::Graph& graph, const std::vector<ir::Values>& fetches, bool commits,
                          bool checks_numerics)
-    : context_(context), graph_(graph), commits_(commits), checks_numerics_(checks_numerics) {
+    : context_(context),
+      graph_(graph),
+      commits_(commits),
+      checks_numerics_(checks_numerics),
+      stacks_evenly_(kRememberedShapes) {
   for (const ir::Values& parts : fetches) {
     wanted_.insert(wanted_.end(), parts.begin(), parts.end());
     part_counts_.push_back(parts.size());
   }
-  const bool looks_inside = wanted_.size() != fetches.size() || std::ranges::any_of(wanted_, [&](const Value* value) {
-                              return value->block != graph.root();
-                            });
-  Overwrites overwrites;
-  for (const ir::Parameter& parameter : graph.parameters) {
+  for (const ir::Parameter& parameter : graph_.parameters) {
     if (!commits || parameter.latest == parameter.initial) continue;
-    overwrites[wanted_.size()] = parameter.initial;
     wanted_.push_back(parameter.latest);
     updated_.push_back({&parameter});
   }
+  const ir::Liveness live(graph_, wanted_);
+  choose_arguments(live);
+  ir::walk(*graph_.root(), [&](const ir::Op& op) {
+    if (op.kind != ir::OpKind::kAllReduce) return;
+    rank_ = kernels::communicator().rank();
+    communicates_ |= live.contains(&op) && kernels::communicator().size() > 1;
+  });
+  if (context.device) prepare_runner(live);
+}
 
-  const ir::Liveness live(graph, wanted_);
-  std::ranges::copy_if(graph.inputs, std::back_inserter(given_),
+void PreparedRun::choose_arguments(const ir::Liveness& live) {
+  std::ranges::copy_if(graph_.inputs, std::back_inserter(given_),
                        [&](const Value* input) { return live.contains(input); });
   auto update = updated_.begin();
-  for (const ir::Parameter& parameter : graph.parameters) {
+  for (const ir::Parameter& parameter : graph_.parameters) {
     const bool is_needed = live.contains(parameter.initial);
     needs_parameter_.push_back(is_needed);
     if (update != updated_.end() && update->parameter == &parameter) {
@@ -67,33 +78,52 @@ PreparedRun::PreparedRun(Context& context, const ir::Graph& graph, const std::ve
     }
     if (is_needed) given_.push_back(parameter.initial);
   }
-  passes::Fragment fragment{.graph = &graph, .results = wanted_};
-  for (ir::Op* op : graph.root()->ops) {
-    if (!live.contains(op) || op->kind == ir::OpKind::kData || op->kind == ir::OpKind::kParameter) continue;
-    draws_ |= op->kind == ir::OpKind::kRandomKey;
-    op->kind == ir::OpKind::kRandomKey ? given_.push_back(op->output()) : fragment.ops.push_back(op);
+  for (const ir::Op* op : graph_.root()->ops) {
+    if (op->kind != ir::OpKind::kRandomKey || !live.contains(op)) continue;
+    draws_ = true;
+    given_.push_back(op->output());
   }
-  ir::walk(*graph.root(), [&](const ir::Op& op) {
-    if (op.kind != ir::OpKind::kAllReduce) return;
-    rank_ = kernels::communicator().rank();
-    communicates_ |= live.contains(&op) && kernels::communicator().size() > 1;
-  });
-  if (!context.device || looks_inside) return;
-  fragment.arguments = given_;
-  // An update that is written in place could not be checked before it was too late.
-  if (checks_numerics || context.disabled_passes.contains("update_in_place")) overwrites.clear();
-  if (communicates_) order_collectives(fragment, overwrites);
-  runner_ = std::make_unique<Runner>(context, std::move(fragment), std::move(overwrites));
-  if (context.stream != nullptr) memory_ = &context.stream->memory();
 }
 
-void PreparedRun::order_collectives(passes::Fragment& fragment, Overwrites& overwrites) {
-  ordered_ = passes::order_collectives(fragment);
-  fragment = passes::fragment_of(*ordered_, *ordered_->root());
-  for (auto& [result, argument] : overwrites) {
-    const auto given = std::ranges::find(given_, argument);
-    if (given != given_.end()) argument = fragment.arguments[given - given_.begin()];
+void PreparedRun::prepare_runner(const ir::Liveness& live) {
+  passes::Fragment fragment{.graph = &graph_, .arguments = given_, .results = wanted_};
+  std::ranges::copy_if(graph_.root()->ops, std::back_inserter(fragment.ops),
+                       [&](const ir::Op* op) { return live.contains(op) && !has(op->kind, ir::Trait::kGiven); });
+  if (std::ranges::any_of(wanted_, [&](const Value* value) { return value->block != graph_.root(); })) {
+    exposed_ = passes::expose(fragment);
+    // Ranks whose feeds differ in shape must not choose differently between a plan and the interpreter.
+    if (exposed_.may_be_ragged && communicates_) return;
+    fragment = passes::fragment_of(*exposed_.function, *exposed_.function->root());
   }
+  if (communicates_) {
+    ordered_ = passes::order_collectives(fragment);
+    fragment = passes::fragment_of(*ordered_, *ordered_->root());
+  }
+  Overwrites overwrites;
+  // An update that is written in place could not be checked before it was too late.
+  if (!checks_numerics_ && !context_.disabled_passes.contains("update_in_place")) {
+    size_t result = wanted_.size() - updated_.size();
+    for (const Update& update : updated_) {
+      if (update.argument) overwrites[result] = fragment.arguments[*update.argument];
+      ++result;
+    }
+  }
+  runner_ = std::make_unique<Runner>(context_, std::move(fragment), std::move(overwrites));
+}
+
+// A plan cannot stack a fetch whose steps may differ in shape.
+bool PreparedRun::is_planned(const Feed& feed) {
+  if (!runner_ || !exposed_.may_be_ragged) return runner_ != nullptr;
+  check_feed_names(graph_, feed);
+  std::vector<passes::Fact> facts;
+  ir::Integers shapes;
+  for (const Value* value : given_) {
+    ir::Type& type = facts.emplace_back(value->type).type;
+    if (value->op->kind != ir::OpKind::kData) continue;
+    type.shape = fed_array(value, feed).shape();
+    shapes.insert(shapes.end(), type.shape.begin(), type.shape.end());
+  }
+  return stacks_evenly_.get(shapes, [&] { return passes::stacks_evenly(*exposed_.function, facts); });
 }
 
 bool PreparedRun::writes(const Scope& scope) const {
@@ -104,7 +134,7 @@ bool PreparedRun::writes(const Scope& scope) const {
   return graph_.initializes && std::ranges::any_of(graph_.parameters, is_missing);
 }
 
-Arrays PreparedRun::gather_arguments(const Feed& feed, ScopeTransaction& transaction) const {
+Arrays PreparedRun::gather_arguments(const Feed& feed, ScopeTransaction& transaction, kernels::Memory* memory) const {
   check_feed_names(graph_, feed);
   Arrays arguments;
   arguments.reserve(given_.size());
@@ -115,13 +145,13 @@ Arrays PreparedRun::gather_arguments(const Feed& feed, ScopeTransaction& transac
     const ir::Parameter& parameter = graph_.parameters[i];
     const bool matters = needs_parameter_[i] || parameter.latest != parameter.initial;
     if (!matters && transaction.contains(parameter.name())) continue;
-    if (const Array* stored = transaction.find(parameter.name(), memory_)) {
+    if (const Array* stored = transaction.find(parameter.name(), memory)) {
       check_stored(parameter, *stored);
       if (needs_parameter_[i]) arguments.push_back(*stored);
     } else if (graph_.initializes && parameter.initial_value != InitialValue() && (commits_ || needs_parameter_[i])) {
       Array value = initial_value(parameter, graph_.seed);
-      if (memory_ != nullptr) value = memory_->upload(value);
-      transaction.stage(parameter.name(), value, memory_);
+      if (memory != nullptr) value = memory->upload(value);
+      transaction.stage(parameter.name(), value, memory);
       if (needs_parameter_[i]) arguments.push_back(value);
     } else if (needs_parameter_[i]) {
       ir::fail("the scope has no value for the parameter '{}', and {} never makes one up. Train or load it first.",
@@ -155,18 +185,15 @@ std::vector<Fetched> PreparedRun::run(const Feed& feed, const Scope& scope) {
 }
 
 std::vector<Fetched> PreparedRun::run_in(ScopeTransaction& transaction, const Feed& feed, bool will_write) {
-  Arrays arguments = gather_arguments(feed, transaction);
+  const bool plans = is_planned(feed);
+  // Where the run wants the parameters, if not on the host.
+  kernels::Memory* memory = plans && context_.stream != nullptr ? &context_.stream->memory() : nullptr;
+  Arrays arguments = gather_arguments(feed, transaction, memory);
 
   Runner::Outcome outcome;
-  const bool needs_them_later = checks_numerics_ || memory_ != nullptr;
-  if (runner_) outcome = runner_->run(needs_them_later ? Arrays(arguments) : std::exchange(arguments, {}));
-  std::vector<Fetched> results =
-      runner_ ? std::vector<Fetched>(outcome.results.begin(), outcome.results.end()) : interpret(arguments);
-  // This also waits for the kernels, so any failure comes before the commit.
-  if (memory_ != nullptr) {
-    const Arrays fetched = context_.stream->download(std::span(outcome.results).first(part_counts_.size()));
-    std::ranges::copy(fetched, results.begin());
-  }
+  const bool needs_them_later = checks_numerics_ || memory != nullptr;
+  if (plans) outcome = runner_->run(needs_them_later ? Arrays(arguments) : std::exchange(arguments, {}));
+  std::vector<Fetched> results = plans ? collect(std::move(outcome.results)) : interpret(arguments);
   if (checks_numerics_) check_numerics(results, arguments);
 
   // On a device, a parameter keeps its address, which the recordings of the next run depend on.
@@ -179,20 +206,49 @@ std::vector<Fetched> PreparedRun::run_in(ScopeTransaction& transaction, const Fe
       ir::fail("the parameter '{}' has the shape {}, but is assigned a value of shape {}", parameter.name(),
                to_string(parameter.initial->type.shape), to_string(value.shape()));
     }
-    if (memory_ != nullptr && updated_[i].argument) {
+    if (memory != nullptr && updated_[i].argument) {
       overwrites.emplace_back(arguments[*updated_[i].argument].bytes(), value);
     } else {
-      transaction.stage(parameter.name(), value, memory_);
+      transaction.stage(parameter.name(), value, memory);
     }
   }
   results.resize(part_counts_.size());
   if (will_write) {
-    if (runner_) outcome.commit(context_);
+    if (plans) outcome.commit(context_);
     for (const auto& [stored, value] : overwrites) context_.stream->copy(stored, value);
-    if (memory_ != nullptr) context_.stream->wait();
+    if (memory != nullptr) context_.stream->wait();
     transaction.commit();
   }
   return results;
+}
+
+// The fetches, on the host, and then the updates.
+std::vector<Fetched> PreparedRun::collect(Arrays results) const {
+  const size_t parts = wanted_.size() - updated_.size();
+  // This also waits for the kernels, so any failure comes before the commit.
+  if (context_.stream != nullptr) {
+    std::ranges::move(context_.stream->download(std::span(results).first(parts)), results.begin());
+  }
+  std::vector<Fetched> collected;
+  collected.reserve(part_counts_.size() + updated_.size());
+  size_t next = 0;
+  for (const size_t count : part_counts_) {
+    const Value* first_part = wanted_[next];
+    if (count == 1 && first_part->block == graph_.root()) {
+      collected.emplace_back(std::move(results[next++]));
+      continue;
+    }
+    std::vector<StackedRecord> records(count);
+    for (StackedRecord& record : records) {
+      for (const std::optional<size_t> flags : exposed_.function ? exposed_.presence[next] : passes::Presence(1)) {
+        record.presence.push_back(flags ? context_.on_host(results[*flags]) : Array());
+      }
+      record.array = std::move(results[next++]);
+    }
+    collected.push_back(assemble(context_, records, first_part));
+  }
+  while (next < wanted_.size()) collected.emplace_back(std::move(results[next++]));
+  return collected;
 }
 
 void PreparedRun::check_numerics(const std::vector<Fetched>& results, Arrays arguments) const {

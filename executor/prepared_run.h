@@ -2,8 +2,11 @@
 
 #include <optional>
 
+#include "base/recent.h"
 #include "executor/runner.h"
 #include "executor/scope_transaction.h"
+#include "graph/dependencies.h"
+#include "passes/expose.h"
 
 namespace refluent::execution {
 
@@ -17,10 +20,13 @@ class PreparedRun {
   std::vector<Fetched> run(const Feed& feed, const Scope& scope);
 
  private:
-  void order_collectives(passes::Fragment& fragment, Overwrites& overwrites);
+  void choose_arguments(const ir::Liveness& live);
+  void prepare_runner(const ir::Liveness& live);
   bool writes(const Scope& scope) const;
-  Arrays gather_arguments(const Feed& feed, ScopeTransaction& transaction) const;
+  bool is_planned(const Feed& feed);
+  Arrays gather_arguments(const Feed& feed, ScopeTransaction& transaction, kernels::Memory* memory) const;
   std::vector<Fetched> run_in(ScopeTransaction& transaction, const Feed& feed, bool will_write);
+  std::vector<Fetched> collect(Arrays results) const;
   void check_numerics(const std::vector<Fetched>& results, Arrays arguments) const;
   std::vector<Fetched> interpret(const Arrays& arguments);
   Arrays evaluate(const ir::Op& op, const Arrays& operands, const ir::Attributes& attributes);
@@ -45,9 +51,11 @@ class PreparedRun {
   int rank_ = 0;  // Decides the draws, if the program has an all_reduce.
   bool communicates_ = false;
 
-  passes::Function ordered_;           // What the runner runs, if the job communicates.
-  std::unique_ptr<Runner> runner_;     // Null if the program is interpreted.
-  kernels::Memory* memory_ = nullptr;  // Where the runner wants the parameters, if not on the host.
+  // The runner runs the last of these that there is: the program, its exposed copy, and the ordered copy of either.
+  passes::Exposed exposed_;
+  passes::Function ordered_;
+  std::unique_ptr<Runner> runner_;            // Null if the program is always interpreted.
+  Recent<ir::Integers, bool> stacks_evenly_;  // By the shapes of the feeds.
   std::unordered_map<const ir::Op*, std::unique_ptr<Runner>> single_ops_;
 };
 

@@ -89,7 +89,7 @@ std::string distinct_ops(std::string_view list) {
 Profile profile(const Program& program, const Feed& feed, const std::vector<Fetch>& fetch,
                 const ProfileOptions& options) {
   if (options.steps < 1) ir::fail("a profile needs at least one step, not {}", options.steps);
-  // Both of these run op by op, with no kernels to time.
+  // The first runs op by op, with no kernels to time, and so may the second.
   if (options.executor.device == "reference") ir::fail("the reference interpreter cannot be profiled. Use 'cpu'.");
   for (const Fetch& item : fetch) inspect::find_outer_value(*ir::Access::graph(program), item, "a profiled fetch");
 

@@ -31,3 +31,13 @@ cc_test(
         "@conda//:catch2",
     ],
 )
+
+cc_test(
+    name = "prepared_run_test",
+    size = "small",
+    srcs = ["prepared_run_test.cc"],
+    deps = [
+        "//:refluent",
+        "@conda//:catch2",
+    ],
+)

@@ -1,5 +1,6 @@
 """Fetching values, and their gradients, from inside loops and branches."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import refluent as rf
 from numpy.testing import assert_allclose, assert_array_equal
 from programs import DEVICES
+from random_programs import random_program
 
 
 @pytest.fixture(params=DEVICES)
@@ -213,6 +215,59 @@ def test_looking_inside_changes_no_result():
     *watched, h = rf.Executor().run(program, {}, [last, w, "h"])
     assert_allclose(watched, plain, atol=1e-5)
     assert_array_equal(h[-1], watched[0])
+
+
+def gated_rows(rows):
+    """A loop over batches, with a branch in its step and a call in the branch."""
+    with rf.Program() as program:
+        w = weight()
+
+        def step(_, slices):
+            row = rf.multiply(slices[0], w, name="row")
+
+            def inside():
+                return rf.recompute(lambda x: [rf.sin(x[0], name="sine")], [row])
+
+            return [], [rf.sum(rf.cond(slices[1], inside, lambda: [row])[0])]
+
+        sequences = [rf.data("x", [None, rows], "float64"), rf.data("gate", [None], "bool")]
+        rf.append_backward(rf.scan(step, [], sequences)[1][0])
+    return program
+
+
+def assert_alike(got, want):
+    assert isinstance(got, list) == isinstance(want, list) and (got is None) == (want is None)
+    if isinstance(want, list):
+        for steps in zip(got, want, strict=True):
+            assert_alike(*steps)
+    elif want is not None:
+        assert_allclose(got, want, atol=1e-10, strict=True)
+
+
+def assert_plans_agree(program, feed, fetch):
+    assert_alike(*(rf.Executor(device).run(program, feed, fetch) for device in ("cpu", "reference")))
+
+
+@pytest.mark.parametrize("rows", [2, None])
+@pytest.mark.parametrize("gate", [[], [True, True], [False, True, False], [False]])
+def test_a_plan_gives_what_the_interpreter_does(rows, gate):
+    feed = {"x": np.linspace(1, 2, 2 * len(gate)).reshape(-1, 2), "gate": np.array(gate, bool)}
+    for fetch in ["row", "row@GRAD", "sine", "sine@GRAD"]:
+        assert_plans_agree(gated_rows(rows), feed, fetch)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_so_it_does_for_values_of_a_random_program(seed):
+    program, feed = random_program(seed)
+    inside = re.findall(r"^    +(%\d+) = ", str(program), re.MULTILINE)
+    for fetch in np.random.default_rng(seed).choice(inside, 4) if inside else []:
+        assert_plans_agree(program, feed, [str(fetch), "slope.1"])
+
+
+def test_a_gradient_function_itself_never_runs(run):
+    with rf.Program() as program:
+        [y] = rf.custom_gradient(lambda x: [2 * x[0]], lambda x, y, g: [rf.multiply(g[0], 2, name="slope")], [weight()])
+    assert run(program, {}, ["slope", y]) == [None, 1]
 
 
 @pytest.mark.parametrize("name", ["ragged.pb", "ragged.pbtxt"])

@@ -17,6 +17,7 @@
 #include "base/error.h"
 #include "graph/parser.h"
 #include "graph/printer.h"
+#include "passes/expose.h"
 #include "passes/order_collectives.h"
 #include "passes/pipeline.h"
 
@@ -67,8 +68,13 @@ struct WithEveryKernel : kernels::Device {
 };
 
 // "specialize" runs no pass, and "pipeline" all. Any other runs with "simplify", which tidies up after it.
+// "expose" is asked for the values that are named "fetched".
 Function run_pass(const std::string& pass, const ir::Graph& function) {
-  const Fragment fragment = fragment_of(function, *function.root());
+  Fragment fragment = fragment_of(function, *function.root());
+  if (pass == "expose") {
+    fragment.results = function.named.at("fetched");
+    return expose(fragment).function;
+  }
   if (pass == "order_collectives") return order_collectives(fragment);
   std::set<std::string> disabled;
   if (pass != "pipeline") disabled.insert(pass_names().begin(), pass_names().end());
