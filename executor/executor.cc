@@ -88,7 +88,7 @@ std::vector<Fetched> Executor::run(const Program& program, const Feed& feed, con
     ir::NameFinder names(graph);
     std::vector<ir::Values> fetches;
     for (const auto& item : key.fetches) fetches.push_back(resolve(graph, names, item));
-    return std::make_unique<execution::PreparedRun>(context, graph, fetches, options.commit, state_->checks_numerics);
+    return std::make_unique<execution::PreparedRun>(context, program, fetches, options.commit, state_->checks_numerics);
   };
   return state_->jobs.get(key, prepare)->run(feed, scope);
 }

@@ -1,11 +1,13 @@
-// Each NaN carries, in its payload bits, the number of the event that made it. Copies and arithmetic keep those bits,
-// so a NaN in a result names its own origin, element by element.
+// Each NaN carries, in its payload bits, a tag for the event and the element that it began as. Copies and arithmetic
+// keep those bits, so a NaN in a result names its own origin.
 #include "executor/nan_search.h"
 
 #include <fmt/ranges.h>
 
 #include <bit>
 #include <cmath>
+#include <ranges>
+#include <utility>
 
 #include "executor/interpreter.h"
 #include "graph/messages.h"
@@ -22,6 +24,8 @@ using ir::Op;
 constexpr uint32_t kQuietNan = 0x7fc00000;
 constexpr uint32_t kLargestTag = 0x3fffff;
 constexpr uint32_t kUntagged = 0;
+// After this many tags, all the elements of one event share the tag of its first.
+constexpr uint32_t kMostElementTags = 1U << 20U;
 // Later than any event, so that a NaN of this rank's own is blamed first.
 constexpr uint32_t kFromOtherRank = kLargestTag;
 
@@ -63,12 +67,51 @@ std::string describe_range(const Array& array) {
   return fmt::format("from {:.6g} to {:.6g}", least, greatest);
 }
 
-std::string describe_event(const Op& op, const Arrays& operands, const ir::Integers& indices) {
-  const ir::Source& source = *op.source;
-  std::string text = fmt::format("the first NaN comes from {}, in {}", info(op.kind).name, describe(source));
-  if (source.forward) text += fmt::format(" (built by {} at {})", source.function, place(source));
-  if (!indices.empty()) text += fmt::format(", at loop iteration {}", fmt::join(indices, ", inner iteration "));
-  text += '.';
+// ", at loop iteration 3", or nothing outside loops.
+std::string describe_iteration(const ir::Integers& indices) {
+  return indices.empty() ? "" : fmt::format(", at loop iteration {}", fmt::join(indices, ", inner iteration "));
+}
+
+// "element [1, 2] of ", or nothing for a scalar.
+std::string describe_element(const Shape& shape, int64_t place) {
+  Shape index = shape;
+  for (int64_t& size : std::views::reverse(index)) place /= std::exchange(size, place % size);
+  return shape.empty() ? "" : fmt::format("element {} of ", to_string(index));
+}
+
+// The last value with a name that a call built, or null.
+const ir::Value* named_result(const ir::Graph& graph, const ir::Source* call) {
+  const ir::Value* found = nullptr;
+  for (const Op& op : graph.ops) {
+    if (op.source.get() != call) continue;
+    for (const ir::Value* output : op.outputs) found = output->names.empty() ? found : output;
+  }
+  return found;
+}
+
+// An op's output by its own name or, if it has none, by that of the user's call that it is a part of. Empty if that has
+// none either.
+std::string describe_output(const ir::Graph& graph, const ir::Value* value) {
+  if (value->names.empty() && value->repeats != nullptr && !value->repeats->names.empty()) value = value->repeats;
+  if (!value->names.empty()) return describe(value);
+  const ir::Source& source = *value->op->source;
+  const ir::Value* named = named_result(graph, source.forward ? source.forward.get() : &source);
+  if (named == nullptr) return "";
+  return fmt::format("a {} {}", source.forward ? "step in the gradient through" : "step on the way to",
+                     describe(named));
+}
+
+// A value that was given NaNs, or an op that made some, at one iteration.
+struct Event {
+  const ir::Value* value;
+  Shape shape;
+  // For an op.
+  ir::Integers indices = {};
+  std::string inputs = {};
+};
+
+std::string describe_inputs(const Op& op, const Arrays& operands) {
+  std::string text;
   for (size_t i = 0; i < operands.size(); ++i) {
     text += fmt::format("\n  Input {} is {}: {}, {}.", i, describe(op.inputs[i]), to_string(ir::type_of(operands[i])),
                         describe_range(operands[i]));
@@ -76,29 +119,75 @@ std::string describe_event(const Op& op, const Arrays& operands, const ir::Integ
   return text;
 }
 
+std::string describe_event(const ir::Graph& graph, const Event& event, int64_t place) {
+  const Op& op = *event.value->op;
+  const std::string element = describe_element(event.shape, place);
+  if (has(op.kind, ir::Trait::kGiven)) {
+    return fmt::format("the first NaN is in {}{} {}.", element,
+                       op.kind == ir::OpKind::kData ? "the feed" : "the scope's value of", describe(event.value));
+  }
+  const ir::Source& source = *op.source;
+  std::string text = fmt::format("the first NaN comes from {}, in {}", info(op.kind).name, describe(source));
+  if (source.forward) text += fmt::format(" (built by {} at {})", source.function, ir::place(source));
+  text += describe_iteration(event.indices) + ".";
+  const std::string name = describe_output(graph, event.value);
+  if (!name.empty() || !element.empty()) {
+    text += fmt::format("\n  It is {}{}: {}.", element, name.empty() ? "the result" : name,
+                        to_string(ir::Type{event.value->type.dtype, event.shape}));
+  }
+  return text + event.inputs;
+}
+
 // A recomputation runs a loop in chunks. Each step then works out its index in the loop that the user wrote.
 bool is_whole_index(const ir::Value* value) { return value->repeats != nullptr && value->repeats->op == nullptr; }
 
 class Tagger {
  public:
+  Tagger(const ir::Graph& graph, const Guards& guards) : graph_(graph), guards_(guards) {}
+
   Array given(const ir::Value* value, const Array& array) {
     if (!has_nan(array)) return array;
-    const bool fed = value->op->kind == ir::OpKind::kData;
-    const uint32_t tag =
-        add_event(fmt::format("the first NaN is in {} {}", fed ? "the feed" : "the scope's value of", describe(value)));
+    add_event({value, array.shape()});
     Array tagged = array.copy();
-    for_each_nan(tagged, [&](size_t, auto& nan) { nan = std::bit_cast<float>(kQuietNan | tag); });
+    for_each_nan(tagged, [&](size_t i, auto& nan) { nan = std::bit_cast<float>(kQuietNan | tag_for(i)); });
+    if (value->op->kind == ir::OpKind::kData) first_fed = earliest_tag(tagged, first_fed);
     return tagged;
   }
 
   Arrays evaluate(const Op& op, const Arrays& operands, const ir::Attributes& attributes, const ir::Integers& indices) {
+    if (op.kind == ir::OpKind::kEqual && guards_.contains(op.source.get()) && has_nan(operands[0])) {
+      steering = fmt::format("{}\n  It steers {}{}.", describe_origin(earliest_tag(operands[0])), describe(*op.source),
+                             describe_iteration(as_written(op, indices)));
+    }
     Arrays results = kernels::reference::evaluate_all(op.kind, operands, attributes);
-    for (Array& result : results) result = tagged(op, operands, result, indices);
+    for (const ir::Value* output : op.outputs) {
+      results[output->index] = tagged(output, operands, results[output->index], indices);
+    }
     return results;
   }
 
-  Array tagged(const Op& op, const Arrays& operands, Array result, const ir::Integers& indices) {
-    if (is_whole_index(op.output())) whole_indices_[op.parent] = result.item<int64_t>();
+  std::string describe_origin(uint32_t tag) const {
+    if (tag == kUntagged) {
+      return "a result holds a NaN, but not when the ops run one by one with wider sums. A float32 sum probably "
+             "overflowed.";
+    }
+    if (tag >= origins_.size()) return "a result holds a NaN, after too many masked ones to tell its origin.";
+    return describe_event(graph_, events_[origins_[tag].event], origins_[tag].place);
+  }
+
+  bool communicated = false;
+  uint32_t first_fed = kUntagged;
+  std::string steering;  // The whole message, once a guard is about to fail.
+
+ private:
+  struct Origin {
+    size_t event = 0;
+    int64_t place = 0;
+  };
+
+  Array tagged(const ir::Value* output, const Arrays& operands, Array result, const ir::Integers& indices) {
+    const Op& op = *output->op;
+    if (is_whole_index(output)) whole_indices_[op.parent] = result.item<int64_t>();
     if (op.kind == ir::OpKind::kAllReduce) communicated = kernels::communicator().size() > 1;
     if (!has_nan(result)) return result;
     result = result.copy();
@@ -125,21 +214,17 @@ class Tagger {
     }
     // Of two NaNs that meet, the processor keeps either, but the earlier is the one to blame.
     const bool meets = ir::is_elementwise(op.kind) && op.kind != ir::OpKind::kWhere;
-    uint32_t own = kUntagged;
+    bool is_noted = false;
     for_each_nan(result, [&](size_t i, auto& nan) {
       if (tag_of(nan) != kUntagged && op.kind != ir::OpKind::kConstant && !meets) return;
-      if (inherited[i] == kUntagged && own == kUntagged)
-        own = add_event(describe_event(op, operands, as_written(op, indices)));
-      nan = std::bit_cast<float>(kQuietNan | (inherited[i] != kUntagged ? inherited[i] : own));
+      if (inherited[i] == kUntagged && !std::exchange(is_noted, true)) {
+        add_event({output, result.shape(), as_written(op, indices), describe_inputs(op, operands)});
+      }
+      nan = std::bit_cast<float>(kQuietNan | (inherited[i] != kUntagged ? inherited[i] : tag_for(i)));
     });
     return result;
   }
 
-  const std::string& event(uint32_t tag) const { return events_.at(std::min<size_t>(tag, events_.size() - 1)); }
-
-  bool communicated = false;
-
- private:
   // The indices of the loops around an op, as the user wrote those loops.
   ir::Integers as_written(const Op& op, ir::Integers indices) const {
     auto index = indices.end();
@@ -152,15 +237,27 @@ class Tagger {
     return indices;
   }
 
-  uint32_t add_event(std::string text) {
-    if (events_.size() == kLargestTag - 1) text = "a result holds a NaN, after too many masked ones to tell its origin";
-    if (events_.size() < kLargestTag) events_.push_back(std::move(text));
-    return static_cast<uint32_t>(events_.size() - 1);
+  bool has_tags_left() const { return origins_.size() < kFromOtherRank - 1; }
+
+  void add_event(Event event) {
+    if (has_tags_left()) events_.push_back(std::move(event));
   }
 
+  // For an element of the latest event.
+  uint32_t tag_for(size_t place) {
+    if (!has_tags_left()) return kFromOtherRank - 1;
+    const size_t event = events_.size() - 1;
+    if (origins_.size() < kMostElementTags || origins_.back().event != event) {
+      origins_.push_back({event, static_cast<int64_t>(place)});
+    }
+    return static_cast<uint32_t>(origins_.size() - 1);
+  }
+
+  const ir::Graph& graph_;
+  const Guards& guards_;
   std::unordered_map<const ir::Block*, int64_t> whole_indices_;
-  std::vector<std::string> events_ = {
-      "a result holds a NaN, but not when the ops run one by one with wider sums. A float32 sum probably overflowed."};
+  std::vector<Event> events_;
+  std::vector<Origin> origins_ = {Origin()};  // By tag.
 };
 
 uint32_t earliest_tag(const Record& record, uint32_t earliest) {
@@ -178,9 +275,9 @@ bool has_nan(const Array& array) {
   return found;
 }
 
-void blame_first_nan(Context& context, const ir::Graph& graph, const ir::Values& wanted, const ir::Values& given,
-                     const Arrays& arguments) {
-  Tagger tagger;
+void blame_first_nan(Context& context, const ir::Graph& graph, const Guards& guards, const ir::Values& wanted,
+                     const ir::Values& given, const Arrays& arguments) {
+  Tagger tagger(graph, guards);
   Arrays tagged;
   for (size_t i = 0; i < given.size(); ++i) tagged.push_back(tagger.given(given[i], arguments[i]));
   const ir::Liveness live(graph, wanted);
@@ -193,13 +290,19 @@ void blame_first_nan(Context& context, const ir::Graph& graph, const ir::Values&
   });
   Interpreter interpreter(context, graph, watched, std::bind_front(&Tagger::evaluate, &tagger));
   uint32_t earliest = kUntagged;
-  for (const Record& record : interpreter.run(given, tagged)) earliest = earliest_tag(record, earliest);
-  if (!tagger.communicated) throw Error(tagger.event(earliest));
+  try {
+    for (const Record& record : interpreter.run(given, tagged)) earliest = earliest_tag(record, earliest);
+  } catch (const Error&) {
+    if (tagger.steering.empty()) throw;
+    throw Error(tagger.steering);
+  }
+  if (earliest == kUntagged) earliest = tagger.first_fed;
+  if (!tagger.communicated) throw Error(tagger.describe_origin(earliest));
 
   kernels::Communicator& ranks = kernels::communicator();
   const bool is_own = earliest != kUntagged && earliest != kFromOtherRank;
-  const std::string cause =
-      kernels::first_text(ranks, is_own ? fmt::format("on rank {}, {}", ranks.rank(), tagger.event(earliest)) : "");
+  const std::string cause = kernels::first_text(
+      ranks, is_own ? fmt::format("on rank {}, {}", ranks.rank(), tagger.describe_origin(earliest)) : "");
   throw Error(cause.empty() ? "a result holds a NaN that no rank made alone. Infinities may have met in all_reduce."
                             : cause);
 }

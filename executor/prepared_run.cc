@@ -12,6 +12,7 @@
 #include "kernels/communicator.h"
 #include "kernels/reference/reference.h"
 #include "passes/order_collectives.h"
+#include "program/builder.h"
 
 namespace refluent::execution {
 namespace {
@@ -39,15 +40,17 @@ int64_t draws_so_far(const std::string& name, const ScopeTransaction& transactio
 
 }  // namespace
 
-PreparedRun::PreparedRun(Context& context, const ir::Graph& graph, const std::vector<ir::Values>& fetches, bool commits,
+PreparedRun::PreparedRun(Context& context, const Program& program, const std::vector<ir::Values>& fetches, bool commits,
                          bool checks_numerics)
     : context_(context),
-      graph_(graph),
+      guarded_(checks_numerics ? ir::Access::graph(program.clone()) : nullptr),
+      guards_(guarded_ ? guard_steering(*guarded_) : Guards()),
+      graph_(guarded_ ? *guarded_ : *ir::Access::graph(program)),
       commits_(commits),
       checks_numerics_(checks_numerics),
       stacks_evenly_(kRememberedShapes) {
   for (const ir::Values& parts : fetches) {
-    wanted_.insert(wanted_.end(), parts.begin(), parts.end());
+    for (Value* part : parts) wanted_.push_back(guarded_ ? &guarded_->values[part->id] : part);
     part_counts_.push_back(parts.size());
   }
   for (const ir::Parameter& parameter : graph_.parameters) {
@@ -192,8 +195,16 @@ std::vector<Fetched> PreparedRun::run_in(ScopeTransaction& transaction, const Fe
 
   Runner::Outcome outcome;
   const bool needs_them_later = checks_numerics_ || memory != nullptr;
-  if (plans) outcome = runner_->run(needs_them_later ? Arrays(arguments) : std::exchange(arguments, {}));
-  std::vector<Fetched> results = plans ? collect(std::move(outcome.results)) : interpret(arguments);
+  std::vector<Fetched> results;
+  try {
+    if (plans) outcome = runner_->run(needs_them_later ? Arrays(arguments) : std::exchange(arguments, {}));
+    results = plans ? collect(std::move(outcome.results)) : interpret(arguments);
+  } catch (const Error& error) {
+    // The other ranks are in the midst of their runs, and cannot join a search.
+    if (error.kind() != ErrorKind::kCheck || !guards_.contains(error.source().get()) || communicates_) throw;
+    if (context_.stream != nullptr) context_.stream->abandon();
+    blame_nan(arguments);
+  }
   if (checks_numerics_) check_numerics(results, arguments);
 
   // On a device, a parameter keeps its address, which the recordings of the next run depend on.
@@ -251,14 +262,20 @@ std::vector<Fetched> PreparedRun::collect(Arrays results) const {
   return collected;
 }
 
-void PreparedRun::check_numerics(const std::vector<Fetched>& results, Arrays arguments) const {
-  const bool has_own = std::ranges::any_of(results, [&](const Fetched& result) { return holds_nan(context_, result); });
+void PreparedRun::check_numerics(const std::vector<Fetched>& results, const Arrays& arguments) const {
+  bool has_own = std::ranges::any_of(results, [&](const Fetched& result) { return holds_nan(context_, result); });
+  for (size_t i = 0; i < given_.size() && given_[i]->op->kind == ir::OpKind::kData; ++i) {
+    has_own = has_own || has_nan(context_.on_host(arguments[i]));
+  }
   // The search runs the program again, so either every rank joins in or none.
   const Array found = Array::scalar<int32_t>(has_own ? 1 : 0);
   if (communicates_) kernels::communicator().all_reduce(found);
-  if (!found.item<bool>()) return;
+  if (found.item<bool>()) blame_nan(arguments);
+}
+
+void PreparedRun::blame_nan(Arrays arguments) const {
   for (Array& argument : arguments) argument = context_.on_host(argument);
-  blame_first_nan(context_, graph_, wanted_, given_, arguments);
+  blame_first_nan(context_, graph_, guards_, wanted_, given_, arguments);
 }
 
 std::vector<Fetched> PreparedRun::interpret(const Arrays& arguments) {

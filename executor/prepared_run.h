@@ -5,6 +5,7 @@
 #include "base/recent.h"
 #include "executor/runner.h"
 #include "executor/scope_transaction.h"
+#include "executor/steering_guards.h"
 #include "graph/dependencies.h"
 #include "passes/expose.h"
 
@@ -14,7 +15,7 @@ namespace refluent::execution {
 class PreparedRun {
  public:
   /// Each fetch is the sum of its values, of which there is usually one.
-  PreparedRun(Context& context, const ir::Graph& graph, const std::vector<ir::Values>& fetches, bool commits,
+  PreparedRun(Context& context, const Program& program, const std::vector<ir::Values>& fetches, bool commits,
               bool checks_numerics);
 
   std::vector<Fetched> run(const Feed& feed, const Scope& scope);
@@ -27,11 +28,14 @@ class PreparedRun {
   Arrays gather_arguments(const Feed& feed, ScopeTransaction& transaction, kernels::Memory* memory) const;
   std::vector<Fetched> run_in(ScopeTransaction& transaction, const Feed& feed, bool will_write);
   std::vector<Fetched> collect(Arrays results) const;
-  void check_numerics(const std::vector<Fetched>& results, Arrays arguments) const;
+  void check_numerics(const std::vector<Fetched>& results, const Arrays& arguments) const;
+  [[noreturn]] void blame_nan(Arrays arguments) const;
   std::vector<Fetched> interpret(const Arrays& arguments);
   Arrays evaluate(const ir::Op& op, const Arrays& operands, const ir::Attributes& attributes);
 
   Context& context_;
+  const std::shared_ptr<ir::Graph> guarded_;  // If numerics are checked: the clone that runs, with its guards.
+  Guards guards_;
   const ir::Graph& graph_;
   bool commits_;
   bool checks_numerics_;

@@ -1,4 +1,4 @@
-"""`check_numerics` names the op that made the first NaN to reach a result."""
+"""`check_numerics` names the op that made the first NaN to reach a result, or to steer a loop or a branch."""
 
 import inspect
 import subprocess
@@ -99,6 +99,82 @@ def test_a_feed_or_a_stored_value_may_be_the_origin(run):
     scope = rf.Scope()
     scope["w"] = np.float32(np.nan)
     assert "the scope's value of 'w'" in blame(run, program, {"x": 1}, y, scope)
+
+
+def test_a_nan_in_a_feed_is_seen_though_no_result_holds_it(run, dtype):
+    with rf.Program() as program:
+        x, unread = rf.data("x", [2, 2], dtype), rf.data("unread", [])
+        count = rf.sum(x > 0)
+    assert "element [1, 0] of the feed 'x'" in blame(run, program, {"x": [[1, 2], [np.nan, 3]]}, count)
+    assert run(program, {"x": [[1, 2], [np.inf, -3]], unread: np.nan}, count) == 3
+
+
+def test_it_names_the_element_that_reaches_the_result_and_its_value(run, dtype):
+    with rf.Program() as program:
+        x = rf.data("x", [2, 3], dtype)
+        last_row = rf.sum(rf.log(x, name="scores")[1])
+        shares = rf.nn.softmax(x * np.inf, axis=1, name="shares")
+    assert "element [1, 2] of 'scores'" in blame(run, program, {"x": [[-1, 1, 1], [1, 1, -1]]}, last_row)
+    assert "on the way to 'shares'" in blame(run, program, {"x": np.ones((2, 3))}, shares)
+
+
+def branch_on(flag):
+    return rf.cond(flag, lambda: [rf.asarray(1)], lambda: [rf.asarray(0)])[0]
+
+
+# Each is given logarithms, of which the first two are fine and the last is NaN.
+STEERED = {
+    "branch": lambda y: branch_on(y[2] > 0),
+    "negated": lambda y: branch_on(~(y[2] <= 0)),
+    "all": lambda y: branch_on(rf.all(y >= 0)),
+    "argmax": lambda y: branch_on(rf.argmax(y) == 0),
+    "unsettled and": lambda y: branch_on((y[0] >= 0) & (y[2] > 0)),
+    "length": lambda y: rf.scan(lambda c, _: ([c[0] + 1], []), [0], length=rf.astype(y[2], "int64"))[0][0],
+    "first test": lambda y: rf.while_loop(lambda n: n < y[2], lambda n: [n + 1], [0])[0],
+    "carried flag": lambda y: rf.while_loop(lambda go, _: go, lambda _, n: [y[n] >= 0, n + 1], [True, 0])[1],
+    "slices": lambda y: rf.scan(lambda _, s: ([], [branch_on(s[0])]), [], [y > 0])[1][0],
+    "call": lambda y: branch_on(rf.recompute(lambda x: [x[0] > 0], [y[2]])[0]),
+    "endless": lambda y: rf.while_loop(lambda n: ~(n > y[2]), lambda n: [n + 1], [0])[0],
+}
+NOT_STEERED = {
+    "isnan": lambda y: branch_on(rf.isnan(y[2])),
+    "isfinite": lambda y: branch_on(rf.all(rf.isfinite(y))),
+    "settled and": lambda y: branch_on(rf.isfinite(y[2]) & (y[2] > 0)),
+    "settled or": lambda y: branch_on((y[0] >= 0) | (y[2] > 0)),
+    "masked": lambda y: branch_on(rf.where(rf.isnan(y), False, y > 0)[2]),
+    "another element": lambda y: branch_on((y > 0)[1]),
+    "branch not taken": lambda y: rf.cond(rf.isnan(y[2]), lambda: [rf.asarray(0)], lambda: [branch_on(y[2] > 0)])[0],
+    "only counted": lambda y: rf.sum(y > 0),
+}
+
+
+@pytest.mark.parametrize("case", STEERED)
+def test_a_nan_that_only_steers_is_seen(run, dtype, case):
+    with rf.Program() as program:
+        result = STEERED[case](rf.log(rf.data("x", [None], dtype), name="y"))
+    message = blame(run, program, {"x": [1, 2, -1]}, result)
+    assert "comes from log," in message and "element [2] of 'y'" in message and "It steers" in message
+    assert np.array_equal(*(go(program, {"x": [1, 2, 0.5]}, result) for go in (run, rf.Executor().run)))
+
+
+@pytest.mark.parametrize("case", NOT_STEERED)
+def test_one_that_is_tested_for_or_decides_nothing_is_passed_over(run, dtype, case):
+    with rf.Program() as program:
+        result = NOT_STEERED[case](rf.log(rf.data("x", [None], dtype)))
+    assert run(program, {"x": [1, 2, -1]}, result) == rf.Executor().run(program, {"x": [1, 2, -1]}, result)
+
+
+def test_a_solver_that_a_nan_ends_early_names_the_loop_and_keeps_the_state(run):
+    with rf.Program() as program:
+        steps = rf.parameter("steps", [], "int64")
+        step = lambda error, n: [rf.sqrt(error - 3, name="error"), n + 1]  # noqa: E731
+        (_, n), line = rf.while_loop(lambda error, _: error > 1e-6, step, [19.0, steps]), here()
+        rf.assign(steps, n)
+    scope = rf.Scope()
+    scope["steps"] = np.int64(0)
+    message = blame(run, program, {}, [], scope)
+    assert "It is 'error'" in message and f"It steers while_loop at {line}, at loop iteration 2." in message
+    assert scope["steps"] == 0
 
 
 def test_a_nan_in_an_update_stops_the_run_and_keeps_the_state(run):
