@@ -2,7 +2,9 @@
 
 #include "control_flow/block_builder.h"
 #include "control_flow/call.h"
+#include "control_flow/either.h"
 #include "graph/messages.h"
+#include "ops/elementwise.h"
 
 namespace refluent {
 namespace {
@@ -71,7 +73,14 @@ LoopValues while_loop(const Program& program, const WhileCondition& condition, c
     const auto block = [&](const Variables& given) { return Variables{as_flag(ir::call_user(condition, given))}; };
     return ir::call(program, "condition", block, values)[0];
   };
-  const Variable first_flag = test(start);
+  // The check is on the flag, which a run of the loop needs whichever of its results are wanted.
+  const auto within_limit = [&](const Variable& goes_on, const Operand& steps) {
+    if (!options.strict || !options.max_iterations) return goes_on;
+    const std::string limit = most_steps.known() ? fmt::format(", which is {},", *most_steps.known()) : "";
+    return check(goes_on, (!goes_on) | (steps < most_steps.in(program)),
+                 fmt::format("it reached max_iterations{} and its condition still holds", limit));
+  };
+  const Variable first_flag = within_limit(test(start), 0);
 
   ir::LoopBuilder loop(program);
   const Variable flag = loop.carry(first_flag);
@@ -79,8 +88,10 @@ LoopValues while_loop(const Program& program, const WhileCondition& condition, c
   const Variables carries = begin_carries(loop, start);
   const LoopValues step = ir::call_user(body, carries);
   end_step(loop, carries, step);
-  loop.update(flag, test(step.carries));
-  loop.update(count, ir::emit(OpKind::kAdd, {count, ir::scalar(program, 1, DType::kInt64)}));
+  const Variable goes_on = test(step.carries);
+  const Variable steps = count + 1;
+  loop.update(flag, within_limit(goes_on, steps));
+  loop.update(count, steps);
   LoopValues values = loop.finish(OpKind::kWhile, most_steps, flags(false, options.recompute));
   values.carries.erase(values.carries.begin(), values.carries.begin() + 2);
   return values;
@@ -112,6 +123,17 @@ Variables cond(const Input& flag, const Branch& if_true, const Branch& if_false)
     }
   }
   return ir::append_owner(program, OpKind::kCond, {selector}, {}, blocks, by_either);
+}
+
+Variable ops::either(const Variable& flag, const std::function<Variable()>& if_true,
+                     const std::function<Variable()>& if_false) {
+  const auto branch = [source = ir::Site::current()](const std::function<Variable()>& build) {
+    return [&build, source] {
+      const ir::Site site(source);
+      return Variables{build()};
+    };
+  };
+  return cond(flag, branch(if_true), branch(if_false)).front();
 }
 
 Variables recompute(const Program& program, const Function& function, const Variables& arguments, Location location) {

@@ -30,10 +30,12 @@ LoopValues scan(const Program& program, const ScanBody& body, const Variables& i
                 const ScanOptions& options = {}, Location location = Location::current());
 
 struct WhileOptions {
-  /// Reaching it ends the loop, and is no error.
+  /// Reaching it ends the loop.
   std::optional<Size> max_iterations = std::nullopt;
   /// As for `scan`.
   bool recompute = false;
+  /// Makes it an error to reach `max_iterations` while the condition still holds.
+  bool strict = false;
 };
 
 using WhileCondition = std::function<Variable(const Variables& carries)>;

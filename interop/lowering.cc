@@ -1,7 +1,5 @@
 #include "interop/lowering.h"
 
-#include "control_flow/control_flow.h"
-
 namespace refluent::importers {
 
 std::shared_ptr<const ir::Source> source_of(const std::string& op, const std::string& label, const std::string& file,
@@ -22,27 +20,12 @@ Variable as_scalar(const Size& size, const Variable& like) {
   return cast(like.program(), to_operand(size), like.dtype());
 }
 
-Variable along(const Variable& vector, int axis, int rank) {
-  return axis >= rank - 1 ? vector : expand_dims(vector, axis_range(axis + 1 - rank, 0));
-}
-
 Variable scaled(const Variable& x, double factor) { return factor == 1 ? x : cast(x * factor, x.dtype()); }
 
 Variable affine(const Variable& x, const Variable& weight, const Variable& bias, std::optional<int> axis) {
   const auto placed = [&](const Variable& vector) { return axis ? along(vector, *axis, x.rank()) : vector; };
   const Variable product = weight.valid() ? x * placed(weight) : x;
   return bias.valid() ? product + placed(bias) : product;
-}
-
-Variable either(const Variable& flag, const std::function<Variable()>& if_true,
-                const std::function<Variable()>& if_false) {
-  const auto branch = [source = ir::Site::current()](const std::function<Variable()>& build) {
-    return [&build, source] {
-      const ir::Site site(source);
-      return Variables{build()};
-    };
-  };
-  return cond(flag, branch(if_true), branch(if_false))[0];
 }
 
 Variable truncating_remainder(const Operand& a, const Operand& b) {

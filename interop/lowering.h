@@ -4,6 +4,7 @@
 #include <functional>
 #include <limits>
 
+#include "control_flow/either.h"
 #include "interop/attributes.h"
 #include "interop/facts.h"
 #include "ops/ops.h"
@@ -46,17 +47,11 @@ int axis_of(const Variable& x, int64_t axis);
 Sizes as_sizes(const Integers& numbers);
 /// A size as a scalar of `like`'s program and type.
 Variable as_scalar(const Size& size, const Variable& like);
-/// A vector, shaped to broadcast along one axis of an array of this rank.
-Variable along(const Variable& vector, int axis, int rank);
 /// `x * factor`, with no op for a factor of 1.
 Variable scaled(const Variable& x, double factor);
 /// `x * weight + bias`. Either may be left out. With an `axis`, they are vectors along it.
 Variable affine(const Variable& x, const Variable& weight, const Variable& bias,
                 std::optional<int> axis = std::nullopt);
-
-/// A `cond` whose branches belong to the op that is being lowered.
-Variable either(const Variable& flag, const std::function<Variable()>& if_true,
-                const std::function<Variable()>& if_false);
 
 /// Division that rounds integers towards zero, and the remainder that has the sign of the dividend.
 Variable truncating_divide(const Operand& a, const Operand& b);

@@ -43,7 +43,7 @@ Variable prelu(const Input& x, const Variable& weight) {
   internal::require_rank("the weight", weight, 0, 1, "a scalar or [channels]");
   const bool shared = weight.rank() == 0 || weight.shape()[0] == 1 || x.rank() < 2;
   internal::require_weight("the weight", weight, x, shared ? Shape(weight.rank(), 1) : Shape{x.shape()[1]});
-  return where(x > 0, x, x * (shared ? reshape(weight, {}) : internal::along_axis(weight, 1, x.rank())));
+  return where(x > 0, x, x * (shared ? reshape(weight, {}) : along(weight, 1, x.rank())));
 }
 
 Variable elu(const Input& x, double alpha) {

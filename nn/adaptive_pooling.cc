@@ -38,7 +38,7 @@ class Windows {
 
   Variable means(const Variable& x) const {
     if (!places_.valid()) return mean(of(x), {.axis = axis_ + 1});
-    const Variable inside = expand_dims(inside_, internal::axis_range(2, x.rank() + 1 - axis_));
+    const Variable inside = expand_dims(inside_, axis_range(2, x.rank() + 1 - axis_));
     const Variable share = reciprocal(sum(inside, {.axis = 1, .dtype = x.dtype()}));
     return sum(where(inside, of(x), 0), {.axis = axis_ + 1}) * share;
   }
@@ -73,7 +73,7 @@ Variable adaptive_avg_pool(int axes, const Variable& x, const PerAxis<Size>& out
   Variable means = images.batch;
   const Sizes sizes = checked_output_sizes(means, output_size);
   if (std::ranges::all_of(sizes, [](const Size& size) { return size.known() == 1; })) {  // One pass will do.
-    return images.like_input(mean(means, {.axis = internal::axis_range(2, 2 + axes), .keepdims = true}));
+    return images.like_input(mean(means, {.axis = axis_range(2, 2 + axes), .keepdims = true}));
   }
   for (int axis = 0; axis < axes; ++axis) means = Windows(means, 2 + axis, sizes[axis]).means(means);
   return images.like_input(means);
@@ -84,7 +84,7 @@ Maxima adaptive_max_pool(int axes, const Variable& x, const PerAxis<Size>& outpu
   Variable batch = images.batch;
   const Sizes sizes = checked_output_sizes(batch, output_size);
   const Sizes whole = batch.sizes();
-  const Variable places = arange(x.program(), internal::count_along(batch, internal::axis_range(2, 2 + axes)));
+  const Variable places = arange(x.program(), count_along(batch, axis_range(2, 2 + axes)));
   Maxima maxima{batch, broadcast_to(reshape(places, Sizes(whole.begin() + 2, whole.end())), whole)};
   // The last axis goes first, so that the first of equals in row-major order wins.
   for (int axis = axes - 1; axis >= 0; --axis) maxima = Windows(maxima.values, 2 + axis, sizes[axis]).maxima(maxima);

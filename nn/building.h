@@ -5,7 +5,9 @@
 #include <string>
 
 #include "control_flow/call.h"
+#include "control_flow/either.h"
 #include "graph/ir.h"
+#include "ops/support.h"
 
 namespace refluent::nn::internal {
 
@@ -13,24 +15,11 @@ namespace refluent::nn::internal {
 Variable composite(const std::string& name, const Variables& arguments,
                    const std::function<Variable(const Variables&)>& body);
 
-/// A `cond` with one result, whose branches belong to the current layer and so keep its caller's line.
-Variable either(const Variable& flag, const std::function<Variable()>& if_true,
-                const std::function<Variable()>& if_false);
-
 /// A bool scalar that is true, except in a test clone.
 Variable is_training(const Program& program);
 
-/// A vector, shaped to broadcast along one axis of an array of this rank. Nothing, if it is left out.
-Variable along_axis(const Variable& vector, int axis, int rank);
-
 /// A size as a scalar of a float type.
 Variable as_float(const Program& program, const Size& size, DType dtype);
-
-/// The product of the sizes of some axes.
-Size count_along(const Variable& x, const ir::Integers& axes);
-
-/// The axes from `first` up to but without `end`.
-ir::Integers axis_range(int first, int end);
 
 /// Float images that may have come without a batch axis.
 struct Images {
@@ -44,7 +33,7 @@ struct Images {
 };
 
 /// Where the windows of a convolution or a pooling lie.
-struct Window {
+struct WindowPlacement {
   /// How many places a window spans along an axis, for a kernel of this size.
   Size span(int axis, const Size& kernel) const { return ((kernel - 1) * dilations[axis]) + 1; }
   ir::Attributes attributes() const;

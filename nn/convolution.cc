@@ -13,7 +13,7 @@ namespace {
 using internal::for_each_axis;
 using internal::Images;
 using internal::require;
-using internal::Window;
+using internal::WindowPlacement;
 
 void require_filter(const Variable& x, const Variable& weight, int axes, int64_t groups, std::string_view channels) {
   internal::require_rank("the weight", weight, axes + 2, axes + 2,
@@ -28,14 +28,14 @@ Variable add_bias(const Variable& result, const Variable& bias) {
   if (!bias.valid()) return result;
   internal::require_weight("the bias", bias, result, bias.shape());
   internal::require_shape("the bias", bias, {result.shape()[1]});
-  return result + internal::along_axis(bias, 1, result.rank());
+  return result + along(bias, 1, result.rank());
 }
 
-Window conv_window(const Variable& weight, int axes, const ConvOptions& options) {
+WindowPlacement conv_window(const Variable& weight, int axes, const ConvOptions& options) {
   const std::optional<std::string>& rule = options.padding.rule;
   const ir::Integers padding = rule ? ir::Integers(axes) : for_each_axis("padding", options.padding, axes, 0);
-  Window window{for_each_axis("stride", options.stride, axes, 1), for_each_axis("dilation", options.dilation, axes, 1),
-                padding, padding};
+  WindowPlacement window{for_each_axis("stride", options.stride, axes, 1),
+                         for_each_axis("dilation", options.dilation, axes, 1), padding, padding};
   if (!rule || rule == "valid") return window;
   require(rule == "same", "padding is '{}', but must be numbers, 'same' or 'valid'.", *rule);
   for (int axis = 0; axis < axes; ++axis) {
@@ -67,8 +67,8 @@ Variable conv_transpose(int axes, const Variable& x, const Variable& weight, con
   internal::require_weight("the weight", weight, x, expected);
   const ir::Integers padding = for_each_axis("padding", options.padding, axes, 0);
   const ir::Integers extra = for_each_axis("output_padding", options.output_padding, axes, 0);
-  const Window window{for_each_axis("stride", options.stride, axes, 1),
-                      for_each_axis("dilation", options.dilation, axes, 1), padding, padding};
+  const WindowPlacement window{for_each_axis("stride", options.stride, axes, 1),
+                               for_each_axis("dilation", options.dilation, axes, 1), padding, padding};
 
   Variable input = images.batch;
   Sizes sizes;

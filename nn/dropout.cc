@@ -19,9 +19,10 @@ Variable drop(const Variable& x, double p, const DropoutOptions& options, int sh
     Sizes sizes = x.sizes();
     std::fill(sizes.end() - shared_axes, sizes.end(), 1);
     // The draws are float32 whatever x is, so a program has the same masks in either precision.
-    return where(random::uniform(x.program(), sizes) >= p, x * (p < 1 ? 1 / (1 - p) : 1), 0);
+    return where(random::uniform(x.program(), sizes, {.dtype = DType::kFloat32}) >= p, x * (p < 1 ? 1 / (1 - p) : 1),
+                 0);
   };
-  return internal::either(internal::is_training(x.program()), dropped, [&] { return x; });
+  return either(internal::is_training(x.program()), dropped, [&] { return x; });
 }
 
 }  // namespace

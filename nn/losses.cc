@@ -43,7 +43,7 @@ void require_labels(const Variable& scores, const Variable& labels) {
 /// The loss against each class at once, where `targets` holds each one's weight or is left out for ones.
 Variable class_total(const Variable& log_probabilities, const Variable& targets, const Variable& weight) {
   const int axis = class_axis(log_probabilities);
-  const Variable by_class = internal::along_axis(weight, axis, log_probabilities.rank());
+  const Variable by_class = along(weight, axis, log_probabilities.rank());
   return -sum(weighted(weighted(log_probabilities, targets), by_class), {.axis = axis});
 }
 

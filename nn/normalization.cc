@@ -10,9 +10,7 @@ namespace refluent::nn {
 namespace {
 
 using internal::allow_weight;
-using internal::along_axis;
 using internal::as_float;
-using internal::axis_range;
 using internal::composite;
 using internal::require;
 
@@ -20,7 +18,7 @@ void require_eps(double eps) { require(eps >= 0, "eps is {}, but must not be neg
 
 /// A mean that keeps its axes. It is 0 for no elements, as a NaN would reach the weights' gradients.
 Variable average(const Variable& x, const ir::Integers& axes) {
-  const Variable count = as_float(x.program(), Size::max(internal::count_along(x, axes), 1), x.dtype());
+  const Variable count = as_float(x.program(), Size::max(count_along(x, axes), 1), x.dtype());
   return sum(x, {.axis = axes, .keepdims = true}) * reciprocal(count);
 }
 
@@ -75,7 +73,7 @@ struct ChannelNorm {
           const auto from_running = [&] { return with_running_statistics(inside[0], inside[1], inside[2]); };
           if (!running_mean.valid()) return from_input();
           if (!options.training) return from_running();
-          return internal::either(internal::is_training(x.program()), from_input, from_running);
+          return either(internal::is_training(x.program()), from_input, from_running);
         });
     if (options.training && running_mean.valid()) {  // Weight decay would otherwise eat into them.
       running_mean.set_trainable(false);
@@ -98,12 +96,11 @@ struct ChannelNorm {
 
   Variable with_running_statistics(const Variable& x, const Variable& weight, const Variable& bias) const {
     const Variable factor = times(inverse_deviation(running_var, options.eps), weight);
-    return plus((x - along_axis(running_mean, 1, x.rank())) * along_axis(factor, 1, x.rank()),
-                along_axis(bias, 1, x.rank()));
+    return plus((x - along(running_mean, 1, x.rank())) * along(factor, 1, x.rank()), along(bias, 1, x.rank()));
   }
 
   Variable with_input_statistics(const Variable& x, const Variable& weight, const Variable& bias) const {
-    const Size count = internal::count_along(x, axes);
+    const Size count = count_along(x, axes);
     const std::string too_few = "each statistic would be taken over one value, which has no variance.";
     require(count.known() != 1, "{} The input is {}.", too_few, internal::type_name(x));
     const Moments moments(x, axes);
@@ -113,15 +110,15 @@ struct ChannelNorm {
       track(running_mean, moments.mean, x);
       track(running_var, variance * (samples / (samples - 1)), x);
     }
-    const Variable factor = times(inverse_deviation(variance, options.eps), along_axis(weight, 1, x.rank()));
-    return plus(moments.centred * factor, along_axis(bias, 1, x.rank()));
+    const Variable factor = times(inverse_deviation(variance, options.eps), along(weight, 1, x.rank()));
+    return plus(moments.centred * factor, along(bias, 1, x.rank()));
   }
 
   /// Moves a running statistic towards a new one, unless `x` is empty.
   void track(const Variable& running, const Variable& statistic, const Variable& x) const {
     const Variable observed = reshape(average(statistic, {0}), running.sizes());
     const Variable moved = running * (1 - options.momentum) + observed * options.momentum;
-    const Size elements = internal::count_along(x, axis_range(0, x.rank()));
+    const Size elements = count_along(x, axis_range(0, x.rank()));
     if (elements.known() == 0) return;
     const Variable version =
         assign(running, stop_gradient(elements.known() ? moved : where(elements.scalar() > 0, moved, running)));
@@ -177,7 +174,7 @@ Variable group_norm(const Input& x, int64_t num_groups, const Variable& weight, 
   return composite("group_norm", {x, weight, bias}, [&](const Variables& inside) {
     const Variable& input = inside[0];
     const Size channels = input.size(1) / num_groups;
-    const Size places = internal::count_along(input, axis_range(2, input.rank()));
+    const Size places = count_along(input, axis_range(2, input.rank()));
     const auto grouped = [&](const Variable& vector) {
       return vector.valid() ? reshape(vector, {num_groups, channels, 1}) : vector;
     };

@@ -14,13 +14,13 @@ namespace {
 using internal::for_each_axis;
 using internal::Images;
 using internal::require;
-using internal::Window;
+using internal::WindowPlacement;
 
-Window pooling_window(const ir::Integers& kernel, const MaxPoolOptions& options) {
+WindowPlacement pooling_window(const ir::Integers& kernel, const MaxPoolOptions& options) {
   const int axes = static_cast<int>(kernel.size());
   const ir::Integers padding = for_each_axis("padding", options.padding, axes, 0);
-  Window window{options.stride.values.empty() ? kernel : for_each_axis("stride", options.stride, axes, 1),
-                for_each_axis("dilation", options.dilation, axes, 1), padding, padding};
+  WindowPlacement window{options.stride.values.empty() ? kernel : for_each_axis("stride", options.stride, axes, 1),
+                         for_each_axis("dilation", options.dilation, axes, 1), padding, padding};
   for (int axis = 0; axis < axes; ++axis) {
     require(padding[axis] <= kernel[axis] / 2, "padding is {}, but must be at most half of the kernel's size, {}.",
             padding[axis], kernel[axis]);
@@ -39,14 +39,13 @@ Maxima max_pool(int axes, const Variable& x, const PerAxis<int64_t>& kernel_size
   ir::Attributes attributes = pooling_window(kernel, options).attributes();
   attributes.set("extent", kernel);
   const Variable indices = ir::emit(ir::OpKind::kWindowArgMax, {batch}, attributes);
-  const Variable planes =
-      reshape(batch, {batch.size(0), batch.size(1), internal::count_along(batch, internal::axis_range(2, 2 + axes))});
+  const Variable planes = reshape(batch, {batch.size(0), batch.size(1), count_along(batch, axis_range(2, 2 + axes))});
   const Variable values = ir::emit(ir::OpKind::kGather, {planes, indices}, {{"axis", 2}, {"batch", 2}});
   return {images.like_input(values), images.like_input(indices)};
 }
 
 /// The sum of each window times `factor`, as a convolution of each channel by itself.
-Variable window_sums(const Variable& batch, const ir::Integers& kernel, const Window& window, double factor) {
+Variable window_sums(const Variable& batch, const ir::Integers& kernel, const WindowPlacement& window, double factor) {
   // The number of groups must be known, so channels that are not join the batch.
   const bool as_groups = batch.shape()[1] > 0;
   const int64_t groups = as_groups ? batch.shape()[1] : 1;
@@ -69,7 +68,7 @@ Variable window_sums(const Variable& batch, const ir::Integers& kernel, const Wi
 Variable avg_pool(int axes, const Variable& x, const PerAxis<int64_t>& kernel_size, const AvgPoolOptions& options) {
   const Images images(x, axes);
   const ir::Integers kernel = for_each_axis("kernel_size", kernel_size, axes, 1);
-  const Window window =
+  const WindowPlacement window =
       pooling_window(kernel, {.stride = options.stride, .padding = options.padding, .ceil_mode = options.ceil_mode});
   if (options.divisor_override) {
     require(*options.divisor_override != 0, "divisor_override must not be 0.");
@@ -89,7 +88,7 @@ Variable avg_pool(int axes, const Variable& x, const PerAxis<int64_t>& kernel_si
     const Variable start = arange(program, means.size(2 + axis)) * window.strides[axis] - window.before[axis];
     const Variable limit = (images.batch.size(2 + axis) + counted_padding(axis)).in(program);
     const Variable count = minimum(start + kernel[axis], limit) - maximum(start, -counted_padding(axis));
-    means = means * internal::along_axis(reciprocal(astype(count, x.dtype())), 2 + axis, means.rank());
+    means = means * along(reciprocal(astype(count, x.dtype())), 2 + axis, means.rank());
   }
   return images.like_input(means);
 }

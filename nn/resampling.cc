@@ -43,7 +43,7 @@ Variable resize_axis(const Variable& x, int axis, const Size& count, std::option
       options.align_corners ? steps * ratio(size - 1, Size::max(count - 1, 1))
                             : where(count.in(program) == size.in(program), steps, relu((steps + 0.5) * spacing - 0.5));
   const Variable low = pixel_at(places);
-  const Variable share = internal::along_axis(minimum(places - astype(low, dtype), 1), axis, x.rank());
+  const Variable share = along(minimum(places - astype(low, dtype), 1), axis, x.rank());
   return take(x, low, axis) * (1 - share) + take(x, minimum(low + 1, last), axis) * share;
 }
 
@@ -56,7 +56,7 @@ Variable regroup(const Variable& x, const Sizes& parts, const ir::Integers& orde
     sizes.insert(sizes.end(), last.begin(), last.end());
     return sizes;
   };
-  ir::Integers axes = internal::axis_range(0, leading);
+  ir::Integers axes = axis_range(0, leading);
   for (const int64_t axis : order) axes.push_back(leading + axis);
   return reshape(permute_dims(reshape(x, after_leading(parts)), axes), after_leading(joined));
 }

@@ -24,7 +24,7 @@ struct Rows {
     const auto of_rows = [&] { return max(fixed, {.axis = axis, .keepdims = true}); };
     const auto of_empty_rows = [&] { return total(fixed); };
     const Size size = x.size(axis);
-    if (!size.known()) return internal::either(size.scalar() > 0, of_rows, of_empty_rows);
+    if (!size.known()) return either(size.scalar() > 0, of_rows, of_empty_rows);
     return size.known() == 0 ? of_empty_rows() : of_rows();
   }
 

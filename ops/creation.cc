@@ -52,20 +52,20 @@ Variable asarray(const Program& program, const Array& array, std::optional<DType
 
 Variable full(const Program& program, const Sizes& shape, const Operand& value, std::optional<DType> dtype) {
   const Site site("full", value.location);
-  return broadcast_to(cast(program, value, dtype.value_or(result_type({value}))), shape);
+  return broadcast_to(cast(program, value, dtype ? Promotion{*dtype} : promotion(program, {value})), shape);
 }
 
-Variable zeros(const Program& program, const Sizes& shape, DType dtype, Location location) {
+Variable zeros(const Program& program, const Sizes& shape, std::optional<DType> dtype, Location location) {
   const Site site("zeros", location);
-  return full(program, shape, false, dtype);
+  return full(program, shape, 0.0, dtype);
 }
 
-Variable ones(const Program& program, const Sizes& shape, DType dtype, Location location) {
+Variable ones(const Program& program, const Sizes& shape, std::optional<DType> dtype, Location location) {
   const Site site("ones", location);
-  return full(program, shape, true, dtype);
+  return full(program, shape, 1.0, dtype);
 }
 
-Variable empty(const Program& program, const Sizes& shape, DType dtype, Location location) {
+Variable empty(const Program& program, const Sizes& shape, std::optional<DType> dtype, Location location) {
   const Site site("empty", location);
   return zeros(program, shape, dtype);
 }
@@ -97,11 +97,11 @@ Variable arange(const Program& program, const Operand& start, const Operand& sto
   const std::string zero_step = "the step cannot be zero";
   if (step.number && to_double(*step.number) == 0) refuse(zero_step);
 
-  const DType given = result_type({start, stop, step});
-  if (is_float(given)) {
+  const Promotion given = promotion(program, {start, stop, step});
+  if (is_float(given.dtype)) {
     const Variable positions = iota(program, count_steps(program, start, stop, step));
     const Variable values = wide(program, start) + (wide(program, positions) * wide(program, step));
-    return cast(values, numeric(options.dtype.value_or(given)));
+    return cast(program, values, options.dtype ? Promotion{numeric(*options.dtype)} : given);
   }
   Size stride = to_size(step);
   if (stride.known() == 0) refuse(zero_step);
@@ -128,7 +128,8 @@ Variable linspace(const Program& program, const Operand& start, const Operand& s
   const Variable first = wide(program, start);
   const Variable last = wide(program, stop);
   const Variable values = where(positions == intervals, last, first + (positions * ((last - first) / intervals)));
-  return cast(values, numeric(options.dtype.value_or(float_type(result_type({start, stop})))));
+  return cast(program, values,
+              options.dtype ? Promotion{numeric(*options.dtype)} : float_promotion(program, {start, stop}));
 }
 
 Variable eye(const Program& program, const Size& rows, const EyeOptions& options, Location location) {
@@ -136,7 +137,8 @@ Variable eye(const Program& program, const Size& rows, const EyeOptions& options
   const Size columns = options.columns.value_or(rows);
   const Variable diagonals = diagonal_numbers(program, non_negative(rows, "the number of rows"),
                                               non_negative(columns, "the number of columns"));
-  return cast(diagonals == to_operand(options.k), options.dtype);
+  return cast(program, diagonals == to_operand(options.k),
+              options.dtype ? Promotion{*options.dtype} : float_promotion(program, {}));
 }
 
 Variable tril(const Input& x, const Size& k) {

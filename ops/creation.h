@@ -1,4 +1,5 @@
-// Ops that make arrays.
+// Ops that make arrays. A float that is given no `dtype` takes the type of the floats that it meets, and alone has the
+// program's default: docs/ops.md has the rules.
 #pragma once
 
 #include <optional>
@@ -12,15 +13,15 @@ Variable asarray(const Program& program, const Array& array, std::optional<DType
                  Location location = Location::current());
 
 /// An array filled with `value`, which may be a variable that broadcasts to `shape`. By default it has the value's own
-/// type: bool, int64 or float32 for a number.
+/// type: bool, int64 or a float for a number.
 Variable full(const Program& program, const Sizes& shape, const Operand& value,
               std::optional<DType> dtype = std::nullopt);
-Variable zeros(const Program& program, const Sizes& shape, DType dtype = DType::kFloat32,
+Variable zeros(const Program& program, const Sizes& shape, std::optional<DType> dtype = std::nullopt,
                Location location = Location::current());
-Variable ones(const Program& program, const Sizes& shape, DType dtype = DType::kFloat32,
+Variable ones(const Program& program, const Sizes& shape, std::optional<DType> dtype = std::nullopt,
               Location location = Location::current());
 /// Zeros: a value never changes, so there is nothing to gain from leaving it unset.
-Variable empty(const Program& program, const Sizes& shape, DType dtype = DType::kFloat32,
+Variable empty(const Program& program, const Sizes& shape, std::optional<DType> dtype = std::nullopt,
                Location location = Location::current());
 
 /// The same, with the shape of `x` and by default its type.
@@ -55,7 +56,7 @@ struct EyeOptions {
   std::optional<Size> columns = std::nullopt;
   /// Which diagonal: 0 is the main one, and those above it are positive.
   Size k = 0;
-  DType dtype = DType::kFloat32;
+  std::optional<DType> dtype = std::nullopt;
 };
 
 /// A matrix with ones on a diagonal.

@@ -24,12 +24,24 @@ struct Pair {
   Variable b;
 };
 
-Pair both_as(DType dtype, const Operand& x1, const Operand& x2) {
+Pair both_as(Promotion type, const Operand& x1, const Operand& x2) {
   const Program program = program_of({x1, x2});
-  return {cast(program, x1, dtype), cast(program, x2, dtype)};
+  return {cast(program, x1, type), cast(program, x2, type)};
 }
 
-Pair both_as_floats(const Operand& x1, const Operand& x2) { return both_as(float_type(result_type({x1, x2})), x1, x2); }
+Promotion type_of(const Operand& x1, const Operand& x2) { return promotion(program_of({x1, x2}), {x1, x2}); }
+
+Promotion numeric_type_of(const Operand& x1, const Operand& x2) {
+  const Promotion type = type_of(x1, x2);
+  numeric(type.dtype);
+  return type;
+}
+
+Promotion float_type_of(const Operand& x1, const Operand& x2) {
+  return float_promotion(program_of({x1, x2}), {x1, x2});
+}
+
+Pair both_as_floats(const Operand& x1, const Operand& x2) { return both_as(float_type_of(x1, x2), x1, x2); }
 
 /// Does arithmetic on known sizes at once, so that `shape(x)[1] * 2` is a known size too.
 std::optional<Size> fold_sizes(OpKind kind, const Variable& a, const Variable& b) {
@@ -45,8 +57,8 @@ std::optional<Size> fold_sizes(OpKind kind, const Variable& a, const Variable& b
   return std::nullopt;
 }
 
-Variable binary(OpKind kind, DType dtype, const Operand& x1, const Operand& x2) {
-  const auto [a, b] = both_as(dtype, x1, x2);
+Variable binary(OpKind kind, Promotion type, const Operand& x1, const Operand& x2) {
+  const auto [a, b] = both_as(type, x1, x2);
   if (const std::optional<Size> size = fold_sizes(kind, a, b)) return size->in(a.program());
   return emit(kind, {a, b});
 }
@@ -71,32 +83,28 @@ Variable rounding_op(std::string_view name, OpKind kind, const Input& x) {
 
 Variable numeric_op(std::string_view name, OpKind kind, const Operand& x1, const Operand& x2) {
   const Site site(name, x1.location);
-  return binary(kind, numeric(result_type({x1, x2})), x1, x2);
+  return binary(kind, numeric_type_of(x1, x2), x1, x2);
 }
 
 Variable float_op(std::string_view name, OpKind kind, const Operand& x1, const Operand& x2) {
   const Site site(name, x1.location);
-  return binary(kind, float_type(result_type({x1, x2})), x1, x2);
+  return binary(kind, float_type_of(x1, x2), x1, x2);
 }
 
 Variable promoting_op(std::string_view name, OpKind kind, const Operand& x1, const Operand& x2) {
   const Site site(name, x1.location);
-  return binary(kind, result_type({x1, x2}), x1, x2);
+  return binary(kind, type_of(x1, x2), x1, x2);
 }
 
 Variable comparison_op(std::string_view name, OpKind kind, const Operand& x1, const Operand& x2) {
   const Site site(name, x1.location);
-  const DType dtype = result_type({x1, x2});
-  // Integers that meet a float number would lose digits as float32, and the result is a bool either way.
-  const auto holds_floats = [](const Operand& x) { return !x.number && is_float(x.variable.dtype()); };
-  const bool widen = is_float(dtype) && !holds_floats(x1) && !holds_floats(x2);
-  return binary(kind, widen ? DType::kFloat64 : dtype, x1, x2);
+  return binary(kind, comparison_promotion(program_of({x1, x2}), {x1, x2}), x1, x2);
 }
 
 Variable logical_op(std::string_view name, OpKind kind, const Operand& x1, const Operand& x2) {
   const Site site(name, x1.location);
   const auto truth = [](const Operand& x) { return x.number ? Operand(to_double(*x.number) != 0) : x; };
-  return binary(kind, DType::kBool, truth(x1), truth(x2));
+  return binary(kind, {DType::kBool}, truth(x1), truth(x2));
 }
 
 /// log(x) / log(base), but exact at the powers of the base, where users go on to round it.
@@ -251,29 +259,29 @@ Variable greater_equal(const Operand& x1, const Operand& x2) {
 
 Variable add(const Operand& x1, const Operand& x2) {
   const Site site("add", x1.location);
-  const DType dtype = result_type({x1, x2});
-  return binary(dtype == DType::kBool ? OpKind::kOr : OpKind::kAdd, dtype, x1, x2);
+  const Promotion type = type_of(x1, x2);
+  return binary(type.dtype == DType::kBool ? OpKind::kOr : OpKind::kAdd, type, x1, x2);
 }
 
 Variable multiply(const Operand& x1, const Operand& x2) {
   const Site site("multiply", x1.location);
-  const DType dtype = result_type({x1, x2});
-  return binary(dtype == DType::kBool ? OpKind::kAnd : OpKind::kMultiply, dtype, x1, x2);
+  const Promotion type = type_of(x1, x2);
+  return binary(type.dtype == DType::kBool ? OpKind::kAnd : OpKind::kMultiply, type, x1, x2);
 }
 
 Variable pow(const Operand& x1, const Operand& x2) {
   const Site site("pow", x1.location);
-  const DType dtype = numeric(result_type({x1, x2}));
+  const Promotion type = numeric_type_of(x1, x2);
   if (x2.number && !x1.number) {
     // The commonest exponents are far cheaper this way, and so are their derivatives.
-    const Variable base = cast(x1.variable, dtype);
+    const Variable base = cast(x1.variable.program(), x1, type);
     const double exponent = to_double(*x2.number);
     if (exponent == 2) return base * base;
     if (exponent == 3) return base * base * base;
     if (exponent == 0.5) return sqrt(base);
-    return binary(OpKind::kPow, dtype, base, x2);
+    return binary(OpKind::kPow, type, base, x2);
   }
-  return binary(OpKind::kPow, dtype, x1, x2);
+  return binary(OpKind::kPow, type, x1, x2);
 }
 
 Variable copysign(const Operand& x1, const Operand& x2) {
@@ -305,7 +313,7 @@ Variable logaddexp(const Operand& x1, const Operand& x2) {
 
 Variable clip(const Input& x, const ClipOptions& options) {
   const Site site("clip", x.location);
-  Variable result = cast(x, result_type({x, options.min.value_or(x), options.max.value_or(x)}));
+  Variable result = cast(x.program(), x, promotion(x.program(), {x, options.min.value_or(x), options.max.value_or(x)}));
   if (options.min) result = limited(result, *options.min, result < *options.min);
   if (options.max) result = limited(result, *options.max, result > *options.max);
   return fresh(result, x);
@@ -317,8 +325,8 @@ Variable where(const Input& condition, const Operand& x1, const Operand& x2) {
     refuse("the condition must be bool, not " + type_text(condition) + ". Compare it with something, such as 0");
   }
   const Program program = condition.program();
-  const DType dtype = result_type({x1, x2});
-  return emit(OpKind::kWhere, {condition, cast(program, x1, dtype), cast(program, x2, dtype)});
+  const Promotion type = promotion(program, {x1, x2});
+  return emit(OpKind::kWhere, {condition, cast(program, x1, type), cast(program, x2, type)});
 }
 
 }  // namespace refluent

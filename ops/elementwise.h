@@ -9,7 +9,8 @@
 
 namespace refluent {
 
-/// The type that arithmetic on these operands gives. A number takes the type of a variable of its own kind or higher.
+/// The type that arithmetic on these operands gives. A number takes the type of a variable of its own kind or higher,
+/// and so does a float that was given no type.
 DType result_type(const std::vector<Operand>& operands);
 
 /// Converts each element. A float becomes an integer by truncation, saturating at the type's limits.
@@ -36,7 +37,7 @@ Variable ceil(const Input& x);
 Variable round(const Input& x);
 Variable trunc(const Input& x);
 
-/// These give float32 for an integer or a bool.
+/// An integer or a bool becomes a float with no type of its own.
 Variable reciprocal(const Input& x);
 Variable sqrt(const Input& x);
 Variable exp(const Input& x);
@@ -75,7 +76,7 @@ Variable floor_divide(const Operand& x1, const Operand& x2);
 Variable remainder(const Operand& x1, const Operand& x2);
 Variable pow(const Operand& x1, const Operand& x2);
 
-/// These give float32 for two integers. `hypot` has gradient 0 at the origin.
+/// These give a float for two integers. `hypot` has gradient 0 at the origin.
 Variable divide(const Operand& x1, const Operand& x2);
 Variable atan2(const Operand& x1, const Operand& x2);
 Variable copysign(const Operand& x1, const Operand& x2);

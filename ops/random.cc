@@ -18,9 +18,9 @@ Variable draw(const Program& program, const Sizes& shape, DType dtype) {
   return emit(program, OpKind::kRandom, {ir::fresh_random_key(program)}, {{"dtype", to_string(dtype)}}, shape);
 }
 
-DType float_dtype(std::optional<DType> asked, const Operand& first, const Operand& second) {
+DType float_dtype(const Program& program, std::optional<DType> asked, const Operand& first, const Operand& second) {
   if (asked && !is_float(*asked)) refuse("it draws floats, not " + to_string(*asked) + ". Use random.integers");
-  return asked.value_or(float_type(result_type({first, second})));
+  return asked.value_or(float_promotion(program, {first, second}).dtype);
 }
 
 /// Broadcasting first refuses an option that would make the result larger than `shape`.
@@ -35,7 +35,7 @@ bool is_number(const Operand& operand, double value) { return operand.number && 
 
 Variable uniform(const Program& program, const Sizes& shape, const UniformOptions& options, Location location) {
   const Site site("random.uniform", location);
-  const DType dtype = float_dtype(options.dtype, options.low, options.high);
+  const DType dtype = float_dtype(program, options.dtype, options.low, options.high);
   if (options.low.number && options.high.number && to_double(*options.low.number) > to_double(*options.high.number)) {
     refuse("low cannot exceed high");
   }
@@ -50,7 +50,7 @@ Variable uniform(const Program& program, const Sizes& shape, const UniformOption
 
 Variable normal(const Program& program, const Sizes& shape, const NormalOptions& options, Location location) {
   const Site site("random.normal", location);
-  const DType dtype = float_dtype(options.dtype, options.mean, options.std);
+  const DType dtype = float_dtype(program, options.dtype, options.mean, options.std);
   if (options.std.number && to_double(*options.std.number) < 0) refuse("std cannot be negative");
   // Box and Muller's transform. A draw may be 0 but never 1, so the logarithm is finite.
   const Variable radius = sqrt(-2 * log(1 - draw(program, shape, dtype)));

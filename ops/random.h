@@ -11,7 +11,7 @@ namespace refluent::random {
 struct UniformOptions {
   Operand low = 0;
   Operand high = 1;
-  /// By default that of a float variable among the options, or float32.
+  /// By default that of a float variable among the options, or the program's.
   std::optional<DType> dtype = std::nullopt;
 };
 

@@ -45,14 +45,15 @@ Variables nonzero(const Input& x) {
 Variable searchsorted(const Input& sorted, const Operand& values, const SearchOptions& options) {
   const Site site("searchsorted", sorted.location);
   if (sorted.rank() != 1) refuse("it searches a vector, not " + type_text(sorted));
-  const DType dtype = result_type({sorted, values});
-  Variable ascending = cast(sorted, dtype);
+  const Program program = sorted.program();
+  const Promotion type = comparison_promotion(program, {sorted, values});
+  Variable ascending = cast(program, sorted, type);
   if (options.sorter) {
     const Variable order = require_equal(*options.sorter, product(options.sorter->sizes()), sorted.size(0),
                                          "the sorter must have one index for each element of the vector");
     ascending = take(ascending, order);
   }
-  return emit(OpKind::kSearchSorted, {ascending, cast(sorted.program(), values, dtype)},
+  return emit(OpKind::kSearchSorted, {ascending, cast(program, values, type)},
               {{"right", static_cast<int64_t>(options.side == Side::kRight)}});
 }
 

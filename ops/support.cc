@@ -32,6 +32,24 @@ Program program_of(const std::vector<Operand>& operands) {
 
 const Array* constant_of(const Variable& x) { return ir::constant_of(ir::read(x.program(), x)); }
 
+Promotion promotion(const Program& program, const std::vector<Operand>& operands) {
+  const DType dtype = result_type(operands);
+  const auto holds_floats = [](const Operand& x) { return !x.number && is_float(x.variable.dtype()); };
+  if (!is_float(dtype) || std::ranges::any_of(operands, holds_floats)) return {dtype};
+  return {program.default_dtype(), true};
+}
+
+Promotion float_promotion(const Program& program, const std::vector<Operand>& operands) {
+  const Promotion type = promotion(program, operands);
+  return is_float(type.dtype) ? type : Promotion{program.default_dtype(), true};
+}
+
+Promotion comparison_promotion(const Program& program, const std::vector<Operand>& operands) {
+  const Promotion type = promotion(program, operands);
+  const auto holds_integers = [](const Operand& x) { return !x.number && is_integer(x.variable.dtype()); };
+  return is_float(type.dtype) && std::ranges::any_of(operands, holds_integers) ? Promotion{DType::kFloat64} : type;
+}
+
 DType numeric(DType dtype) {
   if (dtype == DType::kBool) refuse("it takes floats or integers, not bool. Convert with astype, or use a logical op");
   return dtype;
@@ -42,6 +60,12 @@ Variable cast(const Variable& x, DType dtype) { return x.dtype() == dtype ? x : 
 Variable cast(const Program& program, const Operand& operand, DType dtype) {
   return operand.number ? ir::scalar(program, *operand.number, dtype) : cast(operand.variable, dtype);
 }
+
+Variable cast(const Program& program, const Operand& operand, Promotion type) {
+  return cast(program, operand, type.dtype);
+}
+
+Variable to_float(const Variable& x) { return cast(x.program(), x, float_promotion(x.program(), {x})); }
 
 Variable to_indices(const Variable& x, std::string_view what) {
   if (!is_integer(x.dtype())) {
@@ -168,6 +192,11 @@ Variable merged(const Variable& x, int first, int last) {
 
 Variable sliced(const Variable& x, int axis, const Size& start, const Size& count, int64_t step) {
   return emit(x.program(), OpKind::kSlice, {x}, {{"axis", axis}, {"step", step}}, {start, count});
+}
+
+Variable along(const Variable& vector, int axis, int rank) {
+  if (!vector.valid() || axis >= rank - 1) return vector;
+  return reshaped(vector, joined(vector.sizes(), Sizes(rank - 1 - axis, 1)));
 }
 
 Variable gathered(const Variable& x, const Variable& indices, int axis, int batch) {

@@ -29,17 +29,31 @@ const Array* constant_of(const Variable& x);
 
 // Element types.
 
-inline DType float_type(DType dtype) { return is_float(dtype) ? dtype : DType::kFloat32; }
+/// The type that an op computes in. It is weak if no operand has a float type of its own: see program/weak_types.h.
+struct Promotion {
+  DType dtype;
+  bool weak = false;
+};
+Promotion promotion(const Program& program, const std::vector<Operand>& operands);
+/// The same, for an op that computes in floats whatever it is given.
+Promotion float_promotion(const Program& program, const std::vector<Operand>& operands);
+/// The type in which to compare operands, where the integers among them keep their digits.
+Promotion comparison_promotion(const Program& program, const std::vector<Operand>& operands);
+
 /// Returns `dtype`, and refuses bool.
 DType numeric(DType dtype);
 Variable cast(const Variable& x, DType dtype);
 Variable cast(const Program& program, const Operand& operand, DType dtype);
-inline Variable to_float(const Variable& x) { return cast(x, float_type(x.dtype())); }
+Variable cast(const Program& program, const Operand& operand, Promotion type);
+Variable to_float(const Variable& x);
+/// `x`, but if it is a weak float, in the type that it takes beside `other`. Either may be left out.
+Variable beside(const Variable& x, const Variable& other);
 /// Integers as int64. `what` names them in the error if they are not integers.
 Variable to_indices(const Variable& x, std::string_view what = "indices");
 /// Each variable, in the type that they all promote to.
 Variables promoted(const Variables& variables);
-/// `values` in the type of the array that will hold them. It refuses to put floats into integers, or either into bools.
+/// `values` in the type of the array that will hold them. It refuses to put floats into integers, or either into bools,
+/// and warns if floats lose digits.
 Variable stored_as(const Variable& destination, const Operand& values);
 double to_double(Number number);
 
@@ -50,6 +64,8 @@ Operand to_operand(const Size& size);
 Size to_size(const Operand& operand);
 Size product(const Sizes& sizes);
 Sizes sizes_along(const Variable& x, const Integers& axes);
+/// The product of those.
+inline Size count_along(const Variable& x, const Integers& axes) { return product(sizes_along(x, axes)); }
 Sizes joined(Sizes first, const Sizes& second);
 /// The size that two broadcast to. One that is not known is checked when its array is broadcast.
 Size broadcast_size(const Size& a, const Size& b);
@@ -76,6 +92,8 @@ Variable moved(const Variable& x, int source, int destination);
 Variable merged(const Variable& x, int first, int last);
 inline Variable flattened(const Variable& x) { return merged(x, 0, x.rank()); }
 Variable sliced(const Variable& x, int axis, const Size& start, const Size& count, int64_t step = 1);
+/// A vector, shaped to broadcast along one axis of an array of this rank. Nothing, if it is left out.
+Variable along(const Variable& vector, int axis, int rank);
 Variable gathered(const Variable& x, const Variable& indices, int axis, int batch = 0);
 
 /// A vector that holds each position of the vector `counts` as many times as it says. `total` is their sum.

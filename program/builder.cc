@@ -1,5 +1,6 @@
 #include "program/builder.h"
 
+#include <atomic>
 #include <cmath>
 #include <utility>
 
@@ -11,6 +12,7 @@ namespace refluent::ir {
 namespace {
 
 thread_local std::shared_ptr<const Source> current_source;
+std::atomic<void (*)(const std::string&)> caution_handler = warn;
 
 void require_valid(const Variable& variable) {
   if (!variable.valid()) refuse("the variable stands for nothing: it was never given a value");
@@ -53,6 +55,10 @@ std::shared_ptr<const Source> Site::current() {
 }
 
 void refuse(const std::string& reason) { throw Error(ErrorKind::kInvalid, reason, current_source); }
+
+void caution(const std::string& reason) { caution_handler.load()(describe(*Site::current()) + ": " + reason); }
+
+void set_caution_handler(void (*handler)(const std::string&)) { caution_handler = handler; }
 
 const std::shared_ptr<Graph>& Access::graph(const Variable& variable) {
   require_valid(variable);

@@ -9,7 +9,8 @@
 namespace refluent::ir {
 
 /// Attributes the ops built during its life to one call by the user. Each public op opens one first. The outermost
-/// wins, so an op made of other ops keeps its caller's line.
+/// wins, so an op made of other ops keeps its caller's line. If an exception ends the outermost, all that the call
+/// built is taken back.
 class Site {
  public:
   Site(std::string_view function, const Location& location) : Site(function, location.file_name(), location.line()) {}
@@ -28,6 +29,11 @@ class Site {
 
 /// Throws an `Error` that begins with the current site, such as "softmax at model.py:12: ".
 [[noreturn]] void refuse(const std::string& reason);
+
+/// Warns, at the current site, of something that is allowed but seldom meant.
+void caution(const std::string& reason);
+/// For a front end that tells these from the warnings about gradients. Without one, they go where those do.
+void set_caution_handler(void (*handler)(const std::string& message));
 
 /// Opens the public handles.
 struct Access {

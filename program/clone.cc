@@ -74,7 +74,7 @@ void stop_training(ir::Block& block) {
 Program Program::clone(const CloneOptions& options) const {
   const Graph& from = *graph_;
   if (from.open.size() > 1) ir::fail("cannot clone a program while a branch or a loop of it is being built");
-  const Program program({.name = from.name, .seed = from.seed});
+  const Program program({.name = from.name, .seed = from.seed, .default_dtype = from.default_dtype});
   Graph& to = *program.graph_;
   copy_contents(from, to);
   to.for_test = from.for_test || options.for_test;

@@ -74,6 +74,8 @@ class Reader {
     graph_.seed = message_.seed();
     graph_.for_test = message_.for_test();
     graph_.initializes = message_.initializes();
+    if (!message_.default_dtype().empty()) graph_.default_dtype = parse_dtype(message_.default_dtype());
+    if (!is_float(graph_.default_dtype)) fail("its default type must be a float, not {}", message_.default_dtype());
     graph_.random_streams = message_.random_streams();
     graph_.backward_passes = message_.backward_passes();
     for (const auto& entry : message_.optimizer_counts()) {
@@ -145,6 +147,8 @@ class Reader {
     if (value.block != nullptr) fail("%{} is defined twice", id);
     Values& siblings = op != nullptr ? op->outputs : block->arguments;
     value.type = {parse_dtype(message.dtype()), Shape(message.shape().begin(), message.shape().end())};
+    value.weak = message.weak();
+    if (value.weak && !is_float(value.type.dtype)) fail("%{} is {}, but only a float can be weak", id, message.dtype());
     value.op = op;
     value.block = block;
     value.index = static_cast<int>(siblings.size());

@@ -69,23 +69,31 @@ Variables handles(const Program& program, const ir::Values& values) {
 Program::Program(const ProgramOptions& options) : graph_(std::make_shared<ir::Graph>()) {
   graph_->name = options.name;
   graph_->seed = options.seed;
+  if (!is_float(options.default_dtype)) {
+    ir::refuse("a program's default_dtype must be a float, not " + to_string(options.default_dtype));
+  }
+  graph_->default_dtype = options.default_dtype;
 }
 
 const std::string& Program::name() const { return graph_->name; }
 
 int64_t Program::seed() const { return graph_->seed; }
 
-Variable Program::data(const std::string& name, const Shape& shape, DType dtype, Location location) const {
+DType Program::default_dtype() const { return graph_->default_dtype; }
+
+Variable Program::data(const std::string& name, const Shape& shape, std::optional<DType> dtype,
+                       Location location) const {
   const ir::Site site("data", location);
-  ir::Value* value = redeclared(*graph_, OpKind::kData, name, {dtype, shape});
-  if (value == nullptr) value = graph_->inputs.emplace_back(declare(*this, OpKind::kData, name, {dtype, shape}));
+  const ir::Type type{dtype.value_or(default_dtype()), shape};
+  ir::Value* value = redeclared(*graph_, OpKind::kData, name, type);
+  if (value == nullptr) value = graph_->inputs.emplace_back(declare(*this, OpKind::kData, name, type));
   return Access::handle(*this, value);
 }
 
 Variable Program::parameter(const std::string& name, const Shape& shape, const ParameterOptions& options,
                             Location location) const {
   const ir::Site site("parameter", location);
-  const ir::Type type{options.dtype, shape};
+  const ir::Type type{options.dtype.value_or(default_dtype()), shape};
   if (!type.is_static()) ir::refuse(fmt::format("'{}' needs known sizes, not {}", name, to_string(shape)));
   InitialValue start = initial_value(name, type, options.init);
   if (ir::Value* earlier = redeclared(*graph_, OpKind::kParameter, name, type)) {
@@ -111,20 +119,21 @@ Variable Program::constant(const Array& array, Location location) const {
   return ir::emit(*this, OpKind::kConstant, {}, {{"value", array.copy()}});
 }
 
-Variable Program::full(const Sizes& shape, const Operand& value, DType dtype) const {
+Variable Program::full(const Sizes& shape, const Operand& value, std::optional<DType> asked) const {
   const ir::Site site("full", value.location);
+  const DType dtype = asked.value_or(default_dtype());
   const Variable element = value.number
                                ? ir::scalar(*this, *value.number, dtype)
                                : ir::emit(*this, OpKind::kAsType, {value.variable}, {{"dtype", to_string(dtype)}});
   return ir::emit(*this, OpKind::kBroadcastTo, {element}, {}, shape);
 }
 
-Variable Program::zeros(const Sizes& shape, DType dtype, Location location) const {
+Variable Program::zeros(const Sizes& shape, std::optional<DType> dtype, Location location) const {
   const ir::Site site("zeros", location);
   return full(shape, 0, dtype);
 }
 
-Variable Program::ones(const Sizes& shape, DType dtype, Location location) const {
+Variable Program::ones(const Sizes& shape, std::optional<DType> dtype, Location location) const {
   const ir::Site site("ones", location);
   return full(shape, 1, dtype);
 }

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/array.h"
@@ -14,10 +15,12 @@ struct ProgramOptions {
   std::string name = "main";
   /// Decides initial values and random draws.
   int64_t seed = 0;
+  /// The type of a float that is given none, and meets none.
+  DType default_dtype = DType::kFloat32;
 };
 
 struct ParameterOptions {
-  DType dtype = DType::kFloat32;
+  std::optional<DType> dtype = std::nullopt;
   Initializer init = {};
   bool trainable = true;
 };
@@ -34,9 +37,11 @@ class Program {
 
   const std::string& name() const;
   int64_t seed() const;
+  /// What an empty `dtype` stands for, wherever a float is made.
+  DType default_dtype() const;
 
   /// Declares an input, which a run feeds. Declaring it again returns it, if the two agree.
-  Variable data(const std::string& name, const Shape& shape, DType dtype = DType::kFloat32,
+  Variable data(const std::string& name, const Shape& shape, std::optional<DType> dtype = std::nullopt,
                 Location location = Location::current()) const;
 
   /// Declares a value that lives in the scope. Declaring it again returns it, if the two agree.
@@ -45,9 +50,11 @@ class Program {
 
   /// A copy of `array`, stored in the program.
   Variable constant(const Array& array, Location location = Location::current()) const;
-  Variable full(const Sizes& shape, const Operand& value, DType dtype = DType::kFloat32) const;
-  Variable zeros(const Sizes& shape, DType dtype = DType::kFloat32, Location location = Location::current()) const;
-  Variable ones(const Sizes& shape, DType dtype = DType::kFloat32, Location location = Location::current()) const;
+  Variable full(const Sizes& shape, const Operand& value, std::optional<DType> dtype = std::nullopt) const;
+  Variable zeros(const Sizes& shape, std::optional<DType> dtype = std::nullopt,
+                 Location location = Location::current()) const;
+  Variable ones(const Sizes& shape, std::optional<DType> dtype = std::nullopt,
+                Location location = Location::current()) const;
 
   /// The variable with this name, which may end in "@GRAD".
   Variable var(const std::string& name) const;

@@ -77,6 +77,7 @@ class Writer {
     message_.set_seed(graph_.seed);
     message_.set_for_test(graph_.for_test);
     message_.set_initializes(graph_.initializes);
+    message_.set_default_dtype(to_string(graph_.default_dtype));
     message_.set_random_streams(graph_.random_streams);
     message_.set_backward_passes(graph_.backward_passes);
     for (const auto& [name, count] : graph_.optimizer_counts) {
@@ -139,6 +140,7 @@ class Writer {
     message.set_dtype(to_string(value.type.dtype));
     message.mutable_shape()->Add(value.type.shape.begin(), value.type.shape.end());
     for (const std::string& name : value.names) message.add_names(name);
+    message.set_weak(value.weak);
     const Value* repeated = value.repeats;
     while (repeated != nullptr && id(repeated) == kAbsent) repeated = repeated->repeats;
     if (repeated != nullptr) message.set_repeats(id(repeated));

@@ -31,6 +31,7 @@ class Variable {
   Variable() = default;
 
   bool valid() const { return value_ != nullptr; }
+  /// For a float that was given no type, the one that it has when it is fetched alone.
   DType dtype() const;
   /// Holds `kUnknown` for a size that only a run decides.
   const Shape& shape() const;

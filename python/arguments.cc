@@ -75,7 +75,9 @@ void Call::note_variables(nb::handle argument, int depth) {
   constexpr int kDeepest = 3;
   if (const Variable* variable = as_variable(argument)) {
     if (!program_) program_ = variable->program();
-    if (variable->dtype() == DType::kFloat64) float_type_ = DType::kFloat64;
+    if (is_float(variable->dtype()) && !ir::Access::value(*variable)->weak) {
+      float_type_ = ir::promote(float_type_.value_or(variable->dtype()), variable->dtype());
+    }
   } else if (depth < kDeepest && is_list_or_tuple(argument)) {
     for (const nb::handle item : argument) note_variables(item, depth + 1);
   }
@@ -85,6 +87,10 @@ Program Call::program() const {
   if (program_) return *program_;
   if (open_programs().empty()) ir::refuse("no program is open. Call it inside `with refluent.Program() as program:`");
   return open_programs().back();
+}
+
+DType Call::default_dtype() const {
+  return program_ || !open_programs().empty() ? program().default_dtype() : DType::kFloat32;
 }
 
 void Argument::refuse(std::string_view expected) const {
@@ -177,7 +183,8 @@ Variable to_variable(const Argument& argument, std::optional<DType> dtype) {
   const Array array = Converter<Array>::from(argument);
   // Python's own numbers have no element type, alone or in lists.
   const bool untyped = !nb::hasattr(argument.value, "dtype");
-  if (untyped && !dtype && is_float(array.dtype())) dtype = argument.call.float_type();
+  if (untyped && !dtype && is_float(array.dtype()))
+    dtype = argument.call.float_type().value_or(argument.call.default_dtype());
   const Array converted = array.astype(dtype.value_or(array.dtype()));
   if (untyped && is_integer(array.dtype()) && dtype == DType::kInt32 && converted.astype(array.dtype()) != array)
     argument.refuse("within the range of int32");

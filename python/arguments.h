@@ -44,8 +44,10 @@ class Call {
 
   /// That of the first variable among the arguments, or else of the innermost `with` block.
   Program program() const;
-  /// The type for Python's floats: that of the widest float variable among the arguments, or else float32.
-  DType float_type() const { return float_type_; }
+  /// That program's default type, or float32 if there is no program.
+  DType default_dtype() const;
+  /// The widest type among the arguments that are variables with a float type of their own.
+  std::optional<DType> float_type() const { return float_type_; }
 
   /// Converts an argument. Errors name it as `parameter`.
   template <typename T>
@@ -56,7 +58,7 @@ class Call {
 
   std::optional<ir::Site> site_;
   std::optional<Program> program_;
-  DType float_type_ = DType::kFloat32;
+  std::optional<DType> float_type_;
 };
 
 /// A value that Python passed for a parameter.

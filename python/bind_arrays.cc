@@ -29,12 +29,13 @@ std::vector<PadWidth> to_widths(const Argument& widths) {
 }
 
 void bind_creation(nb::module_& module) {
-  define_op(module, "asarray", "obj: refluent.typing.Operand, dtype=None",
-            "A constant with a copy of these elements. Python's floats are float32 unless `dtype` says otherwise.",
-            [](const Argument& object, OptionalType dtype) {
-              const Variable* x = as_variable(object.value);
-              return x != nullptr ? astype(*x, dtype.value_or(x->dtype())) : to_variable(object, dtype);
-            });
+  define_op(
+      module, "asarray", "obj: refluent.typing.Operand, dtype=None",
+      "A constant with a copy of these elements. Without `dtype`, Python's floats have no type until they meet one.",
+      [](const Argument& object, OptionalType dtype) {
+        const Variable* x = as_variable(object.value);
+        return x != nullptr ? astype(*x, dtype.value_or(x->dtype())) : to_variable(object, dtype);
+      });
   define_op(module, "full", "shape, fill_value, dtype=None",
             "An array filled with a number, or with a variable that broadcasts.",
             [](const Call& call, const Sizes& shape, const Operand& value, OptionalType dtype) {
@@ -43,10 +44,11 @@ void bind_creation(nb::module_& module) {
   define_op(module, "full_like", "x, fill_value, dtype=None", "`full`, with the shape of `x` and by default its type.",
             [](const Variable& x, const Operand& value, OptionalType dtype) { return full_like(x, value, dtype); });
 
-  const auto define_filled = [&](const char* name, Variable (*function)(const Program&, const Sizes&, DType, Location),
+  const auto define_filled = [&](const char* name,
+                                 Variable (*function)(const Program&, const Sizes&, OptionalType, Location),
                                  const char* doc) {
-    define_op(module, name, "shape, dtype='float32'", doc,
-              [function](const Call& call, const Sizes& shape, DType dtype) {
+    define_op(module, name, "shape, dtype=None", doc,
+              [function](const Call& call, const Sizes& shape, OptionalType dtype) {
                 return function(call.program(), shape, dtype, {});
               });
   };
@@ -72,11 +74,10 @@ void bind_creation(nb::module_& module) {
                bool endpoint) {
               return linspace(call.program(), start, stop, count, {.dtype = dtype, .endpoint = endpoint});
             });
-  define_op(module, "eye", "n_rows, n_cols=None, k=0, dtype='float32'",
+  define_op(module, "eye", "n_rows, n_cols=None, k=0, dtype=None",
             "A matrix with ones on diagonal `k`. Those above the main one are positive.",
-            [](const Call& call, const Size& rows, const std::optional<Size>& columns, const Size& k, DType dtype) {
-              return eye(call.program(), rows, {.columns = columns, .k = k, .dtype = dtype});
-            });
+            [](const Call& call, const Size& rows, const std::optional<Size>& columns, const Size& k,
+               OptionalType dtype) { return eye(call.program(), rows, {.columns = columns, .k = k, .dtype = dtype}); });
   define_op(module, "tril", "x, k=0", "Each matrix in the last two axes, with zeros above diagonal `k`.",
             [](const Variable& x, const Size& k) { return tril(x, k); });
   define_op(module, "triu", "x, k=0", "Each matrix in the last two axes, with zeros below diagonal `k`.",

@@ -287,13 +287,13 @@ void bind_control_flow(nb::module_& module) {
 
   define_op(module, "while_loop",
             "cond_fn: refluent.typing.Function, body_fn: refluent.typing.Function, loop_vars, max_iterations=None, "
-            "collect=False, recompute=False",
+            "collect=False, recompute=False, strict=False",
             "Replaces `loop_vars` by `body_fn(*loop_vars)` for as long as `cond_fn(*loop_vars)` holds, and gives the "
             "last.\n\n"
             "With `collect`, the body and the loop give `(loop_vars, outputs)`, stacked as in `scan`. Reaching\n"
-            "`max_iterations` ends the loop, and is no error.",
+            "`max_iterations` ends the loop. With `strict`, that is an error if the condition still holds.",
             [](const Call& call, const Argument& cond_fn, const Argument& body_fn, const Variables& initial,
-               const std::optional<Size>& max_iterations, bool collect, bool recompute) {
+               const std::optional<Size>& max_iterations, bool collect, bool recompute, bool strict) {
               const Callback condition(cond_fn);
               const Callback body(body_fn);
               const auto test = [&](const Variables& carries) {
@@ -306,8 +306,9 @@ void bind_control_flow(nb::module_& module) {
                 const nb::object returned = body.spread(nb::cast(carries));
                 return collect ? body.loop_values(returned, carries) : LoopValues{body.results(returned, carries)};
               };
-              const LoopValues result = while_loop(call.program(), test, step, initial,
-                                                   {.max_iterations = max_iterations, .recompute = recompute});
+              const LoopValues result =
+                  while_loop(call.program(), test, step, initial,
+                             {.max_iterations = max_iterations, .recompute = recompute, .strict = strict});
               return collect ? nb::cast(std::pair(result.carries, result.outputs)) : nb::cast(result.carries);
             });
 

@@ -22,10 +22,15 @@ void bind_program_class(nb::module_& module) {
   nb::class_<Program>(module, "Program", "A graph of ops. Within `with program:`, new inputs and constants go to it.")
       .def(
           "__init__",
-          [](Program* self, const std::string& name, int64_t seed) {
-            new (self) Program({.name = name, .seed = seed});
+          [](Program* self, const std::string& name, int64_t seed, nb::handle default_dtype) {
+            const DType dtype = Call("Program").get<DType>(default_dtype, "default_dtype");
+            new (self) Program({.name = name, .seed = seed, .default_dtype = dtype});
           },
-          "name"_a = "main", "seed"_a = 0, "The seed decides initial values and random draws.")
+          "name"_a = "main", "seed"_a = 0, "default_dtype"_a = "float32",
+          nb::sig("def __init__(self, name: str = 'main', seed: int = 0, "
+                  "default_dtype: numpy.typing.DTypeLike = 'float32') -> None"),
+          "The seed decides initial values and random draws. `default_dtype` is the type of floats that are given "
+          "none.")
       .def(
           "__enter__",
           [](nb::pointer_and_handle<Program> self) {
@@ -44,6 +49,9 @@ void bind_program_class(nb::module_& module) {
           nb::sig("def __exit__(self, *exception: object) -> None"))
       .def_prop_ro("name", &Program::name)
       .def_prop_ro("seed", &Program::seed)
+      .def_prop_ro(
+          "default_dtype", [](const Program& self) { return to_numpy(self.default_dtype()); },
+          nb::sig("def default_dtype(self) -> numpy.dtype[typing.Any]"), "The type of floats that are given none.")
       .def_prop_ro("inputs", &Program::inputs, "The inputs, in the order that they were declared.")
       .def_prop_ro("parameters", &Program::parameters, "Every parameter but the optimizers' state.")
       .def_prop_rw(
@@ -84,13 +92,13 @@ void bind_program(nb::module_& module) {
     module.attr(to_string(dtype).c_str()) = to_numpy(dtype);
   }
 
-  define_function(module, "data", "name, shape: collections.abc.Sequence[int | None], dtype='float32'",
+  define_function(module, "data", "name, shape: collections.abc.Sequence[int | None], dtype=None",
                   "Declares an input, which a run feeds. A size of -1 or None is one that only the run decides.",
                   [](const Call& call, const std::string& name, const Argument& shape, DType dtype) {
                     return call.program().data(name, declared_shape(shape), dtype);
                   });
   define_function(
-      module, "parameter", "name, shape: collections.abc.Sequence[int], dtype='float32', init=None, trainable=True",
+      module, "parameter", "name, shape: collections.abc.Sequence[int], dtype=None, init=None, trainable=True",
       "Declares a value that lives in the scope.\n\n"
       "`init` is a rule from `refluent.init`, an array or a number. By default a float matrix or filter is\n"
       "Xavier uniform, and anything else is zeros.",

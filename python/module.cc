@@ -47,6 +47,10 @@ void bind_errors(nb::module_& module) {
     const nb::gil_scoped_acquire lock;
     if (PyErr_WarnFormat(category.ptr(), 1, "%U", decoded(message).ptr()) != 0) throw nb::python_error();
   });
+  ir::set_caution_handler([](const std::string& message) {
+    const nb::gil_scoped_acquire lock;
+    if (PyErr_WarnFormat(PyExc_UserWarning, 1, "%U", decoded(message).ptr()) != 0) throw nb::python_error();
+  });
 }
 
 void bind_package(nb::module_& module) {

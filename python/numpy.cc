@@ -86,7 +86,7 @@ Array Converter<Array>::from(const Argument& argument) {
 
 DType Converter<DType>::from(const Argument& argument) {
   // The default, which Python's `float` also stands for, as a Python float does in an op.
-  if (argument.value.is_none() || argument.value.is(nb::handle(&PyFloat_Type))) return DType::kFloat32;
+  if (argument.value.is_none() || argument.value.is(nb::handle(&PyFloat_Type))) return argument.call.default_dtype();
   try {
     const auto name = nb::cast<std::string>(numpy().attr("dtype")(argument.value).attr("name"));
     for (const DType dtype : kDTypes) {
