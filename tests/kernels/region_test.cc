@@ -13,7 +13,7 @@ namespace {
 using enum ir::OpKind;
 
 // In float32 these are approximations of their own. Every other op gives exactly what the reference does.
-const std::vector<ir::OpKind> kApproximate = {kExp, kExpm1, kLog, kLog1p, kTanh, kSigmoid, kErf};
+const std::vector<ir::OpKind> kApproximate = {kExp, kExpm1, kLog, kLog1p, kTanh, kSigmoid, kErf, kErfc};
 
 /// A region, and what the reference makes of each of its values.
 class Sample {
@@ -228,7 +228,7 @@ TEST_CASE("Every elementwise op runs on every type that its rule accepts", "[cpu
   });
 }
 
-TEST_CASE("Float32 functions are within three units in the last place, and right at the edges", "[cpu]") {
+TEST_CASE("Float32 functions are within a few units in the last place, and right at the edges", "[cpu]") {
   using Limits = std::numeric_limits<float>;
   std::vector<float> points = {0,
                                Limits::denorm_min(),
@@ -247,6 +247,7 @@ TEST_CASE("Float32 functions are within three units in the last place, and right
   const Array x = Array::of(points);
 
   for (const ir::OpKind kind : kApproximate) {
+    const double units = kind == kErfc ? 5 : 3;
     const Array exact = reference::evaluate(kind, std::array{x.astype(DType::kFloat64)}, {});
     for_each_device([&](Device& device) {
       const Array results = run_unary(device, kind, x);
@@ -257,7 +258,7 @@ TEST_CASE("Float32 functions are within three units in the last place, and right
         const bool is_close =
             std::isinf(size) || expected == 0
                 ? actual == static_cast<float>(expected)
-                : std::abs(actual - expected) <= 3.0 * (std::nextafter(size, Limits::infinity()) - size);
+                : std::abs(actual - expected) <= units * (std::nextafter(size, Limits::infinity()) - size);
         if (std::isnan(expected) ? std::isnan(actual) : is_close && std::signbit(actual) == std::signbit(expected))
           continue;
         FAIL(ir::info(kind).name << "(" << points[i] << ") is " << actual << ", off by " << actual - expected);

@@ -150,6 +150,7 @@ Step::Function float32_op(ir::OpKind kind) {
     case kTanh: return unary<float>(REFLUENT_LIFT(math::tanh));
     case kSigmoid: return unary<float>(REFLUENT_LIFT(math::sigmoid));
     case kErf: return unary<float>(REFLUENT_LIFT(math::erf));
+    case kErfc: return unary<float>(REFLUENT_LIFT(math::erfc));
     default: return float_op<float>(kind);
   }
   // clang-format on

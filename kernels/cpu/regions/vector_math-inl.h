@@ -1,5 +1,6 @@
-// Float32 functions that are within three units in the last place everywhere, denormals included, and give what the C
-// library does at zeros, infinities and NaN. Each polynomial is a minimax fit over the range that its comment gives.
+// Float32 functions that are within three units in the last place everywhere, or five for erfc, denormals included.
+// They give what the C library does at zeros, infinities and NaN. Each polynomial is a minimax fit over the range that
+// its comment gives.
 #if defined(REFLUENT_KERNELS_CPU_VECTOR_MATH_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef REFLUENT_KERNELS_CPU_VECTOR_MATH_INL_H_
 #undef REFLUENT_KERNELS_CPU_VECTOR_MATH_INL_H_
@@ -56,16 +57,25 @@ struct Exponential {
   Floats fraction;
 };
 
-HWY_INLINE Exponential exponential(Floats x) {
+/// Of x, which is `high` itself, or its rounded sum with a `low` part.
+template <typename... Low>
+HWY_INLINE Exponential exponential_of_parts(Floats x, Floats high, Low... low) {
   // Adding this rounds to a whole number, and leaves it in the low bits.
   const Floats rounder = all(0x1.8p23F);
   const Floats shifted = hn::MulAdd(x, all(std::numbers::log2e_v<float>), rounder);
   const Floats whole = hn::Sub(shifted, rounder);
-  const Floats rest = hn::NegMulAdd(whole, all(kLn2Low), hn::NegMulAdd(whole, all(kLn2High), x));
+  Floats rest = hn::NegMulAdd(whole, all(kLn2High), high);
+  if constexpr (sizeof...(low) == 0) {
+    rest = hn::NegMulAdd(whole, all(kLn2Low), rest);
+  } else {
+    rest = hn::Add(rest, hn::NegMulAdd(whole, all(kLn2Low), low...));
+  }
   // |rest| <= ln(2) / 2.
   const Floats tail = polynomial(rest, 0.49999997F, 0.16666542F, 0.041667204F, 0.008366647F, 0.0013882497F);
   return {hn::Sub(bits_of(shifted), bits_of(rounder)), hn::MulAdd(hn::Mul(rest, rest), tail, rest)};
 }
+
+HWY_INLINE Exponential exponential(Floats x) { return exponential_of_parts(x, x); }
 
 HWY_INLINE Floats exp(Floats x) {
   // Masked scores are common, and some processors take hundreds of cycles to underflow.
@@ -131,6 +141,27 @@ HWY_INLINE Floats erf(Floats x) {
                              -0.0016028486F, 0.00013316268F));
   const Floats large = hn::NegMulAdd(power_of_two(exponent), hn::Add(fraction, all(1)), all(1));
   return hn::CopySignToAbs(hn::IfThenElse(hn::Ge(size, all(1)), large, hn::MulAdd(size, excess, size)), x);
+}
+
+HWY_INLINE Floats erfc(Floats x) {
+  const auto vanishes = hn::Gt(hn::Abs(x), all(10.1F));
+  const Floats size = hn::IfThenZeroElse(vanishes, hn::Abs(x));
+  // The exponential would magnify the rounding of the square a hundredfold. That of twelve leading bits is exact.
+  const Floats head = hn::And(size, hn::BitCast(Tag<float>(), integers(~0xfff)));
+  const Floats high = hn::Neg(hn::Mul(head, head));
+  const Floats low = hn::Mul(hn::Sub(head, size), hn::Add(head, size));
+  const auto [exponent, fraction] = exponential_of_parts(hn::Add(high, low), high, low);
+  // erfc(size) * exp(size^2) * (size + 2), up to 10.2.
+  const Floats sum = hn::Add(size, all(2));
+  const Floats smooth =
+      polynomial(hn::Div(hn::Sub(size, all(2)), sum), 1.0215827F, -0.68716085F, 0.27947137F, -0.03643677F,
+                 -0.021501958F, 0.006438377F, 0.0030411158F, -0.0007310117F, -0.00052788254F, -4.4334654e-05F);
+  // The power is raised to be a normal number, and the divisor makes up for that.
+  constexpr int kRaise = 32;
+  const Floats raised =
+      hn::Mul(hn::MulAdd(smooth, fraction, smooth), power_of_two(hn::Add(exponent, integers(kRaise))));
+  const Floats tail = hn::IfThenZeroElse(vanishes, hn::Div(raised, hn::Mul(sum, power_of_two(integers(kRaise)))));
+  return hn::IfThenElse(hn::Lt(x, all(0)), hn::Sub(all(2), tail), tail);
 }
 
 }  // namespace refluent::kernels::cpu::HWY_NAMESPACE::math
