@@ -20,8 +20,9 @@ Compiled compile_matmul(const Request& request, const Pool& pool);
 /// Any of the three. Gives nothing for a geometry that no fast kernel suits.
 std::optional<Compiled> compile_convolution(const Request& request, const Pool& pool);
 Compiled compile_gather(const Request& request, const Pool& pool);
-/// Floats only.
 Compiled compile_scatter_add(const Request& request, const Pool& pool);
+Compiled compile_add_at(const Request& request, const Pool& pool);
+Compiled compile_set_at(const Request& request, const Pool& pool);
 Compiled compile_random(const Request& request, const Pool& pool);
 /// Floats only. Gives nothing if a window is empty, or the windows are too many to list.
 std::optional<Compiled> compile_window_arg_max(const Request& request, const Pool& pool);
@@ -38,6 +39,9 @@ std::unique_ptr<Kernel> make_kernel(Function function) {
 }
 
 /// A kernel that reads and writes dense arrays only.
-Compiled on_dense_arrays(const Request& request, std::unique_ptr<Kernel> kernel);
+Compiled on_dense_arrays(const Request& request, Compiled compiled);
+inline Compiled on_dense_arrays(const Request& request, std::unique_ptr<Kernel> kernel) {
+  return on_dense_arrays(request, Compiled{std::move(kernel)});
+}
 
 }  // namespace refluent::kernels::cpu

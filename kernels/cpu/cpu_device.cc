@@ -30,6 +30,36 @@ Compiled compile_reference(const Request& request) {
                          }));
 }
 
+template <auto kCompile>
+std::optional<Compiled> for_any_type(const Request& request, const Pool& pool) {
+  return kCompile(request, pool);
+}
+
+template <auto kCompile>
+std::optional<Compiled> for_floats(const Request& request, const Pool& pool) {
+  if (!is_float(request.inputs[0].dtype)) return std::nullopt;
+  return kCompile(request, pool);
+}
+
+struct Entry {
+  ir::OpKind kind;
+  /// Gives nothing for a request that it leaves to the reference.
+  std::optional<Compiled> (*compile)(const Request&, const Pool&);
+};
+
+constexpr auto kKernels = std::to_array<Entry>({
+    {kRandom, for_any_type<compile_random>},
+    {kGather, for_any_type<compile_gather>},
+    {kScatterAdd, for_any_type<compile_scatter_add>},
+    {kAddAt, for_any_type<compile_add_at>},
+    {kSetAt, for_any_type<compile_set_at>},
+    {kMatmul, for_floats<compile_matmul>},
+    {kConv, for_floats<compile_convolution>},
+    {kConvInputGradient, for_floats<compile_convolution>},
+    {kConvFilterGradient, for_floats<compile_convolution>},
+    {kWindowArgMax, for_floats<compile_window_arg_max>},
+});
+
 class CpuDevice final : public Device {
  public:
   explicit CpuDevice(int threads) : pool_(std::make_shared<ThreadPool>(threads)) {}
@@ -44,25 +74,9 @@ class CpuDevice final : public Device {
  private:
   std::optional<Compiled> compile_fast(const Request& request) const {
     const auto is_empty = [](const Layout& layout) { return element_count(layout.shape) == 0; };
-    if (request.inputs.empty() || is_empty(request.output()) || std::ranges::any_of(request.inputs, is_empty))
-      return {};
-    if (request.kind == kGather) return compile_gather(request, pool_);
-    if (request.kind == kRandom) return compile_random(request, pool_);
-    if (!is_float(request.inputs[0].dtype)) return {};
-    switch (request.kind) {
-      case kMatmul:
-        return compile_matmul(request, pool_);
-      case kConv:
-      case kConvInputGradient:
-      case kConvFilterGradient:
-        return compile_convolution(request, pool_);
-      case kScatterAdd:
-        return compile_scatter_add(request, pool_);
-      case kWindowArgMax:
-        return compile_window_arg_max(request, pool_);
-      default:
-        return {};
-    }
+    if (is_empty(request.output()) || std::ranges::any_of(request.inputs, is_empty)) return {};
+    const auto* found = std::ranges::find(kKernels, request.kind, &Entry::kind);
+    return found == kKernels.end() ? std::nullopt : found->compile(request, pool_);
   }
 
   Pool pool_;
@@ -70,8 +84,7 @@ class CpuDevice final : public Device {
 
 }  // namespace
 
-Compiled on_dense_arrays(const Request& request, std::unique_ptr<Kernel> kernel) {
-  Compiled compiled{.kernel = std::move(kernel)};
+Compiled on_dense_arrays(const Request& request, Compiled compiled) {
   for (const Layout& output : request.outputs) compiled.output_strides.push_back(dense_strides(output.shape));
   for (const Layout& input : request.inputs) compiled.input_strides.push_back(dense_strides(input.shape));
   return compiled;

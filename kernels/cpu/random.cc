@@ -23,9 +23,9 @@ std::unique_ptr<Kernel> draw(int64_t count, const Pool& pool) {
 
 Compiled compile_random(const Request& request, const Pool& pool) {
   const int64_t count = element_count(request.output().shape);
-  if (request.output().dtype == DType::kFloat32) return on_dense_arrays(request, draw<float>(count, pool));
-  if (request.output().dtype == DType::kFloat64) return on_dense_arrays(request, draw<double>(count, pool));
-  return on_dense_arrays(request, draw<int64_t>(count, pool));
+  const DType dtype = request.output().dtype;
+  if (dtype == DType::kInt64) return on_dense_arrays(request, draw<int64_t>(count, pool));
+  return on_dense_arrays(request, ir::dispatch_float(dtype, [&]<typename T>(T) { return draw<T>(count, pool); }));
 }
 
 }  // namespace refluent::kernels::cpu

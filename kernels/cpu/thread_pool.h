@@ -6,6 +6,11 @@
 
 namespace refluent::kernels::cpu {
 
+/// Where part `part` starts when `count` things are cut into `parts` nearly equal ones.
+constexpr int64_t part_start(int64_t count, int64_t parts, int64_t part) {
+  return (count / parts * part) + (count % parts * part / parts);
+}
+
 /// Runs the tasks of one kernel on several threads, the caller's among them.
 ///
 /// Each thread starts on its own stretch of the tasks, so that successive kernels find their data in its cache, and
@@ -35,6 +40,16 @@ class ThreadPool {
     run_job({call, &function, tasks});
   }
 
+  /// Cuts `count` things into `tasks` ranges, and calls `function(begin, end, task)` for each.
+  template <typename Function>
+  void run_parts(int64_t count, int64_t tasks, const Function& function) {
+    run(tasks, [&](int64_t task, int /*thread*/) {
+      const bool is_alone = tasks == 1;
+      function(is_alone ? 0 : part_start(count, tasks, task), is_alone ? count : part_start(count, tasks, task + 1),
+               task);
+    });
+  }
+
   /// How many values `thread` can take in a run of `tasks`.
   int threads_for(int64_t tasks) const { return tasks == 1 ? 1 : threads_; }
 
@@ -58,11 +73,6 @@ class ThreadPool {
 
 /// The number of processors that this process may run on.
 int available_processors();
-
-/// Where part `part` starts when `count` things are cut into `parts` nearly equal ones.
-constexpr int64_t part_start(int64_t count, int64_t parts, int64_t part) {
-  return (count / parts * part) + (count % parts * part / parts);
-}
 
 constexpr int64_t ceil_divide(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_divide(a, multiple) * multiple; }

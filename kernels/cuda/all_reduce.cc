@@ -36,8 +36,19 @@ ncclComm_t joined_gpus(Communicator& ranks) {
 }
 
 ncclDataType_t type_of(DType dtype) {
-  if (is_float(dtype)) return dtype == DType::kFloat32 ? ncclFloat32 : ncclFloat64;
-  return dtype == DType::kInt32 ? ncclInt32 : ncclInt64;
+  switch (dtype) {
+    case DType::kInt32:
+      return ncclInt32;
+    case DType::kInt64:
+      return ncclInt64;
+    case DType::kFloat32:
+      return ncclFloat32;
+    case DType::kFloat64:
+      return ncclFloat64;
+    case DType::kBool:
+      break;
+  }
+  ir::refuse_dtype(dtype);
 }
 
 }  // namespace

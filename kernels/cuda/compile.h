@@ -16,11 +16,18 @@ void add_copy(Launches& launches, const Shape& shape, Pointer from, const Stride
 
 void add_arg_extreme(Launches& launches, const Request& request);
 void add_cumulative(Launches& launches, const Request& request);
-/// The stable order of a dense array along an axis.
-void add_sort(Launches& launches, Pointer values, Pointer order, const Shape& shape, int64_t axis, bool descending);
+void add_sort(Launches& launches, const Request& request);
+void add_search_sorted(Launches& launches, const Request& request);
+void add_iota(Launches& launches, const Request& request);
+void add_random(Launches& launches, const Request& request);
+void add_check(Launches& launches, const Request& request);
 
 void add_gather(Launches& launches, const Request& request);
 void add_scatter(Launches& launches, const Request& request);
+/// kAddAt or kSetAt.
+void add_update(Launches& launches, const Request& request);
+void add_wrap_index(Launches& launches, const Request& request);
+void add_last_occurrence(Launches& launches, const Request& request);
 void add_window_arg_max(Launches& launches, const Request& request);
 void add_all_reduce(Launches& launches, const Request& request, Communicator& ranks);
 

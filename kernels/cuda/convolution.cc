@@ -78,8 +78,8 @@ Tensor describe(const Shape& shape, cudnnDataType_t type) {
 class Call {
  public:
   Call(std::shared_ptr<const Handle> handle, const Request& request, const Geometry& geometry, bool allow_tf32)
-      : handle_(std::move(handle)), kind_(request.kind), is_single_(request.output().dtype == DType::kFloat32) {
-    const cudnnDataType_t type = is_single_ ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
+      : handle_(std::move(handle)), kind_(request.kind), dtype_(request.output().dtype) {
+    const cudnnDataType_t type = float_name(dtype_, CUDNN_DATA_FLOAT, CUDNN_DATA_DOUBLE);
     x_ = describe(geometry.padded, type);
     y_ = describe(geometry.y, type);
     check(cudnnCreateFilterDescriptor(filter_.place()));
@@ -91,7 +91,8 @@ class Call {
                                           type));
     check(cudnnSetConvolutionGroupCount(window_, static_cast<int>(request.attributes.integer("groups"))));
     // cuDNN's default is to use TF32.
-    check(cudnnSetConvolutionMathType(window_, is_single_ && !allow_tf32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH));
+    check(cudnnSetConvolutionMathType(window_,
+                                      dtype_ == DType::kFloat32 && !allow_tf32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH));
 
     // Only sums of products will do. FFT and Winograd round worse, and spread a NaN beyond the windows that hold it.
     if (kind_ == kConv) {
@@ -119,8 +120,8 @@ class Call {
     // Alpha and beta, in the tensors' type. With a beta of zero, the output is not read.
     static constexpr std::array<float, 2> kSingles = {1, 0};
     static constexpr std::array<double, 2> kDoubles = {1, 0};
-    const void* alpha = is_single_ ? static_cast<const void*>(kSingles.data()) : kDoubles.data();
-    const void* beta = is_single_ ? static_cast<const void*>(&kSingles[1]) : &kDoubles[1];
+    const void* alpha = float_name<const void*>(dtype_, kSingles.data(), kDoubles.data());
+    const void* beta = float_name<const void*>(dtype_, &kSingles[1], &kDoubles[1]);
     if (kind_ == kConv) {
       check(cudnnConvolutionForward(*handle_, alpha, x_, first, filter_, second, window_,
                                     static_cast<cudnnConvolutionFwdAlgo_t>(*algorithm_), workspace, workspace_bytes_,
@@ -164,7 +165,7 @@ class Call {
 
   std::shared_ptr<const Handle> handle_;
   ir::OpKind kind_;
-  bool is_single_;
+  DType dtype_;
   Tensor x_, y_;
   Owned<cudnnFilterDescriptor_t, cudnnDestroyFilterDescriptor> filter_;
   Owned<cudnnConvolutionDescriptor_t, cudnnDestroyConvolutionDescriptor> window_;

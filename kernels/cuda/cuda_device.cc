@@ -7,10 +7,70 @@ namespace {
 
 using enum ir::OpKind;
 
+/// What a device's kernels call besides generated source.
+struct Libraries {
+  PluginOptions options;
+  std::unique_ptr<Library> cublas = nullptr, cudnn = nullptr;
+};
+
+template <auto kAdd>
+void generated(Launches& launches, Request& request, Libraries& /*libraries*/) {
+  make_dense(request);
+  kAdd(launches, request);
+}
+
+template <auto kLibrary, auto kStart>
+void product(Launches& launches, Request& request, Libraries& libraries) {
+  // Neither library takes an empty array. A sum of no terms is zero.
+  if (std::ranges::any_of(request.inputs, [](const Layout& input) { return element_count(input.shape) == 0; })) {
+    make_dense(request);
+    return add_fill(launches, launches.operands()[2], element_count(request.output().shape), Array::scalar(0));
+  }
+  std::unique_ptr<Library>& library = libraries.*kLibrary;
+  if (!library) library = kStart(launches.stream(), libraries.options.allow_tf32);
+  library->add(launches, request);
+}
+
+void all_reduce(Launches& launches, Request& request, Libraries& libraries) {
+  make_dense(request);
+  add_all_reduce(launches, request, *libraries.options.ranks);
+}
+
+struct Entry {
+  ir::OpKind kind;
+  /// It changes the request's strides to those that its launches need.
+  void (*add)(Launches&, Request&, Libraries&);
+};
+
+// Elementwise ops, rearrangements and reductions come as regions.
+constexpr auto kKernels = std::to_array<Entry>({
+    {kIota, generated<add_iota>},
+    {kRandom, generated<add_random>},
+    {kCheck, generated<add_check>},
+    {kArgMax, generated<add_arg_extreme>},
+    {kArgMin, generated<add_arg_extreme>},
+    {kCumulativeSum, generated<add_cumulative>},
+    {kCumulativeProd, generated<add_cumulative>},
+    {kSort, generated<add_sort>},
+    {kSearchSorted, generated<add_search_sorted>},
+    {kGather, generated<add_gather>},
+    {kScatterAdd, generated<add_scatter>},
+    {kAddAt, generated<add_update>},
+    {kSetAt, generated<add_update>},
+    {kWrapIndex, generated<add_wrap_index>},
+    {kLastOccurrence, generated<add_last_occurrence>},
+    {kMatmul, product<&Libraries::cublas, start_cublas>},
+    {kConv, product<&Libraries::cudnn, start_cudnn>},
+    {kConvInputGradient, product<&Libraries::cudnn, start_cudnn>},
+    {kConvFilterGradient, product<&Libraries::cudnn, start_cudnn>},
+    {kWindowArgMax, generated<add_window_arg_max>},
+    {kAllReduce, all_reduce},
+});
+
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(const PluginOptions& options)
-      : options_(options), stream_(std::make_shared<GpuStream>(Gpu::open(options.ranks->local_rank()))) {}
+      : stream_(std::make_shared<GpuStream>(Gpu::open(options.ranks->local_rank()))), libraries_{options} {}
 
   Stream* stream() override { return stream_.get(); }
 
@@ -27,14 +87,9 @@ class CudaDevice final : public Device {
     std::vector<Layout> operands = request.inputs;
     operands.insert(operands.end(), request.outputs.begin(), request.outputs.end());
     Launches launches(stream_, operands, request.source);
-    if (request.kind == kMatmul) {
-      add_product(launches, request, cublas_, start_cublas);
-    } else if (request.kind == kConv || request.kind == kConvInputGradient || request.kind == kConvFilterGradient) {
-      add_product(launches, request, cudnn_, start_cudnn);
-    } else {
-      make_dense(request);
-      add_dense(launches, request);
-    }
+    const auto* found = std::ranges::find(kKernels, request.kind, &Entry::kind);
+    if (found == kKernels.end()) ir::fail("the device 'cuda' has no kernel for {}", ir::info(request.kind).name);
+    found->add(launches, request, libraries_);
     Compiled compiled = launches.finish();
     for (const Layout& input : request.inputs) compiled.input_strides.push_back(input.strides);
     for (const Layout& output : request.outputs) compiled.output_strides.push_back(output.strides);
@@ -42,64 +97,8 @@ class CudaDevice final : public Device {
   }
 
  private:
-  void add_product(Launches& launches, Request& request, std::unique_ptr<Library>& library,
-                   decltype(&start_cublas) start) {
-    // Neither library takes an empty array. A sum of no terms is zero.
-    if (std::ranges::any_of(request.inputs, [](const Layout& input) { return element_count(input.shape) == 0; })) {
-      make_dense(request);
-      return add_fill(launches, launches.operands()[2], element_count(request.output().shape), Array::scalar(0));
-    }
-    if (!library) library = start(*stream_, options_.allow_tf32);
-    library->add(launches, request);
-  }
-
-  void add_dense(Launches& launches, const Request& request) const {
-    const std::vector<Pointer>& operands = launches.operands();
-    const ir::Attributes& attributes = request.attributes;
-    const int64_t count = element_count(request.output().shape);
-    switch (request.kind) {
-      case kIota:
-        return launches.for_each(count, {"iota", operands});
-      case kRandom:
-        return launches.for_each(count, {"draw", operands});
-      case kCheck:
-        launches.for_each(element_count(request.inputs[1].shape),
-                          {.function = "check", .pointers = {operands[1]}, .error = attributes.text("message")});
-        return add_copy(launches, {count}, operands[0], {1}, operands[2], {1});
-      case kArgMax:
-      case kArgMin:
-        return add_arg_extreme(launches, request);
-      case kCumulativeSum:
-      case kCumulativeProd:
-        return add_cumulative(launches, request);
-      case kSort:
-        return add_sort(launches, operands[0], operands[2], request.output().shape, attributes.integer("axis"),
-                        attributes.flag("descending"));
-      case kSearchSorted:
-        return launches.for_each(count, {"search_sorted", operands,
-                                         fmt::format("{}, {}", request.inputs[0].shape[0], attributes.flag("right"))});
-      case kGather:
-        return add_gather(launches, request);
-      case kScatterAdd:
-        return add_scatter(launches, request);
-      case kWrapIndex:
-        return launches.for_each(count, {"wrap_index", operands, "", true});
-      case kLastOccurrence:
-        add_fill(launches, operands[1], count, Array::scalar(-1));
-        return launches.for_each(request.inputs[0].shape[0],
-                                 {"last_occurrence", operands, std::to_string(count), true});
-      case kWindowArgMax:
-        return add_window_arg_max(launches, request);
-      case kAllReduce:
-        return add_all_reduce(launches, request, *options_.ranks);
-      default:
-        ir::fail("the device 'cuda' has no kernel for {}", ir::info(request.kind).name);
-    }
-  }
-
-  PluginOptions options_;
   std::shared_ptr<GpuStream> stream_;
-  std::unique_ptr<Library> cublas_, cudnn_;
+  Libraries libraries_;
 };
 
 }  // namespace

@@ -104,8 +104,10 @@ std::vector<Array> GpuStream::download(std::span<const Array> arrays) {
   const Report report = *static_cast<const Report*>(report_.get());
   if (report.site == 0) return local;
   abandon();
-  const auto& [message, is_of_index] = sites_[report.site - 1];
-  throw Error(is_of_index ? message + index_out_of_range(report.index, report.size) : message);
+  const Error& error = sites_[report.site - 1];
+  const bool is_of_index = error.kind() == ErrorKind::kIndex;
+  throw Error(error.kind(), is_of_index ? index_out_of_range(report.index, report.size) : error.message(),
+              error.source());
 }
 
 // These calls fail only if the GPU is lost, and then the next run says so.
@@ -117,10 +119,13 @@ void GpuStream::abandon() noexcept {
   staged_ = 0;
 }
 
-GpuStream::Failure GpuStream::failure(const std::string& message, bool is_of_index) {
-  const std::pair site(message, is_of_index);
-  const auto place = std::ranges::find(sites_, site) - sites_.begin();
-  if (place == std::ssize(sites_)) sites_.push_back(site);
+GpuStream::Failure GpuStream::failure(const Error& error) {
+  const auto is_same = [&](const Error& site) {
+    return site.source() == error.source() && site.kind() == error.kind() &&
+           std::string_view(site.what()) == error.what();
+  };
+  const auto place = std::ranges::find_if(sites_, is_same) - sites_.begin();
+  if (place == std::ssize(sites_)) sites_.push_back(error);
   return {claimed_.bytes(), report_on_gpu_, place + 1};
 }
 

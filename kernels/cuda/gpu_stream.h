@@ -34,8 +34,8 @@ class GpuStream final : public Stream {
     void* report;
     int64_t site;
   };
-  /// What lets a kernel fail with this message. For an index out of range, the index and the size follow it.
-  Failure failure(const std::string& message, bool is_of_index);
+  /// What lets a kernel fail with this error. One of kIndex gets its message from the index and the size.
+  Failure failure(const Error& error);
 
  private:
   struct Report {
@@ -64,7 +64,7 @@ class GpuStream final : public Stream {
   Owned<void*, cudaFreeHost> report_;
   void* report_on_gpu_ = nullptr;
   Array claimed_;
-  std::vector<std::pair<std::string, bool>> sites_;
+  std::vector<Error> sites_;
 };
 
 }  // namespace refluent::kernels::cuda

@@ -80,8 +80,7 @@ void Launches::for_each(int64_t count, const Call& call) {
   if (!call.arguments.empty()) arguments += ", " + call.arguments;
   std::optional<GpuStream::Failure> failure;
   if (call.checks_indices || call.error) {
-    const std::string place = source_ ? describe(*source_) + ": " : "";
-    failure = stream_->failure(place + call.error.value_or(""), call.checks_indices);
+    failure = stream_->failure(call.error.value_or(Error(ErrorKind::kIndex, "")).at(source_));
     arguments += ", Failure{claimed, report, site}";
   }
   const int64_t threads = std::min<int64_t>(kBlockThreads, ceil_divide(count, kWarp) * kWarp);
@@ -95,7 +94,7 @@ void Launches::for_each(int64_t count, const Call& call) {
 void Launches::generated(const std::string& name, int64_t blocks, int threads, const std::vector<Pointer>& pointers,
                          const std::string& body, std::optional<GpuStream::Failure> failure) {
   if (blocks > std::numeric_limits<int32_t>::max()) {
-    ir::fail("out of memory: a kernel would need {} threads, which is more than a GPU can start", blocks * threads);
+    fail(true, fmt::format("a kernel would need {} threads, which is more than a GPU can start", blocks * threads));
   }
   std::string parameters;
   for (size_t i = 0; i < pointers.size(); ++i)

@@ -41,7 +41,7 @@ class Launches {
     std::vector<Pointer> pointers;
     std::string arguments = {};
     bool checks_indices = false;
-    std::optional<std::string> error = {};  // If it can fail in some other way.
+    std::optional<Error> error = {};  // If it can fail in some other way.
   };
   /// Calls it on so many threads, in blocks of `kBlockThreads` or, if there are fewer, in one.
   void for_each(int64_t count, const Call& call);

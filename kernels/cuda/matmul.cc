@@ -16,11 +16,14 @@ using cuda::check;
 constexpr int64_t kWorkspaceBytes = int64_t{32} << 20U;
 // Beyond this, copying the operands into one batch costs less than the launches.
 constexpr int64_t kMostCalls = 2;
+// cuBLASLt may add up the whole depth in float32, one term after another. A greater depth than this is cut into pieces,
+// as long as their sums take no more memory than the factors do.
+constexpr int64_t kMostDepth = 1 << 16;
+constexpr int64_t kPieceDepth = 1 << 12;
 
 void check(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  ir::fail("{}cuBLASLt failed: {}", status == CUBLAS_STATUS_ALLOC_FAILED ? "out of memory: " : "",
-           cublasLtGetStatusString(status));
+  fail(status == CUBLAS_STATUS_ALLOC_FAILED, fmt::format("cuBLASLt failed: {}", cublasLtGetStatusString(status)));
 }
 
 /// Something of the left factor, the right factor and the product.
@@ -113,9 +116,9 @@ class Call {
  public:
   Call(std::shared_ptr<const Shared> shared, Product product, DType dtype)
       : shared_(std::move(shared)), product_(std::move(product)), dtype_(dtype) {
-    const cudaDataType_t type = dtype == DType::kFloat32 ? CUDA_R_32F : CUDA_R_64F;
+    const cudaDataType_t type = float_name(dtype, CUDA_R_32F, CUDA_R_64F);
     const cublasComputeType_t single = shared_->allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-    check(cublasLtMatmulDescCreate(operation_.place(), dtype == DType::kFloat32 ? single : CUBLAS_COMPUTE_64F, type));
+    check(cublasLtMatmulDescCreate(operation_.place(), float_name(dtype, single, CUBLAS_COMPUTE_64F), type));
     for (size_t i = 0; i < 3; ++i) {
       Matrix stored = product_.matrices[i];
       if (!stored.is_column_major()) {
@@ -150,7 +153,7 @@ class Call {
           rest /= loop.size;
         }
       }
-      dtype_ == DType::kFloat32 ? multiply<float>(data) : multiply<double>(data);
+      ir::dispatch_float(dtype_, [&]<typename T>(T) { multiply<T>(data); });
     }
   }
 
@@ -252,13 +255,60 @@ class Cublas final : public Library {
     if (is_float(request.output().dtype) && is_small(request.output()) &&
         std::ranges::all_of(request.inputs, is_small)) {
       choose_strides(request);
-      const auto call = std::make_shared<Call>(shared_, Product(request), request.output().dtype);
-      if (call->is_possible()) return launches.library([call](std::byte* const* pointers) { call->run(pointers); });
+      const std::vector<Pointer>& operands = launches.operands();
+      if (add_in_pieces(launches, request) || add_call(launches, request, {operands[0], operands[1], operands[2]}))
+        return;
     }
     add_as_region(launches, request);
   }
 
  private:
+  bool add_call(Launches& launches, const Request& request, const Three<Pointer>& operands) const {
+    const auto call = std::make_shared<Call>(shared_, Product(request), request.output().dtype);
+    if (!call->is_possible()) return false;
+    launches.library([call, operands](std::byte* const* pointers) {
+      call->run(std::array{operands[0].in(pointers), operands[1].in(pointers), operands[2].in(pointers)}.data());
+    });
+    return true;
+  }
+
+  // The pieces of the depth are one more batch axis, which a region then sums over in float64.
+  bool add_in_pieces(Launches& launches, const Request& request) const {
+    const Layout& output = request.output();
+    const int64_t depth = request.inputs[0].shape.back();
+    if (output.dtype != DType::kFloat32 || depth <= kMostDepth) return false;
+    const int64_t count = element_count(output.shape);
+    const int64_t factors = element_count(request.inputs[0].shape) + element_count(request.inputs[1].shape);
+    const int64_t piece = std::max(kPieceDepth, ceil_divide(depth, std::max<int64_t>(1, factors / count)));
+    if (piece >= depth) return false;
+
+    Layout sums{output.dtype, output.shape, {}};
+    sums.shape.insert(sums.shape.begin(), ceil_divide(depth, piece));
+    sums.strides = dense_strides(sums.shape);
+    const Pointer partial = launches.scratch(output.dtype, element_count(sums.shape));
+    const auto add_pieces = [&](int64_t first, int64_t pieces, int64_t piece_depth) {
+      Request part{.inputs = request.inputs, .outputs = {sums}};
+      part.output().shape[0] = pieces;
+      Three<Pointer> operands = {launches.operands()[0], launches.operands()[1], partial + (first * count)};
+      for (size_t i = 0; i < 2; ++i) {
+        Layout& factor = part.inputs[i];
+        const size_t axis = factor.shape.size() - 1 - i;
+        const int64_t step = piece * factor.strides[axis];
+        factor.shape[axis] = piece_depth;
+        factor.shape.insert(factor.shape.begin(), pieces);
+        factor.strides.insert(factor.strides.begin(), step);
+        operands[i] = operands[i] + (first * step);
+      }
+      return add_call(launches, part, operands);
+    };
+    if (!add_pieces(0, depth / piece, piece)) return false;
+    if (depth % piece != 0 && !add_pieces(depth / piece, 1, depth % piece)) return false;
+    Layout total{output.dtype, sums.shape, output.strides};
+    total.strides.insert(total.strides.begin(), 0);
+    add_region(launches, {sums.shape, {sums}, {}, {{0, kSum, total}}}, {partial, launches.operands()[2]});
+    return true;
+  }
+
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
 };
 

@@ -3,18 +3,32 @@
 
 #include <cuda_runtime_api.h>
 
+#include <string>
 #include <utility>
 
+#include "base/error.h"
 #include "graph/messages.h"
 
 namespace refluent::kernels::cuda {
+
+[[noreturn]] inline void fail(bool is_out_of_memory, const std::string& message) {
+  if (is_out_of_memory) throw Error(ErrorKind::kMemory, "out of memory: " + message);
+  throw Error(message);
+}
+
+/// A library's name for a float type.
+template <typename Name>
+Name float_name(DType dtype, Name of_float32, Name of_float64) {
+  if (dtype == DType::kFloat32) return of_float32;
+  if (dtype == DType::kFloat64) return of_float64;
+  ir::refuse_dtype(dtype);
+}
 
 /// `doing` completes "failed to ...".
 inline void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // Another library in the process would otherwise take this error for its own.
-  ir::fail("{}the GPU failed to {}: {}", status == cudaErrorMemoryAllocation ? "out of memory: " : "", doing,
-           cudaGetErrorString(status));
+  fail(status == cudaErrorMemoryAllocation, fmt::format("the GPU failed to {}: {}", doing, cudaGetErrorString(status)));
 }
 
 /// Owns a handle. Destroying one fails only if the GPU is lost or the process is ending, and nothing can be done then.

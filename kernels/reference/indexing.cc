@@ -1,4 +1,5 @@
 #include <map>
+
 #include "base/error.h"
 #include "kernels/reference/families.h"
 
@@ -58,8 +59,10 @@ void add_at(const Call& call) {
     const auto updates = call.inputs[1].values<T>();
     const auto base = call.output.values<T>();
     std::map<int64_t, Wide<T>> totals;
-    for_each_pick(call, call.output, call.inputs[1],
-                  [&](int64_t to, int64_t from) { totals[to] += static_cast<Wide<T>>(updates[from]); });
+    for_each_pick(call, call.output, call.inputs[1], [&](int64_t to, int64_t from) {
+      const auto [entry, is_new] = totals.try_emplace(to, updates[from]);
+      if (!is_new) entry->second += static_cast<Wide<T>>(updates[from]);
+    });
     for (const auto& [place, total] : totals) {
       base[place] = static_cast<T>(static_cast<Wide<T>>(base[place]) + static_cast<Wide<T>>(static_cast<T>(total)));
     }

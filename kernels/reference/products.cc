@@ -84,11 +84,11 @@ void matmul(const Call& call) {
 }
 
 void convolve(const Call& call) {
-  if (call.output.dtype() == DType::kFloat32) return convolve_as<float>(call);
-  convolve_as<double>(call);
+  ir::dispatch_float(call.output.dtype(), [&]<typename T>(T) { convolve_as<T>(call); });
 }
 
 void window_arg_max(const Call& call) {
+  if (call.output.size() == 0) return;
   const Array& input = call.inputs[0];
   const Window window(call.attributes, input.shape(), call.attributes.integers("extent"), call.output.shape());
   const auto places = call.output.values<int64_t>();

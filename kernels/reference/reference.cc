@@ -34,6 +34,82 @@ void draw(int64_t key, const Array& output) {
   });
 }
 
+void copy_first(const Call& call) { copy(call.inputs[0], call.output); }
+
+void checked_copy(const Call& call) {
+  check(call.inputs, call.attributes);
+  copy_first(call);
+}
+
+void iota(const Call& call) {
+  const auto numbers = call.output.values<int64_t>();
+  std::iota(numbers.begin(), numbers.end(), int64_t{0});
+}
+
+void all_reduce(const Call& call) {
+  copy_first(call);
+  if (call.output.size() > 0) communicator().all_reduce(call.output);
+}
+
+using Function = void (*)(const Call&);
+
+struct Entry {
+  ir::OpKind kind;
+  Function kernel;
+};
+
+// Elementwise ops have their formulas in elementwise.cc.
+constexpr auto kKernels = std::to_array<Entry>({
+    {kTraining, [](const Call& call) { copy(Array::scalar(true), call.output); }},
+    {kConstant, [](const Call& call) { copy(call.attributes.array("value"), call.output); }},
+    {kShapeOf, [](const Call& call) { copy(Array::scalar(call.inputs[0].shape()[call.axis()]), call.output); }},
+    {kIota, iota},
+    {kRandom, [](const Call& call) { draw(call.inputs[0].values<int64_t>()[0], call.output); }},
+    {kIdentity, copy_first},
+    {kStopGradient, copy_first},
+    {kAssign, copy_first},
+    {kGradient, copy_first},
+    {kBarrier, copy_first},
+    {kCheck, checked_copy},
+    {kReshape, copy_first},
+    {kBroadcastTo, [](const Call& call) { broadcast(call.inputs[0], call.output); }},
+    {kReduceTo, reduce},
+    {kPermute, permute},
+    {kSlice, slice},
+    {kUnslice, unslice},
+    {kConcat, concat},
+    {kSum, reduce},
+    {kMax, reduce},
+    {kMin, reduce},
+    {kArgMax, arg_extreme},
+    {kArgMin, arg_extreme},
+    {kCumulativeSum, cumulate},
+    {kCumulativeProd, cumulate},
+    {kSort, sort},
+    {kSearchSorted, search_sorted},
+    {kGather, gather},
+    {kScatterAdd, scatter_add},
+    {kAddAt, add_at},
+    {kSetAt, set_at},
+    {kWrapIndex, wrap_indices},
+    {kLastOccurrence, last_occurrence},
+    {kMatmul, matmul},
+    {kConv, convolve},
+    {kConvInputGradient, convolve},
+    {kConvFilterGradient, convolve},
+    {kWindowArgMax, window_arg_max},
+    {kAllReduce, all_reduce},
+});
+
+Function kernel_of(ir::OpKind kind) {
+  static constexpr auto kByKind = [] {
+    std::array<Function, ir::kOpKindCount> kernels{};
+    for (const Entry& entry : kKernels) kernels.at(static_cast<size_t>(entry.kind)) = entry.kernel;
+    return kernels;
+  }();
+  return ir::is_elementwise(kind) ? elementwise : kByKind[static_cast<size_t>(kind)];
+}
+
 [[noreturn]] void refuse(ir::OpKind kind) {
   throw Error("'" + std::string(ir::info(kind).name) + "' has no value outside a run of its program");
 }
@@ -62,86 +138,10 @@ void evaluate_into(ir::OpKind kind, std::span<const Array> inputs, const ir::Att
   const Array& output = outputs.front();
   const Call call{kind, inputs, attributes, output, outputs};
   if (has(kind, ir::Trait::kUpdate) && inputs[0].bytes() != output.bytes()) copy(inputs[0], output);
-  // These check their inputs even for a result with no elements.
-  switch (kind) {
-    case kCheck:
-      check(inputs, attributes);
-      return copy(inputs[0], output);
-    case kGather:
-      return gather(call);
-    case kScatterAdd:
-      return scatter_add(call);
-    case kAddAt:
-      return add_at(call);
-    case kSetAt:
-      return set_at(call);
-    case kLastOccurrence:
-      return last_occurrence(call);
-    default:
-      if (output.size() == 0) return;
-  }
-  if (ir::is_elementwise(kind)) return elementwise(call);
-  switch (kind) {
-    case kTraining:
-      return copy(Array::scalar(true), output);
-    case kConstant:
-      return copy(attributes.array("value"), output);
-    case kShapeOf:
-      return copy(Array::scalar(inputs[0].shape()[call.axis()]), output);
-    case kSize:
-      return copy(Array::scalar(attributes.integers("sizes")[0]), output);
-    case kIota:
-      return std::iota(output.values<int64_t>().begin(), output.values<int64_t>().end(), int64_t{0});
-    case kRandom:
-      return draw(inputs[0].values<int64_t>()[0], output);
-    case kIdentity:
-    case kStopGradient:
-    case kAssign:
-    case kGradient:
-    case kBarrier:
-    case kReshape:
-      return copy(inputs[0], output);
-    case kAllReduce:
-      copy(inputs[0], output);
-      return communicator().all_reduce(output);
-    case kBroadcastTo:
-      return broadcast(inputs[0], output);
-    case kPermute:
-      return permute(call);
-    case kSlice:
-      return slice(call);
-    case kUnslice:
-      return unslice(call);
-    case kConcat:
-      return concat(call);
-    case kReduceTo:
-    case kSum:
-    case kMax:
-    case kMin:
-      return reduce(call);
-    case kArgMax:
-    case kArgMin:
-      return arg_extreme(call);
-    case kCumulativeSum:
-    case kCumulativeProd:
-      return cumulate(call);
-    case kSort:
-      return sort(call);
-    case kSearchSorted:
-      return search_sorted(call);
-    case kWrapIndex:
-      return wrap_indices(call);
-    case kMatmul:
-      return matmul(call);
-    case kConv:
-    case kConvInputGradient:
-    case kConvFilterGradient:
-      return convolve(call);
-    case kWindowArgMax:
-      return window_arg_max(call);
-    default:
-      refuse(kind);
-  }
+  const Function kernel = kernel_of(kind);
+  if (kernel == nullptr) refuse(kind);
+  // Checks and indices are looked at even for a result with no elements.
+  if (output.size() > 0 || has(kind, ir::Trait::kCanFail)) kernel(call);
 }
 
 }  // namespace refluent::kernels::reference

@@ -227,13 +227,17 @@ std::vector<Array> run(Device& device, const Region& region, const std::vector<A
   return run_twice(device, device.compile(region), layouts, inputs, in_place, {});
 }
 
-Array run(Device& device, const Request& request, const std::vector<Array>& inputs) {
+std::vector<Array> run(Device& device, const Request& request, const std::vector<Array>& inputs) {
   const Compiled compiled = device.compile(request);
   std::vector<Layout> layouts = request.inputs;
   REQUIRE(compiled.input_strides.size() == inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) layouts[i].strides = compiled.input_strides[i];
-  layouts.push_back({request.output().dtype, request.output().shape, compiled.output_strides[0]});
-  return run_twice(device, compiled, layouts, inputs, {}, request.invariant)[0];
+  REQUIRE(compiled.output_strides.size() == request.outputs.size());
+  for (size_t i = 0; i < request.outputs.size(); ++i) {
+    layouts.push_back({request.outputs[i].dtype, request.outputs[i].shape, compiled.output_strides[i]});
+  }
+  const int base = has(request.kind, ir::Trait::kUpdate) ? 0 : -1;
+  return run_twice(device, compiled, layouts, inputs, {base}, request.invariant);
 }
 
 Request make_request(Draw& draw, ir::OpKind kind, const std::vector<Array>& inputs, const ir::Attributes& attributes) {
@@ -244,8 +248,9 @@ Request make_request(Draw& draw, ir::OpKind kind, const std::vector<Array>& inpu
     request.inputs.push_back({input.dtype(), input.shape(), draw.strides(input.shape(), true)});
     request.invariant.push_back(draw.chance(0.3));
   }
-  const ir::Type type = ir::infer_types(kind, {types, attributes})[0];
-  request.outputs = {{type.dtype, type.shape, draw.strides(type.shape, false)}};
+  for (const ir::Type& type : ir::infer_types(kind, {types, attributes})) {
+    request.outputs.push_back({type.dtype, type.shape, draw.strides(type.shape, false)});
+  }
   return request;
 }
 
@@ -277,7 +282,7 @@ void check_sum_of_terms(Device& device, const Request& request, const std::vecto
   for (Array& size : sizes) {
     if (is_float(size.dtype())) size = reference::evaluate(ir::OpKind::kAbs, std::array{size}, {});
   }
-  require_close(run(device, request, inputs), reference::evaluate(request.kind, inputs, request.attributes),
+  require_close(run(device, request, inputs)[0], reference::evaluate(request.kind, inputs, request.attributes),
                 reference::evaluate(request.kind, sizes, request.attributes));
 }
 

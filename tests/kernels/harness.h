@@ -50,8 +50,8 @@ int thinned(int count);
 std::vector<Array> run(Device& device, const Region& region, const std::vector<Array>& inputs,
                        const std::vector<int>& in_place = {});
 
-/// Lays the inputs out as the kernel asks.
-Array run(Device& device, const Request& request, const std::vector<Array>& inputs);
+/// Lays the inputs out as the kernel asks. An update is given its base as its output.
+std::vector<Array> run(Device& device, const Request& request, const std::vector<Array>& inputs);
 
 /// A request for an op on `inputs`, with random strides and random invariants.
 Request make_request(Draw& draw, ir::OpKind kind, const std::vector<Array>& inputs, const ir::Attributes& attributes);

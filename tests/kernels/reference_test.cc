@@ -4,6 +4,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
+#include <map>
 #include <numbers>
 
 #include "base/error.h"
@@ -72,6 +73,7 @@ std::vector<Example> elementwise_examples() {
       {kAsinh, {reals({0.75})}, reals({ln2})},
       {kAcosh, {reals({1.25})}, reals({ln2})},
       {kAtanh, {reals({0.6})}, reals({ln2})},
+      {kErfc, {reals({10})}, reals({2.088487583762545e-45})},
       {kErf, {reals({1})}, reals({0.8427007929497149})},
       {kSigmoid, {reals({ln2, -ln2, 1e4, -1e4, kNaN})}, reals({2.0 / 3, 1.0 / 3, 1, 0, kNaN})},
       {kFloor, {reals({-1.5, 1.5})}, reals({-2, 1})},
@@ -145,8 +147,8 @@ std::vector<Example> array_examples() {
       {kArgMin, {reals({2, 0, 1, kNaN, 1, -1}, {3, 2})}, wholes({1, 1}, {1, 2}), {{"axis", 0}}},
       {kCumulativeSum, {m}, reals({1, 2, 3, 5, 7, 9}, {2, 3}), {{"axis", 0}}},
       {kCumulativeProd, {m}, reals({1, 2, 6, 4, 20, 120}, {2, 3}), {{"axis", 1}}},
-      {kSort, {reals({2, kNaN, 1, 2})}, wholes({2, 0, 3, 1}), {{"axis", 0}, {"descending", 0}}},
-      {kSort, {reals({2, kNaN, 1, 2})}, wholes({1, 0, 3, 2}), {{"axis", 0}, {"descending", 1}}},
+      {kSort, {reals({2, kNaN, 1, 2})}, reals({1, 2, 2, kNaN}), {{"axis", 0}, {"descending", 0}}},
+      {kSort, {reals({2, kNaN, 1, 2})}, reals({kNaN, 2, 2, 1}), {{"axis", 0}, {"descending", 1}}},
       {kSearchSorted, {reals({1, 2, 2, 4}), reals({0, 2, kNaN})}, wholes({0, 1, 4}), {{"right", 0}}},
       {kSearchSorted, {reals({1, 2, 2, 4}), reals({0, 2, kNaN})}, wholes({0, 3, 4}), {{"right", 1}}},
       {kGather, {m, wholes({-1, 0})}, reals({3, 1, 6, 4}, {2, 2}), {{"axis", 1}, {"batch", 0}}},
@@ -156,6 +158,8 @@ std::vector<Example> array_examples() {
        {m, wholes({1, 0, -1})},
        reals({2, 4, 5, 10}, {2, 2}),
        {{"axis", 1}, {"batch", 0}, {"sizes", List{2}}}},
+      {kAddAt, {reals({1, 2}), reals({10, 20}), wholes({1, -1})}, reals({1, 32}), {{"axis", 0}, {"batch", 0}}},
+      {kSetAt, {reals({1, 2}), reals({10, 20}), wholes({1, -1})}, reals({1, 20})},
       {kWrapIndex, {wholes({-3, 2}), number(3)}, wholes({0, 2})},
       {kLastOccurrence, {wholes({2, 0, 2})}, wholes({1, -1, 2}), {{"sizes", List{3}}}},
       {kMatmul, {m.reshaped({2, 1, 3}), m.reshaped({1, 3, 2})}, reals({22, 28, 49, 64}, {2, 1, 2})},
@@ -193,7 +197,8 @@ TEST_CASE("The reference gives the value of each example") {
   for (const auto& [kind, inputs, expected, attributes] : examples()) {
     INFO(ir::info(kind).name);
     const Array actual = reference::evaluate(kind, inputs, attributes);
-    if (kind >= kExp && kind <= kAtan2 && expected.dtype() == DType::kFloat64 && actual.shape() == expected.shape()) {
+    if (ir::is_elementwise(kind) && has(kind, ir::Trait::kCostly) && expected.dtype() == DType::kFloat64 &&
+        actual.shape() == expected.shape()) {
       // The C library may round the last place either way.
       for (int64_t i = 0; i < actual.size(); ++i) {
         const double wanted = expected.values<double>()[i];
@@ -205,13 +210,39 @@ TEST_CASE("The reference gives the value of each example") {
   }
 }
 
+TEST_CASE("A sort gives the places of its values too, with equal ones in their order") {
+  const std::array x = {reals({2, kNaN, 1, 2})};
+  require_equal(reference::evaluate_all(kSort, x, {{"axis", 0}, {"descending", 0}})[1], wholes({2, 0, 3, 1}));
+  require_equal(reference::evaluate_all(kSort, x, {{"axis", 0}, {"descending", 1}})[1], wholes({1, 0, 3, 2}));
+}
+
+TEST_CASE("Every op that comes as a request has a kernel on each device") {
+  using enum ir::Trait;
+  Draw draw(0);
+  std::map<ir::OpKind, Example> requests;
+  for (const Example& example : examples()) {
+    // Planning leaves none of these, or puts them in regions.
+    const bool is_known = example.kind == kConstant || example.kind == kShapeOf || example.kind == kTraining;
+    const bool is_marker = has(example.kind, kMarker) && example.kind != kCheck;
+    if (is_known || is_marker || has(example.kind, kElementwise | kRearrangement | kReduction)) continue;
+    requests.emplace(example.kind, example);
+  }
+  for_each_device([&](Device& device) {
+    for (const auto& [kind, example] : requests) {
+      INFO(ir::info(kind).name);
+      const Request request = make_request(draw, kind, example.inputs, example.attributes);
+      require_equal(run(device, request, example.inputs)[0], example.expected);
+    }
+  });
+}
+
 TEST_CASE("Every op has a kernel and an example, or needs a run to have a value") {
   const std::vector<Example> all = examples();
   for (int number = 0; number < ir::kOpKindCount; ++number) {
     const auto kind = static_cast<ir::OpKind>(number);
     INFO(ir::info(kind).name);
-    if (ir::info(kind).family == ir::Family::kControlFlow || kind == kData || kind == kParameter ||
-        kind == kRandomKey) {
+    if (has(kind, ir::Trait::kPlanned)) continue;  // The reference runs programs as they were written.
+    if (has(kind, ir::Trait::kControlFlow | ir::Trait::kGiven)) {
       REQUIRE_THROWS_WITH(reference::evaluate(kind, {}, {}), ContainsSubstring("outside a run"));
     } else {
       REQUIRE(std::ranges::count(all, kind, &Example::kind) > 0);

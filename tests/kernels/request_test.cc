@@ -1,5 +1,6 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <cmath>
 
 #include "base/error.h"
 #include "kernels/cpu/cpu_device.h"
@@ -28,8 +29,20 @@ DType float_type(Draw& draw) { return draw.chance(0.7) ? DType::kFloat32 : DType
 
 void check_exactly(Device& device, Draw& draw, ir::OpKind kind, const std::vector<Array>& inputs,
                    const ir::Attributes& attributes) {
-  require_equal(run(device, make_request(draw, kind, inputs, attributes), inputs),
-                reference::evaluate(kind, inputs, attributes));
+  const std::vector<Array> actual = run(device, make_request(draw, kind, inputs, attributes), inputs);
+  const std::vector<Array> expected = reference::evaluate_all(kind, inputs, attributes);
+  for (size_t i = 0; i < expected.size(); ++i) require_equal(actual[i], expected[i]);
+}
+
+/// Float32 tenths, whose sum in float32 goes wrong sooner than that of random terms.
+Array tenths(const Shape& shape) {
+  return reference::evaluate(kBroadcastTo, std::array{Array::scalar(0.1F)}, {{"sizes", shape}});
+}
+
+/// Each element of the result must be within 2e-5 of `total`, relatively.
+void check_total(Device& device, const Request& request, const std::vector<Array>& inputs, double total) {
+  const Array totals = run(device, request, inputs)[0].astype(DType::kFloat64);
+  for (const double found : totals.values<double>()) REQUIRE(std::abs(found - total) <= 2e-5 * total);
 }
 
 struct Geometry {
@@ -67,7 +80,7 @@ void check_convolutions(Device& device, Draw& draw, const Array& x, const Array&
   INFO(to_string(x.shape()) << " with " << to_string(filter.shape()));
   const Request forward = make_request(draw, kConv, {x, filter}, attributes);
   check_sum_of_terms(device, forward, {x, filter});
-  const Array y = draw.array(x.dtype(), forward.output.shape);
+  const Array y = draw.array(x.dtype(), forward.output().shape);
   attributes.set("sizes", Shape(x.shape().begin() + 2, x.shape().end()));
   check_sum_of_terms(device, make_request(draw, kConvInputGradient, {y, filter}, attributes), {y, filter});
   attributes.set("sizes", Shape(filter.shape().begin() + 2, filter.shape().end()));
@@ -170,7 +183,7 @@ TEST_CASE("Gathers and scatters agree with the reference") {
     };
     const Shape batch = sizes(1);
     const Shape before = joined(batch, sizes(1));
-    const int64_t size = draw.integer(1, 12);
+    const int64_t size = draw.chance(0.8) ? draw.integer(1, 12) : draw.integer(50, 900);
     const Array table = draw.array(draw.chance(0.3) ? kDTypes[draw.integer(0, 4)] : DType::kFloat32,
                                    joined(joined(before, {size}), sizes(1)));
     const Array indices = draw.indices(joined(batch, sizes(2)), size);
@@ -178,9 +191,102 @@ TEST_CASE("Gathers and scatters agree with the reference") {
     check_exactly(device, draw, kGather, {table, indices}, attributes);
     if (table.dtype() == DType::kBool) return;
     const Array updates =
-        draw.array(table.dtype(), make_request(draw, kGather, {table, indices}, attributes).output.shape);
+        draw.array(table.dtype(), make_request(draw, kGather, {table, indices}, attributes).output().shape);
+    check_exactly(device, draw, kAddAt, {table, updates, indices}, attributes);
     attributes.set("sizes", ir::Integers{size});
     check_sum_of_terms(device, make_request(draw, kScatterAdd, {updates, indices}, attributes), {updates, indices});
+  });
+}
+
+TEST_CASE("Of the rows that are set at one index, the last wins") {
+  for_each_seed(30, [](Device& device, Draw& draw) {
+    const DType dtype = kDTypes[draw.integer(0, 4)];
+    const Shape row = draw.pick<Shape>({{}, {0}, {3}, {2, 9}});
+    const int64_t size = draw.integer(1, 40);
+    const int64_t picks = draw.pick<int64_t>({0, 1, 5, 200});
+    check_exactly(device, draw, kSetAt,
+                  {draw.array(dtype, joined({size}, row)), draw.array(dtype, joined({picks}, row), 0.1),
+                   draw.indices({picks}, size)},
+                  {});
+  });
+}
+
+TEST_CASE("An update needs no memory in proportion to its base") {
+  for_each_device([](Device& device) {
+    const Layout base{DType::kFloat32, {int64_t{1} << 28U, 4}, {4, 1}};
+    Request request{.inputs = {base, {DType::kFloat32, {100, 4}, {4, 1}}, {DType::kInt64, {100}, {1}}},
+                    .outputs = {base}};
+    request.kind = kSetAt;
+    REQUIRE(device.compile(request).scratch_bytes < 10'000);
+    request.kind = kAddAt;
+    request.attributes = {{"axis", 0}, {"batch", 0}};
+    REQUIRE(device.compile(request).scratch_bytes < 10'000);
+  });
+}
+
+TEST_CASE("Long scatters keep their digits") {
+  for_each_seed(1, [](Device& device, Draw& draw) {
+    constexpr int64_t kPicks = 20'000;
+    for (const int64_t width : {1, 9}) {
+      const std::vector inputs = {tenths({1, width}), tenths({kPicks, width}), Array::zeros(DType::kInt64, {kPicks})};
+      ir::Attributes attributes = {{"axis", 0}, {"batch", 0}};
+      check_total(device, make_request(draw, kAddAt, inputs, attributes), inputs, 0.1 * (kPicks + 1));
+      attributes.set("sizes", ir::Integers{1});
+      const std::vector without_base(inputs.begin() + 1, inputs.end());
+      check_total(device, make_request(draw, kScatterAdd, without_base, attributes), without_base, 0.1 * kPicks);
+    }
+  });
+}
+
+TEST_CASE("Deep products keep their digits") {
+  constexpr int64_t kDepth = 600'001;
+  const std::vector<std::vector<Array>> cases = {{tenths({1, kDepth}), tenths({kDepth, 1})},
+                                                 {tenths({3, kDepth}), tenths({kDepth, 3})}};
+  for_each_seed(1, [&](Device& device, Draw& draw) {
+    for (const std::vector<Array>& inputs : cases) {
+      Request request = make_request(draw, kMatmul, inputs, {});
+      for (Layout& input : request.inputs) input.strides = dense_strides(input.shape);
+      check_total(device, request, inputs, 0.01 * kDepth);
+    }
+  });
+}
+
+TEST_CASE("Products and filters' gradients that are summed in pieces agree with the reference") {
+  for_each_seed(1, [](Device& device, Draw& draw) {
+    const std::vector factors = {draw.array(DType::kFloat32, {2, 2, 100'003}),
+                                 draw.array(DType::kFloat32, {1, 100'003, 3})};
+    check_sum_of_terms(device, make_request(draw, kMatmul, factors, {}), factors);
+    const std::vector images = {draw.array(DType::kFloat32, {7, 2, 101, 101}),
+                                draw.array(DType::kFloat32, {7, 2, 100, 100})};
+    const ir::Attributes attributes = {{"strides", ir::Integers{1, 1}},
+                                       {"dilations", ir::Integers{1, 1}},
+                                       {"padding", ir::Integers(4, 0)},
+                                       {"groups", 2},
+                                       {"sizes", ir::Integers{2, 2}}};
+    check_sum_of_terms(device, make_request(draw, kConvFilterGradient, images, attributes), images);
+  });
+}
+
+TEST_CASE("A failure has its kind, and on a stream its source") {
+  for_each_seed(1, [](Device& device, Draw& draw) {
+    const auto require_failure = [&](ErrorKind expected, ir::OpKind kind, const std::vector<Array>& inputs,
+                                     const ir::Attributes& attributes, const std::string& message) {
+      Request request = make_request(draw, kind, inputs, attributes);
+      request.source = std::make_shared<const ir::Source>("caller");
+      try {
+        run(device, request, inputs);
+        FAIL("it ran");
+      } catch (const Error& error) {
+        REQUIRE(error.kind() == expected);
+        REQUIRE(error.message() == message);
+        if (device.stream() != nullptr) REQUIRE(error.source() == request.source);
+      }
+    };
+    const Array x = tenths({2});
+    require_failure(ErrorKind::kCheck, kCheck, {x, Array::scalar(false)}, {{"message", "seen"}}, "seen");
+    const std::vector inputs = {x, x, Array::of<int64_t>({-3, 2})};
+    require_failure(ErrorKind::kIndex, kSetAt, inputs, {}, index_out_of_range(-3, 2));
+    require_failure(ErrorKind::kIndex, kAddAt, inputs, {{"axis", 0}, {"batch", 0}}, index_out_of_range(-3, 2));
   });
 }
 
@@ -209,7 +315,6 @@ TEST_CASE("Random numbers do not depend on the threads, and other ops run on the
     check_exactly(device, draw, kIota, {}, {{"sizes", ir::Integers{9}}});
     check_exactly(device, draw, kSort, {x}, {{"axis", int64_t{1}}, {"descending", int64_t{1}}});
     check_exactly(device, draw, kCheck, {x, Array::scalar(true)}, {{"message", "unseen"}});
-    REQUIRE_THROWS_WITH(check_exactly(device, draw, kCheck, {x, Array::scalar(false)}, {{"message", "seen"}}), "seen");
   });
 }
 

@@ -145,8 +145,7 @@ Compiled compile_matmul(const Request& request, const Pool& pool) {
   Compiled compiled;
   if (suits_dots(matmul, request)) {
     if (matmul.c.rows.size < matmul.c.columns.size) matmul.transpose();
-    compiled = request.output().dtype == DType::kFloat32 ? compile_dots<float>(matmul, pool)
-                                                         : compile_dots<double>(matmul, pool);
+    compiled = ir::dispatch_float(request.output().dtype, [&]<typename T>(T) { return compile_dots<T>(matmul, pool); });
   } else {
     const bool has_contiguous_columns = matmul.c.rows.stride == 1 && matmul.c.rows.size > 1;
     if (matmul.c.columns.stride != 1 && !has_contiguous_columns) {

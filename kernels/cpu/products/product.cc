@@ -17,6 +17,9 @@ constexpr int64_t kStreamedDepth = 32;
 constexpr int64_t kGatheredRows = 8 * kStripRows;
 // Strips of fewer rows cannot fill the multipliers.
 constexpr int64_t kLeastStripRows = 4;
+// So many blocks of the depth add up in float32. Such runs add up in float64, so the error does not grow with the
+// depth.
+constexpr int64_t kRunBlocks = 128;
 
 /// How many of the remaining rows the next strip takes.
 int64_t strip_rows(int64_t remaining) {
@@ -35,9 +38,7 @@ class Multiplier {
     choose_blocks();
   }
 
-  size_t scratch_bytes() const {
-    return (partial_elements() + (pool_->threads_for(std::ssize(tasks_)) * thread_elements())) * sizeof(T);
-  }
+  size_t scratch_bytes() const { return totals_start(pool_->threads_for(std::ssize(tasks_))); }
 
   size_t prepared_bytes() const {
     return source_ == Source::kPrepared ? prepared_matrices() * prepared_matrix_pitch() * sizeof(T) : 0;
@@ -89,7 +90,9 @@ class Multiplier {
     const int64_t width = kernels_.panel_width;
     Range columns;
     Range depth;
+    int64_t rows = 0;
     for (const ProductTask& task : tasks_) {
+      rows = std::max(rows, task.rows.size());
       columns.end = std::max(columns.end, round_up(task.columns.size(), width));
       depth.end = std::max(depth.end, task.depth.size());
     }
@@ -109,6 +112,7 @@ class Multiplier {
     if (p.a_depth.is_even()) {
       for (int64_t k = 0; k < block_depth_; ++k) even_depth_.push_back(gathers_a_ ? k * kGatheredRows : p.a_depth[k]);
     }
+    if (std::is_same_v<T, float> && depth.size() > kRunBlocks * block_depth_) total_count_ = rows * block_columns_;
     if (gathers_a_) copy_a_ = block_copy(kSize, {kGatheredRows, 1}, {p.a_depth.stride(), 1});
   }
 
@@ -119,6 +123,11 @@ class Multiplier {
   int64_t thread_elements() const {
     return gathered_elements() +
            (source_ == Source::kPacked ? block_columns_ / kernels_.panel_width * panel_pitch_ : 0);
+  }
+  /// The scratch memory holds the partial sums, each thread's elements, and then each thread's totals.
+  size_t totals_start(int thread) const {
+    const int64_t elements = partial_elements() + (pool_->threads_for(std::ssize(tasks_)) * thread_elements());
+    return (elements * sizeof(T)) + (thread * total_count_ * sizeof(double));
   }
   int64_t prepared_matrices() const { return product_.b_batch.stride() == 0 ? 1 : product_.batches(); }
   int64_t prepared_matrix_pitch() const { return ceil_divide(product_.columns, kernels_.panel_width) * panel_pitch_; }
@@ -137,14 +146,40 @@ class Multiplier {
     for (int64_t batch = task.batches.begin; batch < task.batches.end; ++batch) {
       for (int64_t column = task.columns.begin; column < task.columns.end; column += block_columns_) {
         strip.columns = std::min(block_columns_, task.columns.end - column);
-        for (int64_t k = task.depth.begin; k < task.depth.end; k += block_depth_) {
+        const bool has_runs = total_count_ > 0;
+        for (int64_t k = task.depth.begin, block = 0; k < task.depth.end; k += block_depth_, ++block) {
           strip.depth = std::min(block_depth_, task.depth.end - k);
-          strip.accumulates = k > task.depth.begin;
+          strip.accumulates = (has_runs ? block % kRunBlocks : block) > 0;
           find_b(strip, pointers, own, batch, k, column);
           run_strips(strip, task, pointers, own, batch, k, column);
+          const bool is_last = k + strip.depth == task.depth.end;
+          if (!has_runs || !(is_last || (block + 1) % kRunBlocks == 0)) continue;
+          auto* const totals = reinterpret_cast<double*>(pointers[3] + totals_start(thread));
+          if (block < kRunBlocks) std::fill_n(totals, total_count_, 0);
+          end_run(task, sums_of(task, pointers, batch) + column, strip.columns, totals, is_last);
         }
       }
     }
+  }
+
+  /// Adds the sums of a run to the totals. After the last, those take their place.
+  void end_run(const ProductTask& task, T* sums, int64_t columns, double* totals, bool is_last) const {
+    for (int64_t row = task.rows.begin; row < task.rows.end; ++row, totals += columns) {
+      T* const own = sums + rows_of(task)[row];
+      kernels_.add_to_doubles(totals, own, columns);
+      if (is_last) std::copy_n(totals, columns, own);
+    }
+  }
+
+  /// The matrix that a task adds its terms to, and the offsets of its rows.
+  T* sums_of(const ProductTask& task, std::byte* const* pointers, int64_t batch) const {
+    const Product& p = product_;
+    if (task.depth_part == 0) return reinterpret_cast<T*>(pointers[2]) + p.c_batch[batch];
+    const int64_t matrix = ((task.depth_part - 1) * p.batches()) + batch;
+    return reinterpret_cast<T*>(pointers[3]) + (matrix * p.rows() * p.columns);
+  }
+  const Offsets& rows_of(const ProductTask& task) const {
+    return task.depth_part > 0 ? partial_rows_ : product_.c_rows;
   }
 
   void find_b(Strip<T>& strip, std::byte* const* pointers, T* own, int64_t batch, int64_t k, int64_t column) const {
@@ -174,12 +209,8 @@ class Multiplier {
     if (p.a_depth.is_even()) a += p.a_depth[k];
     strip.a_depth = p.a_depth.is_even() ? even_depth_.data() : p.a_depth.table() + k;
 
-    T* c = reinterpret_cast<T*>(pointers[2]) + p.c_batch[batch] + column;
-    if (task.depth_part > 0) {
-      const int64_t matrix = ((task.depth_part - 1) * p.batches()) + batch;
-      c = reinterpret_cast<T*>(pointers[3]) + (matrix * p.rows() * p.columns) + column;
-    }
-    const Offsets& c_rows = task.depth_part > 0 ? partial_rows_ : p.c_rows;
+    T* const c = sums_of(task, pointers, batch) + column;
+    const Offsets& c_rows = rows_of(task);
 
     const bool is_even = !gathers_a_ && p.a_rows.is_even() && c_rows.is_even();
     Range gathered;
@@ -225,6 +256,7 @@ class Multiplier {
   Source source_ = Source::kPacked;
   std::vector<ProductTask> tasks_;
   int64_t block_depth_ = 0, block_columns_ = 0, panel_pitch_ = 0;
+  int64_t total_count_ = 0;  // For each thread, if the depth has several runs.
   bool gathers_a_ = false;
   BlockCopy copy_a_ = nullptr;
   std::vector<int64_t> even_depth_;  // The offsets in `a` within any one block.
@@ -245,8 +277,7 @@ Compiled compile_as(Product product, const Pool& pool) {
 }  // namespace
 
 Compiled compile_product(Product product, const Pool& pool) {
-  if (product.dtype == DType::kFloat32) return compile_as<float>(std::move(product), pool);
-  return compile_as<double>(std::move(product), pool);
+  return ir::dispatch_float(product.dtype, [&]<typename T>(T) { return compile_as<T>(std::move(product), pool); });
 }
 
 }  // namespace refluent::kernels::cpu

@@ -16,6 +16,7 @@ namespace {
 // Six rows of sums, a row of the panel and one factor must fit in the 16 or 32 vector registers.
 constexpr int kPanelVectors = HWY_ARCH_X86 && HWY_MAX_BYTES < 64 ? 2 : 4;
 constexpr int64_t kPrefetchedRows = 6;
+constexpr int kDotRows = 8;
 
 /// The first `count` of each row of `sums` go to the strip's rows, at `place`.
 template <typename T>
@@ -144,11 +145,29 @@ HWY_INLINE void dot_rows(const Dots<T>& dots, int64_t first) {
 }
 
 template <typename T>
-void dot_products(const Dots<T>& given) {
+void short_dot_products(const Dots<T>& given) {
   const Dots<T> dots = given;
   int64_t row = 0;
-  for (; row + 8 <= dots.rows; row += 8) dot_rows<T, 8>(dots, row);
+  for (; row + kDotRows <= dots.rows; row += kDotRows) dot_rows<T, kDotRows>(dots, row);
   for (; row < dots.rows; ++row) dot_rows<T, 1>(dots, row);
+}
+
+// Pieces of the depth are added up in double, so that the error does not grow with it.
+template <typename T>
+void dot_products(const Dots<T>& dots) {
+  constexpr int64_t kPiece = 512 * kLanes<T>;
+  if (dots.depth <= kPiece) return short_dot_products(dots);
+  for (int64_t row = 0; row < dots.rows; row += kDotRows) {
+    const int64_t rows = std::min<int64_t>(kDotRows, dots.rows - row);
+    std::array<double, kDotRows> totals{};
+    std::array<T, kDotRows> sums{};
+    for (int64_t k = 0; k < dots.depth; k += kPiece) {
+      short_dot_products<T>({dots.matrix + (row * dots.matrix_pitch) + k, dots.vector + k, sums.data(),
+                             dots.matrix_pitch, 1, rows, std::min(kPiece, dots.depth - k)});
+      for (int64_t i = 0; i < rows; ++i) totals[i] += sums[i];
+    }
+    for (int64_t i = 0; i < rows; ++i) dots.c[(row + i) * dots.c_pitch] = static_cast<T>(totals[i]);
+  }
 }
 
 template <typename T>
@@ -192,12 +211,17 @@ void pack(const Packing<T>& packing) {
   }
 }
 
-template <typename T>
-void add(T* total, const T* part, int64_t count) {
-  const Tag<T> d;
+template <typename Total, typename T>
+void add(Total* total, const T* part, int64_t count) {
+  const Tag<Total> d;
   int64_t i = 0;
-  for (; i + kLanes<T> <= count; i += kLanes<T>) {
-    hn::StoreU(hn::Add(hn::LoadU(d, total + i), hn::LoadU(d, part + i)), d, total + i);
+  for (; i + kLanes<Total> <= count; i += kLanes<Total>) {
+    const auto terms = hn::LoadU(hn::Rebind<T, Tag<Total>>(), part + i);
+    if constexpr (std::is_same_v<T, Total>) {
+      hn::StoreU(hn::Add(hn::LoadU(d, total + i), terms), d, total + i);
+    } else {
+      hn::StoreU(hn::Add(hn::LoadU(d, total + i), hn::PromoteTo(d, terms)), d, total + i);
+    }
   }
   for (; i < count; ++i) total[i] += part[i];
 }
@@ -212,7 +236,8 @@ ProductKernels<T> kernels_for(int64_t rows) {
                  multiply<T, 4, kVectors>, multiply<T, 5, kVectors>, multiply<T, 6, kVectors>},
       .dots = dot_products<T>,
       .pack = pack<T>,
-      .add = add<T>};
+      .add = add<T, T>,
+      .add_to_doubles = add<double, T>};
   // It takes eight independent sums to keep the multipliers busy.
   if (rows == 1) kernels.strips[1] = multiply<T, 1, 8>;
   if (rows == 2) kernels.strips[2] = multiply<T, 2, 4>;

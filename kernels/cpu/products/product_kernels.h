@@ -52,6 +52,7 @@ struct ProductKernels {
   void (*dots)(const Dots<T>&);
   void (*pack)(const Packing<T>&);
   void (*add)(T* total, const T* part, int64_t count);
+  void (*add_to_doubles)(double* total, const T* part, int64_t count);
 };
 
 /// The kernels for a product of so many rows. The fewer there are, the wider a panel fits in registers.

@@ -149,11 +149,19 @@ Reducer extreme(ir::OpKind kind) {
 Reducer find_reducer(ir::OpKind kind, DType dtype) {
   const bool is_sum = kind == ir::OpKind::kSum;
   // Integer sums wrap around, as those of unsigned types do.
-  if (dtype == DType::kFloat32) return is_sum ? Reduce<float, Add>::parts() : extreme<float>(kind);
-  if (dtype == DType::kFloat64) return is_sum ? Reduce<double, Add>::parts() : extreme<double>(kind);
-  if (dtype == DType::kInt32) return is_sum ? Reduce<uint32_t, Add>::parts() : extreme<int32_t>(kind);
-  if (dtype == DType::kInt64) return is_sum ? Reduce<uint64_t, Add>::parts() : extreme<int64_t>(kind);
-  return extreme<uint8_t>(kind);
+  switch (dtype) {
+    case DType::kBool:
+      return extreme<uint8_t>(kind);
+    case DType::kInt32:
+      return is_sum ? Reduce<uint32_t, Add>::parts() : extreme<int32_t>(kind);
+    case DType::kInt64:
+      return is_sum ? Reduce<uint64_t, Add>::parts() : extreme<int64_t>(kind);
+    case DType::kFloat32:
+      return is_sum ? Reduce<float, Add>::parts() : extreme<float>(kind);
+    case DType::kFloat64:
+      return is_sum ? Reduce<double, Add>::parts() : extreme<double>(kind);
+  }
+  ir::refuse_dtype(dtype);
 }
 
 }  // namespace refluent::kernels::cpu::HWY_NAMESPACE

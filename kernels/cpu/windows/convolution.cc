@@ -1,6 +1,8 @@
 // Chooses among the ways to convolve.
 #include "kernels/cpu/windows/convolution.h"
 
+#include "kernels/cpu/sequence.h"
+
 namespace refluent::kernels::cpu {
 namespace {
 
@@ -9,13 +11,49 @@ using enum ir::OpKind;
 // Up to this many channels in a group, vectors along them would be mostly empty.
 constexpr int64_t kFewChannels = 3;
 
+// oneDNN adds up a filter's gradient in float32, which would lose its digits over many more terms than this.
+constexpr int64_t kMostTerms = 1 << 16;
+
+/// A filter's gradient as the sum of those of a few images at a time.
+std::optional<Compiled> compile_onednn_in_parts(Convolution& convolution, const Pool& pool) {
+  const int64_t images = convolution.x.shape[0];
+  const int64_t most_images = kMostTerms / convolution.window.outputs();
+  if (convolution.kind != kConvFilterGradient || images <= most_images)
+    return compile_onednn_convolution(convolution, pool);
+  if (most_images == 0) return std::nullopt;
+
+  constexpr int64_t kBytes = sizeof(float);
+  const int64_t parts = ceil_divide(images, most_images);
+  const int64_t weights = element_count(convolution.filter.shape);
+  Sequence sequence;
+  const Sequence::Address partial = sequence.allocate(parts * weights * kBytes);
+  Convolution some = convolution;
+  for (int64_t part = 0; part < parts; ++part) {
+    const int64_t first = part_start(images, parts, part);
+    some.x.shape[0] = some.y.shape[0] = part_start(images, parts, part + 1) - first;
+    std::optional<Compiled> compiled = compile_onednn_convolution(some, pool);
+    if (!compiled) return std::nullopt;
+    sequence.append(std::move(*compiled),
+                    {Sequence::kFirst + (first * some.x.strides[0] * kBytes),
+                     Sequence::kSecond + (first * some.y.strides[0] * kBytes), partial + (part * weights * kBytes)});
+  }
+  const Shape shape = {parts, weights};
+  const Region sum{.shape = shape,
+                   .inputs = {{DType::kFloat32, shape, {weights, 1}}},
+                   .outputs = {{0, kSum, {DType::kFloat32, shape, {0, 1}}}}};
+  sequence.append(compile_region(sum, pool), {partial, Sequence::kOutput});
+  some.x.shape[0] = some.y.shape[0] = images;
+  convolution = some;
+  return std::move(sequence).finish();
+}
+
 std::optional<Compiled> choose(Convolution& convolution, const Pool& pool) {
   const bool is_single = convolution.x.dtype == DType::kFloat32;
   const int64_t width =
       convolution.kind == kConvInputGradient ? convolution.group_inputs() : convolution.group_outputs();
   // oneDNN can run its vectors across the groups.
   if (is_single && convolution.groups > 1 && width <= kFewChannels) {
-    if (auto compiled = compile_onednn_convolution(convolution, pool)) return compiled;
+    if (auto compiled = compile_onednn_in_parts(convolution, pool)) return compiled;
   }
   if (convolution.kind == kConvInputGradient && convolution.groups == 1 && width <= kFewChannels &&
       convolution.group_outputs() >= 8) {

@@ -87,8 +87,7 @@ Compiled compile_as(const Convolution& c, const Pool& pool) {
 Compiled compile_scattered_windows(Convolution& convolution, const Pool& pool) {
   convolution.x.strides = dense_strides(convolution.x.shape);
   convolution.filter.strides = dense_strides(convolution.filter.shape);
-  if (convolution.x.dtype == DType::kFloat32) return compile_as<float>(convolution, pool);
-  return compile_as<double>(convolution, pool);
+  return ir::dispatch_float(convolution.x.dtype, [&]<typename T>(T) { return compile_as<T>(convolution, pool); });
 }
 
 }  // namespace refluent::kernels::cpu

@@ -55,7 +55,7 @@ std::optional<Compiled> compile_window_arg_max(const Request& request, const Poo
     if (std::ssize(windows.places) == windows.starts.back()) return std::nullopt;
     windows.starts.push_back(std::ssize(windows.places));
   }
-  const auto compile = input.dtype == DType::kFloat32 ? search<float> : search<double>;
+  const auto compile = ir::dispatch_float(input.dtype, []<typename T>(T) { return &search<T>; });
   return on_dense_arrays(
       request, compile(std::move(windows), element_count(input.shape) / window.inputs(), window.inputs(), pool));
 }

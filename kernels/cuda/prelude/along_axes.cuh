@@ -118,6 +118,11 @@ inline void merge_runs(int64_t i, const T* x, const int64_t* runs, int64_t* orde
 }
 
 template <typename T>
+inline void take_in_order(int64_t i, const T* x, T* sorted, const int64_t* order, Lines lines) {
+  sorted[i] = x[i + ((order[i] - lines.place_of(i)) * lines.step)];
+}
+
+template <typename T>
 inline void search_sorted(int64_t i, const T* sorted, const T* values, int64_t* places, int64_t length, bool right) {
   places[i] = partition_point(
       length, [&](int64_t at) { return right ? !precedes(values[i], sorted[at]) : precedes(sorted[at], values[i]); });

@@ -88,3 +88,68 @@ inline void scatter_sorted(int64_t i, const T* updates, const int64_t* places, c
   }
   table[i] = static_cast<T>(total);
 }
+
+// An update has a thread for each element of the updates, so that its cost does not depend on the table. Of the
+// duplicates of an index, the first acts for all.
+
+/// One element of each update of a slab, and of each of the slab's rows.
+template <typename T>
+struct Column {
+  Column(int64_t i, const T* all_updates, T* table, Picking picking)
+      : number(i / picking.inner % picking.picks), step(picking.inner) {
+    const int64_t slab = i / step / picking.picks;
+    first_index = picking.first_index(slab);
+    updates = all_updates + (slab * picking.picks * step) + (i % step);
+    rows = table + (slab * picking.size * step) + (i % step);
+  }
+
+  /// `for_each_later` calls its argument with each duplicate that follows `pick`.
+  template <bool kAdds, typename ForEachLater>
+  void update(int64_t row, int64_t pick, ForEachLater for_each_later) const {
+    T& element = rows[row * step];
+    if constexpr (kAdds) {
+      Wide<T> total = updates[pick * step];
+      for_each_later([&](int64_t later) { total += updates[later * step]; });
+      element = op_add(element, static_cast<T>(total));
+    } else {
+      for_each_later([&](int64_t later) { pick = later; });
+      element = updates[pick * step];
+    }
+  }
+
+  int64_t number, step, first_index;
+  const T* updates;
+  T* rows;
+};
+
+template <bool kAdds, typename T>
+inline void update_few(int64_t i, const T* updates, const int64_t* indices, T* table, Picking picking,
+                       Failure failure) {
+  const Column<T> column(i, updates, table, picking);
+  const auto row_of = [&](int64_t pick) { return wrapped(indices, column.first_index + pick, picking.size, failure); };
+  const int64_t row = row_of(column.number);
+  if (row < 0) return;
+  for (int64_t earlier = 0; earlier < column.number; ++earlier) {
+    if (row_of(earlier) == row) return;
+  }
+  column.template update<kAdds>(row, column.number, [&](auto visit) {
+    for (int64_t later = column.number + 1; later < picking.picks; ++later) {
+      if (row_of(later) == row) visit(later);
+    }
+  });
+}
+
+template <bool kAdds, typename T>
+inline void update_sorted(int64_t i, const T* updates, const int64_t* places, const int64_t* order, T* table,
+                          Picking picking) {
+  const Column<T> column(i, updates, table, picking);
+  places += column.first_index;
+  order += column.first_index;
+  const int64_t row = places[order[column.number]];
+  if (row < 0 || (column.number > 0 && places[order[column.number - 1]] == row)) return;
+  column.template update<kAdds>(row, order[column.number], [&](auto visit) {
+    for (int64_t entry = column.number + 1; entry < picking.picks && places[order[entry]] == row; ++entry) {
+      visit(order[entry]);
+    }
+  });
+}
