@@ -2,7 +2,8 @@
 
 namespace refluent::kernels {
 
-Window::Window(const ir::Attributes& attributes, const Shape& input, const Shape& extent, const Shape& output) {
+WindowGeometry::WindowGeometry(const ir::Attributes& attributes, const Shape& input, const Shape& extent,
+                               const Shape& output) {
   const ir::Integers& strides = attributes.integers("strides");
   const ir::Integers& padding = attributes.integers("padding");
   const size_t rank = strides.size();

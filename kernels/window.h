@@ -7,7 +7,7 @@
 namespace refluent::kernels {
 
 /// The geometry of a convolution or a pooling. It always has three axes: missing ones lead, and have size 1.
-struct Window {
+struct WindowGeometry {
   struct Axis {
     int64_t input = 1, output = 1, extent = 1, stride = 1, dilation = 1, before = 0, after = 0;
 
@@ -17,7 +17,7 @@ struct Window {
   };
 
   /// Each of the shapes ends with the spatial sizes.
-  Window(const ir::Attributes& attributes, const Shape& input, const Shape& extent, const Shape& output);
+  WindowGeometry(const ir::Attributes& attributes, const Shape& input, const Shape& extent, const Shape& output);
 
   int64_t inputs() const { return axes[0].input * axes[1].input * axes[2].input; }
   int64_t outputs() const { return axes[0].output * axes[1].output * axes[2].output; }

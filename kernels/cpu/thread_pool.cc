@@ -73,7 +73,7 @@ class alignas(kLineBytes) Signal {
 };
 
 /// The tasks of one thread that nobody has begun.
-class alignas(kLineBytes) Stretch {
+class alignas(kLineBytes) TaskRange {
  public:
   void assign(int64_t begin, int64_t end) {
     range_.store({static_cast<int32_t>(begin), static_cast<int32_t>(end)}, std::memory_order_release);
@@ -120,7 +120,7 @@ class ThreadPool::Crew {
   /// True in the child of a `fork`, which has none of the workers.
   bool is_orphaned() const { return forks_ != fork_count(); }
 
-  void run(const Job& job) {
+  void run(const Work& job) {
     const auto threads = static_cast<int>(std::min(job.tasks, std::ssize(stretches_)));
     job_ = job;
     unfinished_.value.store(job.tasks, std::memory_order_relaxed);
@@ -162,8 +162,8 @@ class ThreadPool::Crew {
 
   Signal started_;
   Signal unfinished_;
-  Job job_;
-  std::vector<Stretch> stretches_;
+  Work job_;
+  std::vector<TaskRange> stretches_;
   std::vector<std::thread> workers_;
   std::atomic<bool> stopping_ = false;
   const int forks_ = fork_count();
@@ -189,7 +189,7 @@ int64_t ThreadPool::tasks_for(double cycles) const {
 
 bool ThreadPool::in_task() { return running_task; }
 
-void ThreadPool::run_job(const Job& job) {
+void ThreadPool::run_work(const Work& job) {
   if (threads_ == 1 || job.tasks == 0 || running_task || busy_.exchange(true, std::memory_order_acquire)) {
     for (int64_t task = 0; task < job.tasks; ++task) job.call(job.context, task, 0);
     return;

@@ -37,7 +37,7 @@ class ThreadPool {
     const auto call = [](const void* context, int64_t task, int thread) {
       (*static_cast<const Function*>(context))(task, thread);
     };
-    run_job({call, &function, tasks});
+    run_work({call, &function, tasks});
   }
 
   /// Cuts `count` things into `tasks` ranges, and calls `function(begin, end, task)` for each.
@@ -57,14 +57,14 @@ class ThreadPool {
   static bool in_task();
 
  private:
-  struct Job {
+  struct Work {
     void (*call)(const void* context, int64_t task, int thread) = nullptr;
     const void* context = nullptr;
     int64_t tasks = 0;
   };
   class Crew;
 
-  void run_job(const Job& job);
+  void run_work(const Work& job);
 
   int threads_;
   std::unique_ptr<Crew> crew_;

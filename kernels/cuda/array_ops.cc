@@ -80,13 +80,13 @@ std::pair<Pointer, Pointer> add_sorted_places(Launches& launches, Pointer indice
   return {places, order};
 }
 
-std::string text_of(const Window& window) {
+std::string text_of(const WindowGeometry& window) {
   std::string text;
-  for (const Window::Axis& axis : window.axes) {
+  for (const WindowGeometry::Axis& axis : window.axes) {
     text += fmt::format("{{{}, {}, {}, {}, {}, {}}},", axis.input, axis.output, axis.extent, axis.stride, axis.dilation,
                         axis.before);
   }
-  return "Window{" + text + "}";
+  return "WindowGeometry{" + text + "}";
 }
 
 }  // namespace
@@ -188,8 +188,8 @@ void add_last_occurrence(Launches& launches, const Request& request) {
 }
 
 void add_window_arg_max(Launches& launches, const Request& request) {
-  const Window window(request.attributes, request.inputs[0].shape, request.attributes.integers("extent"),
-                      request.output().shape);
+  const WindowGeometry window(request.attributes, request.inputs[0].shape, request.attributes.integers("extent"),
+                              request.output().shape);
   launches.for_each(element_count(request.output().shape), {.function = "window_argmax",
                                                             .pointers = launches.operands(),
                                                             .arguments = text_of(window),

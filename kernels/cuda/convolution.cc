@@ -27,11 +27,11 @@ using Tensor = Owned<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor>;
 struct Geometry {
   explicit Geometry(const Request& request) {
     const auto shapes = convolution_shapes(request);
-    const Window window(request.attributes, shapes[0], shapes[1], shapes[2]);
+    const WindowGeometry window(request.attributes, shapes[0], shapes[1], shapes[2]);
     x = padded = {shapes[0][0], shapes[0][1]};
     filter = {shapes[1][0], shapes[1][1]};
     y = {shapes[2][0], shapes[2][1]};
-    for (const Window::Axis& axis : std::span(window.axes).last(shapes[0].size() == 5 ? 3 : 2)) {
+    for (const WindowGeometry::Axis& axis : std::span(window.axes).last(shapes[0].size() == 5 ? 3 : 2)) {
       const int64_t span = ((axis.extent - 1) * axis.dilation) + 1;
       is_usual &= axis.before >= 0 && axis.after >= 0 && std::max(axis.before, axis.after) < span &&
                   std::max({span, axis.stride, axis.dilation}) < kLargest / 4;

@@ -6,9 +6,9 @@
 namespace refluent::kernels::cuda {
 namespace {
 
-class Sequence final : public Kernel {
+class LaunchSequence final : public Kernel {
  public:
-  Sequence(std::shared_ptr<GpuStream> stream, std::vector<std::function<void(std::byte* const*)>> steps)
+  LaunchSequence(std::shared_ptr<GpuStream> stream, std::vector<std::function<void(std::byte* const*)>> steps)
       : stream_(std::move(stream)), steps_(std::move(steps)) {}
 
   void run(std::byte* const* pointers) override {
@@ -105,7 +105,7 @@ void Launches::generated(const std::string& name, int64_t blocks, int threads, c
 }
 
 Compiled Launches::finish() {
-  return {.kernel = std::make_unique<Sequence>(stream_, std::move(steps_)),
+  return {.kernel = std::make_unique<LaunchSequence>(stream_, std::move(steps_)),
           .scratch_bytes = static_cast<size_t>(scratch_bytes_ > 0 ? scratch_bytes_ + kAlignment : 0)};
 }
 

@@ -20,7 +20,7 @@ std::vector<int64_t> matrix_offsets(const Array& operand, const Array& output) {
 template <typename Visit>
 void for_each_term(const ir::Attributes& attributes, const Array& x, const Array& filter, const Array& y, Visit visit) {
   if (x.size() == 0 || filter.size() == 0 || y.size() == 0) return;
-  const Window window(attributes, x.shape(), filter.shape(), y.shape());
+  const WindowGeometry window(attributes, x.shape(), filter.shape(), y.shape());
   const int64_t outs = filter.shape()[0];
   const int64_t group_ins = filter.shape()[1];
   const int64_t group_outs = outs / attributes.integer("groups");
@@ -90,7 +90,7 @@ void convolve(const Call& call) {
 void window_arg_max(const Call& call) {
   if (call.output.size() == 0) return;
   const Array& input = call.inputs[0];
-  const Window window(call.attributes, input.shape(), call.attributes.integers("extent"), call.output.shape());
+  const WindowGeometry window(call.attributes, input.shape(), call.attributes.integers("extent"), call.output.shape());
   const auto places = call.output.values<int64_t>();
   dispatch(input.dtype(), [&]<typename T>(T) {
     for (int64_t i = 0; i < call.output.size(); ++i) {

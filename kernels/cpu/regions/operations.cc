@@ -69,7 +69,7 @@ class Selector {
       return kinds_[value] != kConstant && inner.operands.size() == 2 && inner.form == outer.form &&
              inner.is_fixed == outer.is_fixed && operations_[inner.operands[0]].dtype == DType::kFloat32;
     };
-    const auto become = [&](Step::Function run, int inner, std::vector<int> rest) {
+    const auto become = [&](TileStep::Function run, int inner, std::vector<int> rest) {
       if (run == nullptr) return false;
       outer.run = run;
       outer.operands = operations_[inner].operands;

@@ -10,7 +10,7 @@ struct Operation {
   Form form = kUniform;
   bool is_fixed = false;  // It is the same in each of several tiles.
   bool is_needed = false;
-  Step::Function run = nullptr;
+  TileStep::Function run = nullptr;
   reference::ElementwiseLoop loop = nullptr;  // Where there is no vector code.
   std::vector<int> operands;
 };

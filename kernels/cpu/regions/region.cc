@@ -11,8 +11,8 @@ namespace {
 // Moving a byte between caches, which is what bounds a region with little arithmetic.
 constexpr double kCyclesPerByte = 0.02;
 
-void run_steps(const std::vector<Step>& steps, const Tile& tile) {
-  for (const Step& step : steps) step.run(step, tile);
+void run_steps(const std::vector<TileStep>& steps, const Tile& tile) {
+  for (const TileStep& step : steps) step.run(step, tile);
 }
 
 /// A region's program, and another for runs whose arrays overlap in a way that the first does not allow.

@@ -56,8 +56,8 @@ struct Pitch {
 /// Copies a block of elements. Its source is either disjoint from its destination, or the same.
 using BlockCopy = void (*)(void* to, Pitch to_pitch, const void* from, Pitch from_pitch, int64_t rows, int64_t columns);
 
-struct Step {
-  using Function = void (*)(const Step&, const Tile&);
+struct TileStep {
+  using Function = void (*)(const TileStep&, const Tile&);
 
   Function run = nullptr;
   Form form = kFull;  // Of the operands.
@@ -72,30 +72,30 @@ struct Step {
 // Each function below gives the code for this processor's best instruction set.
 
 /// An elementwise op, given the types of its last operand and its result. Null if it has no vector code.
-Step::Function vector_op(ir::OpKind kind, DType operand, DType result);
+TileStep::Function vector_op(ir::OpKind kind, DType operand, DType result);
 
 /// Float32 `outer(inner(a, b), c)`, or with `swapped` `outer(c, inner(a, b))`, or null. Each op rounds as it would
 /// alone, so that no result depends on what was fused.
-Step::Function chained_op(ir::OpKind inner, ir::OpKind outer, bool swapped);
+TileStep::Function chained_op(ir::OpKind inner, ir::OpKind outer, bool swapped);
 
 /// Float32 `outer(a * b, c * d)`, or null.
-Step::Function combined_products(ir::OpKind outer);
+TileStep::Function combined_products(ir::OpKind outer);
 
 /// Float32 `where(comparison(a, b), c, d)`, or null.
-Step::Function selection(ir::OpKind comparison);
+TileStep::Function selection(ir::OpKind comparison);
 
 /// The fastest copy between blocks with these pitches.
 BlockCopy block_copy(size_t element_bytes, Pitch to, Pitch from);
 
 /// Makes a splat of one element.
-Step::Function splat(size_t element_bytes);
+TileStep::Function splat(size_t element_bytes);
 
 /// The parts of a sum, maximum or minimum of one type. Totals of float32 sums are float64.
 struct Reducer {
   size_t total_bytes;
-  Step::Function each_row, each_column, whole_tile;
+  TileStep::Function each_row, each_column, whole_tile;
   /// Combines a register with the totals that are its result.
-  Step::Function accumulate;
+  TileStep::Function accumulate;
   void (*clear)(std::byte* totals, int64_t count);
   /// Combines `copies` runs of `count` totals, which start `copy_bytes` apart, into elements `stride` apart.
   void (*finish)(std::byte* output, int64_t stride, std::byte* totals, int64_t count, int64_t copies,

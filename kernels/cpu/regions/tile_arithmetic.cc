@@ -20,13 +20,13 @@ using Byte = uint8_t;  // A bool, which is 0 or 1.
 /// The step that applies `Op` to operands of types `In`, with as many lanes as a vector of `Lane` has.
 template <typename Op, typename Lane, typename Out, typename... In>
 struct Map {
-  static void run(const Step& step, const Tile& tile) { loop(step, tile, std::index_sequence_for<In...>()); }
+  static void run(const TileStep& step, const Tile& tile) { loop(step, tile, std::index_sequence_for<In...>()); }
 
   template <typename T>
   using Like = hn::Rebind<T, Tag<Lane>>;
 
   template <size_t... kPlaces>
-  static HWY_INLINE void loop(const Step& step, const Tile& tile, std::index_sequence<kPlaces...> /*places*/) {
+  static HWY_INLINE void loop(const TileStep& step, const Tile& tile, std::index_sequence<kPlaces...> /*places*/) {
     constexpr int64_t kWidth = kLanes<Lane>;
     const int64_t count = tile.extents[step.form].count;
     Out* const out = step.result.at<Out>(tile);
@@ -57,12 +57,12 @@ struct Map {
 };
 
 template <typename T, typename Op>
-Step::Function unary(Op /*op*/) {
+TileStep::Function unary(Op /*op*/) {
   return Map<Op, T, T, T>::run;
 }
 
 template <typename T, typename Op>
-Step::Function binary(Op /*op*/) {
+TileStep::Function binary(Op /*op*/) {
   return Map<Op, T, T, T, T>::run;
 }
 
@@ -74,7 +74,7 @@ using Multiply = decltype(REFLUENT_LIFT(hn::Mul));
 
 /// Calls `function` with the function object of a comparison. Gives null for any other op.
 template <typename Function>
-Step::Function with_comparison(ir::OpKind kind, Function function) {
+TileStep::Function with_comparison(ir::OpKind kind, Function function) {
   if (kind == kEqual) return function(REFLUENT_LIFT(hn::Eq));
   if (kind == kLess) return function(REFLUENT_LIFT(hn::Lt));
   if (kind == kLessEqual) return function(REFLUENT_LIFT(hn::Le));
@@ -84,7 +84,7 @@ Step::Function with_comparison(ir::OpKind kind, Function function) {
 }
 
 template <typename Function>
-Step::Function with_arithmetic(ir::OpKind kind, Function function) {
+TileStep::Function with_arithmetic(ir::OpKind kind, Function function) {
   if (kind == kAdd) return function(Add());
   if (kind == kSubtract) return function(Subtract());
   if (kind == kMultiply) return function(Multiply());
@@ -118,7 +118,7 @@ HWY_INLINE V sign(V x) {
 }
 
 template <typename T>
-Step::Function float_op(ir::OpKind kind) {
+TileStep::Function float_op(ir::OpKind kind) {
   const auto where = [](auto flags, auto a, auto b) HWY_ATTR { return hn::IfThenElse(to_mask<T>(flags), a, b); };
   // clang-format off
   switch (kind) {
@@ -138,7 +138,7 @@ Step::Function float_op(ir::OpKind kind) {
   // clang-format on
 }
 
-Step::Function float32_op(ir::OpKind kind) {
+TileStep::Function float32_op(ir::OpKind kind) {
   // clang-format off
   switch (kind) {
     case kSign: return unary<float>(REFLUENT_LIFT(sign));
@@ -156,7 +156,7 @@ Step::Function float32_op(ir::OpKind kind) {
   // clang-format on
 }
 
-Step::Function bool_op(ir::OpKind kind, DType result) {
+TileStep::Function bool_op(ir::OpKind kind, DType result) {
   const auto to_float = [](auto x) HWY_ATTR { return hn::IfThenElseZero(to_mask<float>(x), hn::Set(Tag<float>(), 1)); };
   // clang-format off
   switch (kind) {
@@ -195,30 +195,30 @@ struct Select {
 };
 
 template <typename Op>
-constexpr Step::Function kOfThree = Map<Op, float, float, float, float, float>::run;
+constexpr TileStep::Function kOfThree = Map<Op, float, float, float, float, float>::run;
 template <typename Op>
-constexpr Step::Function kOfFour = Map<Op, float, float, float, float, float, float>::run;
+constexpr TileStep::Function kOfFour = Map<Op, float, float, float, float, float, float>::run;
 
 }  // namespace
 
-Step::Function find_vector_op(ir::OpKind kind, DType operand, DType result) {
+TileStep::Function find_vector_op(ir::OpKind kind, DType operand, DType result) {
   if (operand == DType::kFloat32) return float32_op(kind);
   if (operand == DType::kFloat64) return float_op<double>(kind);
   return operand == DType::kBool ? bool_op(kind, result) : nullptr;
 }
 
-Step::Function find_chained_op(ir::OpKind inner, ir::OpKind outer, bool swapped) {
+TileStep::Function find_chained_op(ir::OpKind inner, ir::OpKind outer, bool swapped) {
   return with_arithmetic(inner, [&]<typename Inner>(Inner) {
     if (swapped && outer == kSubtract) return kOfThree<Chain<Inner, Subtract, true>>;
     return with_arithmetic(outer, []<typename Outer>(Outer) { return kOfThree<Chain<Inner, Outer, false>>; });
   });
 }
 
-Step::Function find_combined_products(ir::OpKind outer) {
+TileStep::Function find_combined_products(ir::OpKind outer) {
   return with_arithmetic(outer, []<typename Outer>(Outer) { return kOfFour<Products<Outer>>; });
 }
 
-Step::Function find_selection(ir::OpKind comparison) {
+TileStep::Function find_selection(ir::OpKind comparison) {
   return with_comparison(comparison, []<typename Comparison>(Comparison) { return kOfFour<Select<Comparison>>; });
 }
 
@@ -233,17 +233,17 @@ HWY_EXPORT(find_chained_op);
 HWY_EXPORT(find_combined_products);
 HWY_EXPORT(find_selection);
 
-Step::Function vector_op(ir::OpKind kind, DType operand, DType result) {
+TileStep::Function vector_op(ir::OpKind kind, DType operand, DType result) {
   return HWY_DYNAMIC_DISPATCH(find_vector_op)(kind, operand, result);
 }
 
-Step::Function chained_op(ir::OpKind inner, ir::OpKind outer, bool swapped) {
+TileStep::Function chained_op(ir::OpKind inner, ir::OpKind outer, bool swapped) {
   return HWY_DYNAMIC_DISPATCH(find_chained_op)(inner, outer, swapped);
 }
 
-Step::Function combined_products(ir::OpKind outer) { return HWY_DYNAMIC_DISPATCH(find_combined_products)(outer); }
+TileStep::Function combined_products(ir::OpKind outer) { return HWY_DYNAMIC_DISPATCH(find_combined_products)(outer); }
 
-Step::Function selection(ir::OpKind comparison) { return HWY_DYNAMIC_DISPATCH(find_selection)(comparison); }
+TileStep::Function selection(ir::OpKind comparison) { return HWY_DYNAMIC_DISPATCH(find_selection)(comparison); }
 
 }  // namespace refluent::kernels::cpu
 #endif

@@ -123,7 +123,7 @@ BlockCopy copy_of(Pitch to, Pitch from) {
 }
 
 template <typename T>
-void make_splat(const Step& step, const Tile& tile) {
+void make_splat(const TileStep& step, const Tile& tile) {
   T value;
   std::memcpy(&value, step.operands[0].at<T>(tile), sizeof(T));
   T* const out = step.result.at<T>(tile);
@@ -138,7 +138,7 @@ BlockCopy find_block_copy(size_t element_bytes, Pitch to, Pitch from) {
   return element_bytes == 4 ? copy_of<uint32_t>(to, from) : copy_of<uint64_t>(to, from);
 }
 
-Step::Function find_splat(size_t element_bytes) {
+TileStep::Function find_splat(size_t element_bytes) {
   if (element_bytes == 1) return make_splat<uint8_t>;
   return element_bytes == 4 ? make_splat<uint32_t> : make_splat<uint64_t>;
 }
@@ -156,7 +156,7 @@ BlockCopy block_copy(size_t element_bytes, Pitch to, Pitch from) {
   return HWY_DYNAMIC_DISPATCH(find_block_copy)(element_bytes, to, from);
 }
 
-Step::Function splat(size_t element_bytes) { return HWY_DYNAMIC_DISPATCH(find_splat)(element_bytes); }
+TileStep::Function splat(size_t element_bytes) { return HWY_DYNAMIC_DISPATCH(find_splat)(element_bytes); }
 
 }  // namespace refluent::kernels::cpu
 #endif

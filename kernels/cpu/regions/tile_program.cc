@@ -6,13 +6,13 @@
 namespace refluent::kernels::cpu {
 namespace {
 
-void copy_step(const Step& step, const Tile& tile) {
+void copy_step(const TileStep& step, const Tile& tile) {
   const auto [rows, columns, count] = tile.extents[step.form];
   step.copy(step.result.at<void>(tile), step.to.resolved(columns), step.operands[0].at<void>(tile),
             step.from.resolved(columns), rows, columns);
 }
 
-void loop_step(const Step& step, const Tile& tile) {
+void loop_step(const TileStep& step, const Tile& tile) {
   const std::array<const std::byte*, 3> operands = {
       step.operands[0].at<std::byte>(tile), step.operands[1].at<std::byte>(tile), step.operands[2].at<std::byte>(tile)};
   step.loop(step.result.at<std::byte>(tile), operands.data(), tile.extents[step.form].count);
@@ -72,7 +72,7 @@ class Lowering {
     size_t last_use = 0;
   };
   struct Pending {
-    Step step;
+    TileStep step;
     int result;
     std::vector<int> operands;
   };
@@ -98,7 +98,7 @@ class Lowering {
     return ((form & kPerRow) != 0 ? tiling_.rows().tile : 1) * ((form & kPerColumn) != 0 ? tiling_.columns().tile : 1);
   }
 
-  void emit(const Step& step, int result, std::vector<int> operands, double cycles) {
+  void emit(const TileStep& step, int result, std::vector<int> operands, double cycles) {
     for (const int operand : operands) places_[operand].last_use = pending_.size();
     pending_.push_back({step, result, std::move(operands)});
     if (places_[result].is_fixed) return;
@@ -130,7 +130,7 @@ class Lowering {
   }
 
   void copy(int from, int to, Form form) {
-    Step step{.run = copy_step, .form = form};
+    TileStep step{.run = copy_step, .form = form};
     step.to = in_form(places_[to].pitch, form);
     step.from = in_form(places_[from].pitch, form);
     step.copy = block_copy(places_[to].width, step.to, step.from);
@@ -183,7 +183,7 @@ class Lowering {
       return !is_fixed && output(array).reduction == ir::OpKind::kIdentity && is_direct(array, operation.form);
     });
     homes_[value] = direct != outputs.end() ? add_array(*direct, width) : add_register(width, operation.form, is_fixed);
-    const Step step{
+    const TileStep step{
         .run = operation.loop != nullptr ? loop_step : operation.run, .form = operation.form, .loop = operation.loop};
     const bool is_unary = operands.size() == 1;
     const double vector_cycles = is_unary ? 0.8 : 0.05 * static_cast<double>(width);
@@ -203,7 +203,7 @@ class Lowering {
     if (kept != tiling_.full_form()) {
       const int whole = partial;
       partial = is_direct(array, kept) ? add_array(array, width) : add_register(width, kept, false);
-      const Step::Function along_one = kept == kPerRow ? parts.each_row : parts.each_column;
+      const TileStep::Function along_one = kept == kPerRow ? parts.each_row : parts.each_column;
       emit({.run = kept == kUniform ? parts.whole_tile : along_one}, partial, {whole}, 0.15);
     }
     if (!tiling_.is_shared(array)) return store(partial, array, kept);

@@ -10,8 +10,8 @@ namespace refluent::kernels::cpu {
 /// The base of an output that several tiles add to is in its totals.
 struct TileProgram {
   /// What is the same for every tile. It runs first, on a tile of full size.
-  std::vector<Step> prologue;
-  std::vector<Step> steps;
+  std::vector<TileStep> prologue;
+  std::vector<TileStep> steps;
   int64_t register_bytes = 0;
   Array constants;
   /// The inputs and outputs that must not be the same memory, because the write comes before the last read.

@@ -76,16 +76,16 @@ struct Reduce {
     }
   }
 
-  static void each_row(const Step& step, const Tile& tile) {
+  static void each_row(const TileStep& step, const Tile& tile) {
     const Tile::Extent& extent = tile.extents[kFull];
     reduce_rows(step.result.at<T>(tile), step.operands[0].at<T>(tile), extent.rows, extent.columns);
   }
 
-  static void whole_tile(const Step& step, const Tile& tile) {
+  static void whole_tile(const TileStep& step, const Tile& tile) {
     reduce_rows(step.result.at<T>(tile), step.operands[0].at<T>(tile), 1, tile.extents[kFull].count);
   }
 
-  static void each_column(const Step& step, const Tile& tile) {
+  static void each_column(const TileStep& step, const Tile& tile) {
     const auto [rows, columns, count] = tile.extents[kFull];
     T* const out = step.result.at<T>(tile);
     const T* const in = step.operands[0].at<T>(tile);
@@ -103,7 +103,7 @@ struct Reduce {
     }
   }
 
-  static void accumulate(const Step& step, const Tile& tile) {
+  static void accumulate(const TileStep& step, const Tile& tile) {
     const auto [rows, columns, count] = tile.extents[step.form];
     const Tag<Total> d;
     for (int64_t row = 0; row < rows; ++row) {

@@ -72,7 +72,7 @@ Convolution::Convolution(const Request& request)
       window(request.attributes, x.shape, filter.shape, y.shape),
       groups(request.attributes.integer("groups")),
       filter_is_invariant(kind != kConvFilterGradient && request.invariant.size() > 1 && request.invariant[1]) {
-  for (Window::Axis& axis : window.axes) {
+  for (WindowGeometry::Axis& axis : window.axes) {
     // A step that is never taken may be too large to multiply.
     if (axis.extent == 1) axis.dilation = 1;
     if (axis.output == 1) axis.stride = 1;

@@ -18,7 +18,7 @@ struct Convolution {
 
   ir::OpKind kind;
   Layout x, filter, y;
-  Window window;
+  WindowGeometry window;
   int64_t groups;
   bool filter_is_invariant;
 };

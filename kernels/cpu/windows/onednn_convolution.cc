@@ -65,7 +65,7 @@ Sizes grouped_filter(const Convolution& c) {
 /// Empty if oneDNN has no such primitive. It chooses the layout of the filter.
 dnnl::primitive_desc describe(const Convolution& c) {
   Sizes strides, gaps, before, after;
-  for (const Window::Axis& axis : std::span(c.window.axes).last(c.x.shape.size() - 2)) {
+  for (const WindowGeometry::Axis& axis : std::span(c.window.axes).last(c.x.shape.size() - 2)) {
     strides.push_back(axis.stride);
     gaps.push_back(axis.dilation - 1);
     before.push_back(axis.before);
@@ -161,7 +161,7 @@ class OneDnnKernel final : public Kernel {
 
 std::optional<Compiled> compile_onednn_convolution(Convolution& convolution, const Pool& pool) {
   // Its generated code takes every window to touch the image.
-  for (const Window::Axis& axis : convolution.window.axes) {
+  for (const WindowGeometry::Axis& axis : convolution.window.axes) {
     if (std::max(axis.before, axis.after) > (axis.extent - 1) * axis.dilation || axis.dilation > axis.input) return {};
   }
   Convolution changed = convolution;

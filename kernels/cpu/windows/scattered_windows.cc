@@ -7,7 +7,7 @@ namespace refluent::kernels::cpu {
 namespace {
 
 /// The windows along one axis that put one tap inside the image.
-std::pair<int64_t, int64_t> reach(const Window::Axis& axis, int64_t tap) {
+std::pair<int64_t, int64_t> reach(const WindowGeometry::Axis& axis, int64_t tap) {
   const int64_t first = ceil_divide(std::max<int64_t>(0, -axis.place(0, tap)), axis.stride);
   const int64_t end = ceil_divide(std::max<int64_t>(0, axis.input - axis.place(0, tap)), axis.stride);
   return {first, std::min(end, axis.output)};
@@ -19,7 +19,7 @@ struct Run {
 };
 
 /// `from` counts in [windows, channels, taps], for the first channel.
-std::vector<Run> list_runs(const Window& window, int64_t columns) {
+std::vector<Run> list_runs(const WindowGeometry& window, int64_t columns) {
   const auto& [depth, height, width] = window.axes;
   std::vector<Run> runs;
   for (int64_t line = 0; line < depth.output * height.output; ++line) {

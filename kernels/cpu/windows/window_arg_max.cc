@@ -47,7 +47,8 @@ std::unique_ptr<Kernel> search(Windows windows, int64_t planes, int64_t plane_si
 
 std::optional<Compiled> compile_window_arg_max(const Request& request, const Pool& pool) {
   const Layout& input = request.inputs[0];
-  const Window window(request.attributes, input.shape, request.attributes.integers("extent"), request.output().shape);
+  const WindowGeometry window(request.attributes, input.shape, request.attributes.integers("extent"),
+                              request.output().shape);
   if (window.taps() > kMostTaps / window.outputs()) return std::nullopt;
   Windows windows;
   for (int64_t i = 0; i < window.outputs(); ++i) {

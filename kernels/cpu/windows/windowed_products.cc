@@ -49,7 +49,8 @@ struct View {
 
 /// Which taps reach the inputs `first`, `first + stride` and so on along one axis, and from which outputs.
 struct Phase {
-  Phase(const Window::Axis& axis, int64_t start) : first(start), count(ceil_divide(axis.input - start, axis.stride)) {
+  Phase(const WindowGeometry::Axis& axis, int64_t start)
+      : first(start), count(ceil_divide(axis.input - start, axis.stride)) {
     tap_step = axis.stride / std::gcd(axis.stride, axis.dilation);
     while (tap < axis.extent && (first - axis.place(0, tap)) % axis.stride != 0) ++tap;
     taps = ceil_divide(axis.extent - tap, tap_step);
@@ -134,7 +135,7 @@ class Builder {
     View windows = x;
     View taps = x;
     for (size_t i = 0; i < 3; ++i) {
-      const Window::Axis& axis = c.window.axes[i];
+      const WindowGeometry::Axis& axis = c.window.axes[i];
       windows.slice(i, -axis.before, axis.output, axis.stride);
       taps.slice(i, 0, axis.extent, axis.dilation);
     }
@@ -175,7 +176,7 @@ class Builder {
     Triple after{};
     int64_t count = 1;
     for (size_t i = 0; i < 3; ++i) {
-      const Window::Axis& axis = c.window.axes[i];
+      const WindowGeometry::Axis& axis = c.window.axes[i];
       count *= std::min(axis.stride, axis.input);
       if (count > kMostPhases) return false;
       for (int64_t first = 0; first < std::min(axis.stride, axis.input); ++first) {

@@ -5,7 +5,7 @@ struct WindowAxis {
 };
 
 /// Places, windows and taps all count row-major over three axes.
-struct Window {
+struct WindowGeometry {
   int64_t inputs() const { return depth.input * height.input * width.input; }
   int64_t outputs() const { return depth.output * height.output * width.output; }
   int64_t taps() const { return depth.extent * height.extent * width.extent; }
@@ -46,7 +46,7 @@ struct Window {
 };
 
 template <typename T>
-inline void window_argmax(int64_t i, const T* x, int64_t* places, Window window, Failure failure) {
+inline void window_argmax(int64_t i, const T* x, int64_t* places, WindowGeometry window, Failure failure) {
   const T* plane = x + (i / window.outputs() * window.inputs());
   int64_t best = -1;
   for (int64_t tap = 0; tap < window.taps(); ++tap) {
@@ -63,7 +63,7 @@ struct Channels {
 };
 
 template <typename T>
-inline void conv(int64_t i, const T* x, const T* filter, T* y, Window window, Channels channels) {
+inline void conv(int64_t i, const T* x, const T* filter, T* y, WindowGeometry window, Channels channels) {
   const int64_t plane = i / window.outputs();
   x += plane / channels.outs * channels.ins * window.inputs();
   filter += plane % (channels.groups * channels.outs) * channels.ins * window.taps();
@@ -78,7 +78,8 @@ inline void conv(int64_t i, const T* x, const T* filter, T* y, Window window, Ch
 }
 
 template <typename T>
-inline void conv_input_gradient(int64_t i, const T* y, const T* filter, T* x, Window window, Channels channels) {
+inline void conv_input_gradient(int64_t i, const T* y, const T* filter, T* x, WindowGeometry window,
+                                Channels channels) {
   const int64_t plane = i / window.inputs();
   const int64_t group = plane / channels.ins % channels.groups;
   y += plane / channels.ins * channels.outs * window.outputs();
@@ -95,7 +96,8 @@ inline void conv_input_gradient(int64_t i, const T* y, const T* filter, T* x, Wi
 }
 
 template <typename T>
-inline void conv_filter_gradient(int64_t i, const T* x, const T* y, T* filter, Window window, Channels channels) {
+inline void conv_filter_gradient(int64_t i, const T* x, const T* y, T* filter, WindowGeometry window,
+                                 Channels channels) {
   const int64_t out = i / window.taps() / channels.ins;
   x += ((out / channels.outs * channels.ins) + (i / window.taps() % channels.ins)) * window.inputs();
   y += out * window.outputs();
