@@ -13,6 +13,7 @@ cc_library(
         "//nn",
         "//ops",
         "//program",
+        "//transforms",
     ],
 )
 

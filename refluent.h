@@ -19,6 +19,7 @@
 #include "ops/ops.h"
 #include "program/program.h"
 #include "program/variable.h"
+#include "transforms/forward.h"
 // IWYU pragma: end_exports
 
 namespace rf = refluent;

@@ -3,90 +3,26 @@
 #include <fmt/ranges.h>
 
 #include "backward/diagnosis.h"
-#include "backward/linearity.h"
-#include "backward/rules.h"
-#include "backward/sweep.h"
+#include "backward/request.h"
 #include "control_flow/block_builder.h"
 #include "graph/messages.h"
 #include "graph/op_table.h"
+#include "ops/creation.h"
 #include "ops/elementwise.h"
+#include "ops/support.h"
 
 namespace refluent {
 namespace {
 
 using ir::Access;
+using ir::differentiate;
+using ir::read_inputs;
+using ir::read_targets;
+using ir::refuse_gradient;
+using ir::require_gradients;
 using ir::Value;
 using ir::Values;
 using ir::Verdict;
-
-[[noreturn]] void refuse_gradient(const std::string& reason) { throw GradientError(reason, ir::Site::current()); }
-
-Values read_targets(const Variables& targets) {
-  if (targets.empty()) refuse_gradient("the list of targets is empty");
-  Values values;
-  for (const Variable& target : targets) values.push_back(ir::read(targets[0].program(), target));
-  return values;
-}
-
-// A parameter stands for its first version, which the gradients of all later ones flow into.
-Values read_inputs(const Program& program, const Variables& inputs, std::string_view what) {
-  if (inputs.empty()) refuse_gradient(fmt::format("the list of {} is empty", what));
-  Values values;
-  for (const Variable& input : inputs) {
-    values.push_back(ir::read(program, Access::variable(input.program(), Access::value(input))));
-  }
-  return values;
-}
-
-void require_gradients(const ir::Diagnosis& diagnosis, const Values& inputs, bool allow_unused) {
-  for (const Value* input : inputs) {
-    const Verdict verdict = diagnosis.verdict(input);
-    const bool unused = verdict == Verdict::kCut || verdict == Verdict::kStopped || verdict == Verdict::kUnconnected;
-    if (verdict != Verdict::kExists && !(unused && allow_unused)) throw GradientError(diagnosis.message(input));
-  }
-}
-
-// Checked before anything is built, so that a refusal leaves the program unchanged.
-void require_weights(const Program& program, const Values& values, const Variables& weights, std::string_view what) {
-  if (weights.size() != values.size()) {
-    refuse_gradient(fmt::format("it needs {} {}, but was given {}", values.size(), what, weights.size()));
-  }
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (!weights[i].valid()) continue;
-    const Shape& from = ir::read(program, weights[i])->type.shape;
-    const Shape& to = values[i]->type.shape;
-    const auto fits = [](int64_t a, int64_t b) { return a == 1 || a == b || a == kUnknown || b == kUnknown; };
-    if (from.size() > to.size() || !std::equal(from.rbegin(), from.rend(), to.rbegin(), fits)) {
-      refuse_gradient(fmt::format("{} has the shape {}, which its entry in the {}, of shape {}, does not broadcast to",
-                                  describe(values[i]), to_string(to), what, to_string(from)));
-    }
-  }
-}
-
-// The gradients of `inputs`. Those of `others` are built too, for the observer.
-Variables differentiate(const Program& program, const Values& targets, const Variables& weights, const Values& inputs,
-                        const Values& others = {}, ir::Sweep::Observer observer = nullptr) {
-  ir::Cotangents seeds(targets.size());
-  Variables marked = {{}};
-  for (size_t i = 0; i < targets.size(); ++i) {
-    const Variable target = marked.emplace_back(Access::variable(program, targets[i]));
-    if (!is_float(target.dtype())) continue;
-    const bool weighted = !weights.empty() && weights[i].valid();
-    seeds[i].value = program.full(target.sizes(), weighted ? Operand(weights[i]) : Operand(1), target.dtype());
-  }
-  Values sources = inputs;
-  sources.insert(sources.end(), others.begin(), others.end());
-  const ir::Cotangents found = ir::Sweep(program, std::move(observer)).through_open_blocks(targets, seeds, sources);
-
-  Variables gradients;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Variable input = Access::variable(program, inputs[i]);
-    marked[0] = found[i].settled_or_zeros(input);
-    if (marked[0].shape() != input.shape()) marked[0] = ir::reshape_to(marked[0], input.sizes());
-    gradients.push_back(ir::emit(ir::OpKind::kGradient, marked));
-  }
-  return gradients;
-}
 
 Values floats_in_open_blocks(const ir::Graph& graph) {
   Values floats;
@@ -152,6 +88,23 @@ Values parameters_to_train(const ir::Graph& graph, const ir::Diagnosis& diagnosi
   return chosen;
 }
 
+// One loop over the elements of `y` serves every input.
+Variables jacobians_of(const Variable& y, const Values& inputs) {
+  const Program program = y.program();
+  const Sizes sizes = y.sizes();
+  const Size rows = product(sizes);
+  const Variable places = reshaped(iota(program, rows), sizes);
+  ir::LoopBuilder loop(program);
+  // Selecting with `where` keeps one element's infinite slope out of the other rows.
+  const Values selected = read_targets({where(places == loop.index(), y, 0)});
+  for (const Variable& row : differentiate(program, selected, {}, inputs)) loop.output(row);
+  Variables stacks = loop.finish(ir::OpKind::kScan, rows, {}).outputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    stacks[i] = reshaped(stacks[i], joined(sizes, Access::variable(program, inputs[i]).sizes()));
+  }
+  return stacks;
+}
+
 }  // namespace
 
 Variables gradients(const Variables& targets, const Variables& inputs, const GradientOptions& options,
@@ -159,9 +112,9 @@ Variables gradients(const Variables& targets, const Variables& inputs, const Gra
   const ir::Site site("gradients", location);
   const Values of = read_targets(targets);
   const Program program = targets[0].program();
-  const Values with_respect_to = read_inputs(program, inputs, "inputs");
-  if (!options.target_gradients.empty()) require_weights(program, of, options.target_gradients, "target gradients");
-  require_gradients({*Access::graph(program), of}, with_respect_to, options.allow_unused);
+  const Values with_respect_to = read_inputs(program, inputs);
+  if (!options.target_gradients.empty()) ir::require_weights(program, of, options.target_gradients, "target gradients");
+  require_gradients(*Access::graph(program), of, with_respect_to, options.allow_unused);
   return differentiate(program, of, options.target_gradients, with_respect_to);
 }
 
@@ -180,7 +133,7 @@ std::vector<ParameterGradient> append_backward(const Input& loss, const Backward
     }
     if (!is_chosen.insert(value).second) refuse_gradient(describe(value) + " is listed twice");
   }
-  require_gradients(diagnosis, chosen, false);
+  if (options.parameters) require_gradients(graph, targets, chosen);
 
   const Values floats = floats_in_open_blocks(graph);
   Values others;
@@ -197,11 +150,11 @@ std::vector<ParameterGradient> append_backward(const Input& loss, const Backward
     const bool is_local = Access::value(gradient)->block == graph.open.back().block;
     named.push_back({pass, of, Access::value(is_local ? gradient : identity(gradient))});
   };
-  const Variables found = differentiate(program, targets, {}, chosen, others, observer);
+  const Variables found = differentiate(program, targets, {}, chosen, {.observer = observer}, others);
   for (Value* value : floats) {
     const bool is_true_zero = !observed.contains(value) && diagnosis.paths().has(value, ir::Path::kThroughGradient);
-    if (is_true_zero && !diagnosis.paths().has(value, ir::Path::kSmooth) && constant_of(value) == nullptr)
-      observer(value, ir::zeros_like(Access::variable(program, value)));
+    if (is_true_zero && !diagnosis.paths().has(value, ir::Path::kSmooth) && ir::constant_of(value) == nullptr)
+      observer(value, zeros_like(Access::variable(program, value)));
   }
 
   std::vector<ParameterGradient> pairs;
@@ -214,54 +167,25 @@ std::vector<ParameterGradient> append_backward(const Input& loss, const Backward
   return pairs;
 }
 
-Variables jvp(const Variables& targets, const Variables& inputs, const Variables& tangents, Location location) {
-  const ir::Site site("jvp", location);
+std::vector<Variables> jacobians(const Variables& targets, const Variables& inputs, Location location) {
+  const ir::Site site("jacobian", location);
   const Values of = read_targets(targets);
   const Program program = targets[0].program();
-  const Values with_respect_to = read_inputs(program, inputs, "inputs");
-  require_weights(program, with_respect_to, tangents, "tangents");
-  const ir::Diagnosis diagnosis(*Access::graph(program), of);
-  require_gradients(diagnosis, with_respect_to, false);
-  if (const ir::Op* op = ir::find_nonlinear_gradient(*Access::graph(program), diagnosis.paths(), with_respect_to)) {
-    refuse_gradient(
-        fmt::format("a custom gradient on the way has no forward form, because {} is not linear in the gradients "
-                    "of its outputs. Use `gradients` or `jacobian`.",
-                    describe(*op->source)));
-  }
-  for (const Value* target : of) {
-    if (!is_float(target->type.dtype)) refuse_gradient(describe(target) + " is not a float, so it has no derivative");
-  }
-
-  // A gradient is linear in the targets' weights, and differentiating it by them transposes it.
-  Variables weights;
-  for (Value* target : of) weights.push_back(ir::zeros_like(Access::variable(program, target)));
-  const Values pulled_back = read_targets(differentiate(program, of, weights, with_respect_to));
-  return differentiate(program, pulled_back, tangents, read_targets(weights));
+  const Values with_respect_to = read_inputs(program, inputs);
+  require_gradients(*Access::graph(program), of, with_respect_to);
+  ir::require_floats(of);
+  std::vector<Variables> blocks;
+  for (Value* target : of) blocks.push_back(jacobians_of(Access::variable(program, target), with_respect_to));
+  return blocks;
 }
 
-Variable jacobian(const Input& y, const Input& x) {
-  const ir::Site site("jacobian", y.location);
-  const Program program = y.program();
-  const Values targets = read_targets({y});
-  const Values inputs = read_inputs(program, {x}, "inputs");
-  require_gradients({*Access::graph(program), targets}, inputs, false);
+Variable jacobian(const Input& y, const Input& x) { return jacobians({y}, {x}, y.location)[0][0]; }
 
-  Sizes sizes = y.sizes();
-  Size rows = 1;
-  for (const Size& size : sizes) rows = rows * size;
-  const Variable places = ir::reshape_to(ir::emit(program, ir::OpKind::kIota, {}, {}, {rows}), sizes);
-  ir::LoopBuilder loop(program);
-  // Selecting with `where` keeps one element's infinite slope out of the other rows.
-  const Variable selected = where(places == loop.index(), Access::variable(program, targets[0]), 0);
-  loop.output(differentiate(program, read_targets({selected}), {}, inputs)[0]);
-  const Variable stacked = loop.finish(ir::OpKind::kScan, rows, {}).outputs[0];
-  for (const Size& size : x.sizes()) sizes.push_back(size);
-  return ir::reshape_to(stacked, sizes);
-}
-
-Variable hessian(const Input& y, const Input& x) {
+std::vector<Variables> hessians(const Input& y, const Variables& inputs) {
   const ir::Site site("hessian", y.location);
-  return jacobian(y.rank() == 0 ? gradients({y}, {x})[0] : jacobian(y, x), x);
+  return jacobians(y.rank() == 0 ? gradients({y}, inputs) : jacobians({y}, inputs)[0], inputs);
 }
+
+Variable hessian(const Input& y, const Input& x) { return hessians(y, {x})[0][0]; }
 
 }  // namespace refluent

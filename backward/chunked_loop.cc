@@ -2,13 +2,12 @@
 
 #include <cmath>
 
-#include "backward/rules.h"
 #include "backward/step_cotangent.h"
-#include "backward/sweep.h"
 #include "control_flow/block_builder.h"
 #include "control_flow/call.h"
 #include "graph/copier.h"
 #include "ops/elementwise.h"
+#include "ops/support.h"
 
 namespace refluent::ir {
 namespace {
@@ -21,7 +20,7 @@ Size chunk_length(const Size& steps) {
 // Replaces the first `dropped` axes of `x`.
 Variable with_leading(const Variable& x, int dropped, Sizes sizes) {
   for (int axis = dropped; axis < x.rank(); ++axis) sizes.push_back(x.size(axis));
-  return reshape_to(x, sizes);
+  return reshaped(x, sizes);
 }
 
 class ChunkedLoop {
@@ -38,8 +37,8 @@ class ChunkedLoop {
     Variables heads;
     Variables tails;
     for (const Variable& sequence : sequences()) {
-      heads.push_back(with_leading(slice_along(sequence, 0, 0, whole), 1, {chunks, chunk_}));
-      tails.push_back(slice_along(sequence, 0, whole, steps_ - whole));
+      heads.push_back(with_leading(sliced(sequence, 0, 0, whole), 1, {chunks, chunk_}));
+      tails.push_back(sliced(sequence, 0, whole, steps_ - whole));
     }
 
     LoopValues head;
@@ -66,7 +65,7 @@ class ChunkedLoop {
         Sizes sizes = {length};
         const Variable whole_output = Access::variable(program_, loop_.stacked(i));
         for (int axis = 1; axis < whole_output.rank(); ++axis) sizes.push_back(whole_output.size(axis));
-        return reshape_to(part, sizes);
+        return reshaped(part, sizes);
       };
       const Variables parts = {fitted(head.outputs[i], whole), fitted(tail.outputs[i], steps_ - whole)};
       results.push_back(Access::value(emit(OpKind::kConcat, parts, {{"axis", 0}})));

@@ -7,33 +7,16 @@
 
 #include "graph/messages.h"
 #include "graph/op_table.h"
+#include "graph/users.h"
 
 namespace refluent::ir {
 namespace {
-
-using Users = std::unordered_map<const Value*, std::vector<const Value*>>;
 
 // Also names the primitive, if the user's call is only built from it.
 std::string describe_op(const Op& op) {
   const std::string_view primitive = info(op.kind).name;
   if (!op.blocks.empty() || op.source->function == primitive) return describe(*op.source);
   return fmt::format("{} in {}", primitive, describe(*op.source));
-}
-
-Users users_on_paths_to(const Values& targets) {
-  Users users;
-  std::vector<const Value*> pending(targets.begin(), targets.end());
-  for (const Value* target : targets) users[target];
-  while (!pending.empty()) {
-    const Value* value = pending.back();
-    pending.pop_back();
-    for_each_gradient_source(value, [&](const Value* source, Edge edge, const Op& /*op*/) {
-      if (edge == Edge::kShape || edge == Edge::kTarget) return;
-      if (!users.contains(source)) pending.push_back(source);
-      users[source].push_back(value);
-    });
-  }
-  return users;
 }
 
 const Source* call_of(const Value* value) {
@@ -49,8 +32,8 @@ const Value* result_of_call(const Value* value, const Users& users) {
     const Value* current = pending.back();
     pending.pop_back();
     if (is_float(current->type.dtype) && current->id > result->id) result = current;
-    for (const Value* user : users.at(current)) {
-      if (call_of(user) == call_of(value) && seen.insert(user).second) pending.push_back(user);
+    for (const Users::Use& use : users.of(current)) {
+      if (call_of(use.user) == call_of(value) && seen.insert(use.user).second) pending.push_back(use.user);
     }
   }
   return result;
@@ -79,12 +62,12 @@ std::string describe_call(const Value* result) {
 
 }  // namespace
 
-Verdict Diagnosis::verdict(const Value* input) const {
+Verdict verdict_of(const Paths& paths, const Value* input) {
   if (!is_float(input->type.dtype)) return Verdict::kNotFloat;
-  if (paths_.obstacle(input) != nullptr) return Verdict::kLost;
-  if (paths_.has(input, Path::kSmooth) || paths_.has(input, Path::kThroughGradient)) return Verdict::kExists;
-  if (paths_.has(input, Path::kCut)) return Verdict::kCut;
-  return paths_.has(input, Path::kStopped) ? Verdict::kStopped : Verdict::kUnconnected;
+  if (paths.obstacle(input) != nullptr) return Verdict::kLost;
+  if (paths.has(input, Path::kSmooth) || paths.has(input, Path::kThroughGradient)) return Verdict::kExists;
+  if (paths.has(input, Path::kCut)) return Verdict::kCut;
+  return paths.has(input, Path::kStopped) ? Verdict::kStopped : Verdict::kUnconnected;
 }
 
 const Op* Diagnosis::culprit(const Value* input) const {
@@ -148,7 +131,7 @@ std::string Diagnosis::message(const Value* input) const {
 }
 
 std::string Diagnosis::nearest_float(const Value* input) const {
-  const Users users = users_on_paths_to(targets_);
+  const Users users(targets_);
   std::unordered_set<const Value*> seen;
   for (std::deque pending = {input}; users.contains(input) && !pending.empty(); pending.pop_front()) {
     const Value* value = pending.front();
@@ -163,8 +146,8 @@ std::string Diagnosis::nearest_float(const Value* input) const {
       return fmt::format("'{}' = {} is the first float value on the path.\n  {}", name_of(result),
                          describe_call(result), advice);
     }
-    for (const Value* user : users.at(value)) {
-      if (seen.insert(user).second) pending.push_back(user);
+    for (const Users::Use& use : users.of(value)) {
+      if (seen.insert(use.user).second) pending.push_back(use.user);
     }
   }
   return "Only floats have gradients, and no float value lies between it and the target.";

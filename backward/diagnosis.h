@@ -15,12 +15,14 @@ enum class Verdict : uint8_t {
   kUnconnected,  // No path, unless through an earlier update of a parameter.
 };
 
+Verdict verdict_of(const Paths& paths, const Value* input);
+
 /// Says whether the targets have a gradient with respect to an input and, if not, why.
 class Diagnosis {
  public:
   Diagnosis(const Graph& graph, Values targets) : graph_(graph), targets_(std::move(targets)), paths_(targets_) {}
 
-  Verdict verdict(const Value* input) const;
+  Verdict verdict(const Value* input) const { return verdict_of(paths_, input); }
   /// The op that the verdict blames, or null.
   const Op* culprit(const Value* input) const;
   /// For any verdict but kExists: the reason in a few words, and the whole message with its remedy.

@@ -2,16 +2,13 @@
 #pragma once
 
 #include <array>
-#include <unordered_map>
+#include <functional>
 #include <unordered_set>
 
 #include "graph/dependencies.h"
+#include "graph/value_table.h"
 
 namespace refluent::ir {
-
-/// `for_each_source` as derivatives see it: a call with a gradient block leads from its arguments, whatever its body
-/// does. What that body captures is visited as kAssigned, since no derivative can follow it either.
-void for_each_gradient_source(const Value* value, const EdgeVisitor& visit);
 
 enum class Path : uint8_t {
   kSmooth,           // Differentiable all the way.
@@ -26,7 +23,8 @@ enum class Path : uint8_t {
 /// For every value, the kinds of path that lead from it to the targets.
 class Paths {
  public:
-  explicit Paths(const Values& targets);
+  /// It goes no further back than a value for which `is_leaf` holds.
+  explicit Paths(const Values& targets, const std::function<bool(const Value*)>& is_leaf = nullptr);
 
   bool has(const Value* from, Path kind) const { return witness(from, kind) != nullptr; }
   /// The op that makes some path of this kind what it is, or null if there is no such path.
@@ -41,19 +39,7 @@ class Paths {
 
  private:
   static constexpr size_t kKinds = 7;
-  std::unordered_map<const Value*, std::array<const Op*, kKinds>> witnesses_;
-};
-
-/// The values on differentiable paths from the inputs to the targets, inside blocks too. With `within`, values from
-/// outside that block are where paths begin.
-class Activity {
- public:
-  Activity(const Values& targets, const Values& inputs, const Block* within = nullptr);
-
-  bool contains(const Value* value) const { return active_.contains(value); }
-
- private:
-  std::unordered_set<const Value*> active_;
+  ValueTable<std::array<const Op*, kKinds>> witnesses_;
 };
 
 }  // namespace refluent::ir

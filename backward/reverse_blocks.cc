@@ -1,7 +1,5 @@
 // The gradients of cond and call. Each repeats its forward block and sweeps the copy, so that it needs nothing from the
 // forward op but ordinary operands. The planner merges the repetition with the original where it can.
-#include "backward/exit.h"
-#include "backward/rules.h"
 #include "backward/sweep.h"
 #include "control_flow/call.h"
 #include "graph/copier.h"
@@ -10,51 +8,91 @@
 namespace refluent::ir {
 namespace {
 
-// Sizes that were unknown when a gradient block was built are checked when they are known.
-Variable checked_like(Variable gradient, const Variable& argument) {
-  if (Access::value(gradient)->type.is_static() && Access::value(argument)->type.is_static()) return gradient;
-  const Program program = gradient.program();
-  for (int axis = 0; axis < argument.rank(); ++axis) {
-    if (argument.size(axis).known() && gradient.size(axis).known()) continue;
-    const Variable agree = gradient.size(axis).in(program) == argument.size(axis).in(program);
-    gradient = emit(OpKind::kCheck, {gradient, agree},
-                    {{"message", "its gradient function gives a value of another shape than the argument's"}});
+// Carries cotangents out of both branches, each as a value, a scalar mask and perhaps a mask of elements. Which masks
+// matter is known only once both are built, and the planner drops the others.
+class BranchExit {
+ public:
+  BranchExit(const Sweep& sweep, const Origins& sources) : sweep_(sweep) {
+    for (const Origin& source : sources) leaving_.push_back({source.value, source.hazard != Hazard::kNone});
   }
-  return reshape_to(gradient, argument.sizes());
-}
 
-Contributions reverse_custom(const Reversal& reversal) {
-  const Op& op = reversal.op;
-  const Sweep& sweep = reversal.sweep;
-  // With one result, a mask says which of its elements matter. With several, a scalar one says so for that result
-  // alone.
-  const Variable mask = op.outputs.size() == 1 ? reversal.cotangents[0].scalar_mask() : Variable();
-  Values arguments = op.inputs;
-  arguments.insert(arguments.end(), op.outputs.begin(), op.outputs.end());
-  for (size_t i = 0; i < op.outputs.size(); ++i) {
-    arguments.push_back(Access::value(reversal.cotangents[i].settled_or_zeros(sweep.variable(op.outputs[i]))));
-  }
-  const auto body = [&](const Variables& /*arguments*/) {
-    Copier copier(sweep.graph());
-    for (const Value* argument : op.blocks[1]->arguments) copier.map(argument, arguments[argument->index]);
+  Variables results(const Cotangents& cotangents) {
     Variables results;
-    for (Value* result : copier.inline_block(*op.blocks[1])) {
-      results.push_back(checked_like(sweep.variable(result), sweep.variable(op.inputs[results.size()])));
+    for (size_t i = 0; i < leaving_.size(); ++i) {
+      const Cotangent& cotangent = cotangents[i];
+      Leaving& leaving = leaving_[i];
+      leaving.present |= cotangent.present();
+      leaving.uncertain |= !cotangent.present() || cotangent.scalar_mask().valid();
+      leaving.masks_elements |= cotangent.masks_elements();
+      const Variable source = sweep_.variable(leaving.source);
+      results.insert(results.end(), {cotangent.settled_or_zeros(source), cotangent.presence(sweep_.program())});
+      if (leaving.needs_mask) results.push_back(cotangent.whole_mask(source));
     }
     return results;
+  }
+
+  Contributions contributions(const Variables& outputs) const {
+    Contributions contributions;
+    auto output = outputs.begin();
+    for (const Leaving& leaving : leaving_) {
+      if (leaving.present) {
+        const Variable elements = leaving.needs_mask && leaving.masks_elements ? output[2] : Variable();
+        contributions.emplace_back(leaving.source,
+                                   already_masked(output[0], leaving.uncertain ? output[1] : Variable(), elements));
+      }
+      output += leaving.needs_mask ? 3 : 2;
+    }
+    return contributions;
+  }
+
+ private:
+  struct Leaving {
+    Value* source;
+    bool needs_mask;
+    bool present = false;
+    bool uncertain = false;
+    bool masks_elements = false;
   };
-  const Variables gradients = call(sweep.program(), op.attributes.text("name") + "_gradient", body, {});
-  Contributions contributions;
-  for (size_t i = 0; i < op.inputs.size(); ++i) contributions.emplace_back(op.inputs[i], Cotangent{gradients[i], mask});
-  return contributions;
-}
+
+  const Sweep& sweep_;
+  std::vector<Leaving> leaving_;
+};
 
 }  // namespace
 
+Contributions gradient_call(const Sweep& sweep, const std::string& name, const Origins& sources,
+                            const std::function<Cotangents()>& body, bool recompute) {
+  Contributions contributions;
+  std::vector<Variable*> leaving;  // Each is replaced by the call's output for it.
+  const auto with_masks = [&](const Variables& /*arguments*/) {
+    const Cotangents cotangents = body();
+    contributions.reserve(sources.size());
+    for (size_t i = 0; i < sources.size(); ++i) {
+      const Cotangent& inside = cotangents[i];
+      if (!inside.present()) continue;
+      const Cotangent settled = sources[i].hazard == Hazard::kNone
+                                    ? already_masked(inside.settled(), inside.scalar_mask())
+                                    : inside.with_value(inside.settled(), true);
+      Cotangent& outside = contributions.emplace_back(sources[i].value, settled).second;
+      if (!outside.masks_elements()) outside.arrived = {};
+      leaving.insert(leaving.end(), {&outside.value, &outside.mask, &outside.arrived});
+      if (outside.rows) leaving.push_back(&outside.rows->mask);
+    }
+    std::erase_if(leaving, [](const Variable* variable) { return !variable->valid(); });
+    Variables results;
+    for (const Variable* variable : leaving) results.push_back(*variable);
+    if (results.empty()) results.push_back(Cotangent().presence(sweep.program()));  // An op needs a result.
+    return results;
+  };
+  const Variables outputs = call(sweep.program(), name, with_masks, {}, {.recompute = recompute});
+  for (size_t i = 0; i < leaving.size(); ++i) *leaving[i] = outputs[i];
+  return contributions;
+}
+
 Contributions reverse_cond(const Reversal& reversal) {
   Sweep& sweep = reversal.sweep;
-  const Values sources = reversal.active(reversal.op.captures);
-  Exit exit(sweep, sources);
+  const Origins sources = reversal.active(reversal.op.captures);
+  BranchExit exit(sweep, sources);
   const auto branch = [&, source = Site::current()](const Block* forward) {
     return [&, forward, source] {
       const Site site(source);
@@ -68,8 +106,6 @@ Contributions reverse_cond(const Reversal& reversal) {
 
 Contributions reverse_call(const Reversal& reversal) {
   const Op& op = reversal.op;
-  if (op.blocks.size() == 2) return reverse_custom(reversal);
-
   Sweep& sweep = reversal.sweep;
   const bool recompute = op.attributes.flag("recompute");
   Values outside = op.inputs;
@@ -77,10 +113,9 @@ Contributions reverse_call(const Reversal& reversal) {
   Values inside = op.blocks[0]->arguments;
   inside.insert(inside.end(), op.captures.begin(), op.captures.end());
 
-  Exit exit(sweep, reversal.active(outside));
-  const auto body = [&](const Variables& /*arguments*/) {
+  const auto body = [&] {
     Copier copier(sweep.graph());
-    Values sources;
+    Origins sources;
     for (size_t i = 0; i < outside.size(); ++i) {
       // A value that is passed twice needs two copies, each with its own gradient.
       const Variable given = sweep.variable(outside[i]);
@@ -88,12 +123,11 @@ Contributions reverse_call(const Reversal& reversal) {
       Value* copy =
           Access::value(hidden ? emit(OpKind::kBarrier, {given}, {{"tag", op.output()->id}}) : identity(given));
       copier.map(inside[i], copy);
-      if (reversal.activity.contains(outside[i])) sources.push_back(copy);
+      if (reversal.activity.contains(outside[i])) sources.push_back({copy, reversal.activity.hazard(outside[i])});
     }
-    return exit.results(sweep.through_this_block(copier.inline_block(*op.blocks[0]), reversal.cotangents, sources));
+    return sweep.through_this_block(copier.inline_block(*op.blocks[0]), reversal.cotangents, sources);
   };
-  return exit.contributions(
-      call(sweep.program(), op.attributes.text("name") + "_gradient", body, {}, {.recompute = recompute}));
+  return gradient_call(sweep, op.attributes.text("name") + "_gradient", reversal.active(outside), body, recompute);
 }
 
 }  // namespace refluent::ir

@@ -1,18 +1,45 @@
 // The gradient of a loop is a scan in the other direction. The forward loop stacks its carries, as ordinary outputs;
 // each step of the gradient repeats the forward step from them, and sweeps the copy.
 #include "backward/chunked_loop.h"
-#include "backward/exit.h"
-#include "backward/rules.h"
+#include "backward/mask_rules.h"
+#include "backward/masks.h"
 #include "backward/sweep.h"
 #include "control_flow/block_builder.h"
-#include "control_flow/call.h"
 #include "graph/copier.h"
 #include "graph/edits.h"
 #include "graph/op_table.h"
+#include "ops/creation.h"
 #include "ops/elementwise.h"
+#include "ops/support.h"
 
 namespace refluent::ir {
 namespace {
+
+// A float32 sum of more terms than this loses digits that matter.
+constexpr int64_t kLongestNarrowSum = 4096;
+
+// Whether the mask of a stack tells more than which steps had a say.
+bool masks_within_steps(const Cotangent& stack) {
+  if (!stack.masks_elements()) return false;
+  const int rank = stack.value.rank();
+  return std::ranges::any_of(axis_range(1, rank), [&](int axis) { return varies_along(stack.mask, axis, rank); });
+}
+
+// Whether a step of the gradient can meet a mask of elements, from the loop's results or of its own making.
+bool meets_masks(const Reversal& reversal) {
+  const Loop loop(reversal.op);
+  bool found = false;
+  for (size_t i = 0; i < reversal.cotangents.size(); ++i) {
+    found |= i < loop.carries ? reversal.cotangents[i].masks_elements() : masks_within_steps(reversal.cotangents[i]);
+  }
+  walk(loop.body, [&](const Op& op) {
+    if (found || !drops_elements(op)) return;
+    found = std::ranges::any_of(op.inputs, [&](const Value* operand) {
+      return operand->type.rank() > 0 && reversal.activity.hazard(operand) >= least_hazard_to_mask(op);
+    });
+  });
+  return found;
+}
 
 class LoopReversal {
  public:
@@ -28,22 +55,27 @@ class LoopReversal {
   Contributions run() {
     begin_carries();
     const Values results = repeat_step();
-    Values sources;
-    for (const Carried& carried : carried_) sources.push_back(copier_(forward_.carry(carried.index)));
+    const Activity& activity = reversal_.activity;
+    Origins sources;
+    for (const Carried& carried : carried_) {
+      const Value* carry = forward_.carry(carried.index);
+      const Hazard hazard = carried.mask.value.valid() ? activity.hazard(carry) : Hazard::kNone;
+      sources.push_back({copier_(forward_.carry(carried.index)), hazard});
+    }
     Values sequences;
     for (size_t i = 0; i < forward_.sequences; ++i) {
-      if (!reversal_.activity.contains(forward_.slice(i))) continue;
+      if (!activity.contains(forward_.slice(i))) continue;
       sequences.push_back(forward_.sequence(i));
-      sources.push_back(copier_(forward_.slice(i)));
+      sources.push_back({copier_(forward_.slice(i)), activity.hazard(forward_.slice(i))});
     }
-    const Values captures = reversal_.active(reversal_.op.captures);
+    const Origins captures = reversal_.active(reversal_.op.captures);
     sources.insert(sources.end(), captures.begin(), captures.end());
 
     const Cotangents found = sweep_.through_this_block(results, seeds(results.size()), sources);
     auto next = found.begin();
     for (const Carried& carried : carried_) end_carry(carried, *next++);
     for (Value* sequence : sequences) stack(sequence, *next++);
-    for (Value* capture : captures) accumulate(capture, *next++);
+    for (const Origin& capture : captures) accumulate(capture.value, *next++);
     return finish();
   }
 
@@ -57,6 +89,10 @@ class LoopReversal {
     size_t index;
     Slot gradient;
     Slot arrived;  // A flag, unless a gradient is sure to arrive at every step.
+    Slot mask;     // A mask of elements, if one can matter.
+    /// What the step reads as that mask, and what it may read instead if no element turns out to be masked alone.
+    Variable mask_read = {};
+    Variable uniform_mask = {};
   };
   struct Result {
     Value* of;
@@ -69,15 +105,29 @@ class LoopReversal {
   Slot add_carry(const Variable& initial) { return {builder_.carry(initial), carries_++}; }
 
   void begin_carries() {
+    const bool may_mask = meets_masks(reversal_);
     for (size_t i = 0; i < forward_.carries; ++i) {
       const bool feeds_later_steps = reversal_.activity.contains(forward_.carry(i));
       if (!feeds_later_steps && !reversal_.activity.contains(forward_.last(i))) continue;
       const Cotangent& last = reversal_.cotangents[i];
+      const Variable initial = sweep_.variable(forward_.initial(i));
       const bool sure = feeds_later_steps && last.present() && !last.scalar_mask().valid();
-      const Slot gradient = add_carry(last.settled_or_zeros(sweep_.variable(forward_.initial(i))));
-      carried_.push_back({i, gradient, sure ? Slot() : add_carry(last.presence(program_))});
+      Carried& carried = carried_.emplace_back(i, add_carry(last.settled_or_zeros(initial)));
+      if (!sure) carried.arrived = add_carry(last.presence(program_));
+      if (!may_mask || initial.rank() == 0 || !needs_carried_mask(i)) continue;
+      carried.mask = add_carry(last.whole_mask(initial));
+      carried.uniform_mask = spread_over(carried.arrived.value, initial);
+      carried.mask_read = identity(carried.mask.value);
     }
   }
+
+  // A mask from step to step is as large as the carry, so a step whose slopes are all bounded goes without.
+  bool needs_carried_mask(size_t i) const {
+    const Activity& activity = reversal_.activity;
+    return activity.hazard(forward_.next(i)) == Hazard::kAnywhere || has_hazard(forward_.initial(i));
+  }
+
+  bool has_hazard(const Value* value) const { return reversal_.activity.hazard(value) != Hazard::kNone; }
 
   Values repeat_step() {
     copier_.map(forward_.index(), Access::value(builder_.index()));
@@ -93,12 +143,17 @@ class LoopReversal {
 
   Cotangents seeds(size_t count) {
     Cotangents seeds(count);
-    for (const Carried& carried : carried_)
-      seeds[carried.index] = {carried.gradient.value, carried.arrived.value, true};
+    for (const Carried& carried : carried_) {
+      seeds[carried.index] = already_masked(carried.gradient.value, carried.arrived.value, carried.mask_read);
+    }
     for (size_t i = forward_.carries; i < reversal_.cotangents.size(); ++i) {
       const Cotangent& all = reversal_.cotangents[i];
       if (!all.present()) continue;
-      const Variable mask = all.masks_elements() ? builder_.slice(all.whole_mask(all.value)) : Variable();
+      Variable mask;
+      if (all.masks_elements()) {
+        mask = spread_along(all.mask, all.value, {0});
+        mask = builder_.slice(masks_within_steps(all) ? mask : reshaped(mask, {all.value.size(0)}));
+      }
       seeds[i] = already_masked(builder_.slice(all.settled()), all.scalar_mask(), mask);
     }
     return seeds;
@@ -114,30 +169,36 @@ class LoopReversal {
     Value* initial = forward_.initial(carried.index);
     Result& result =
         results_.emplace_back(initial, carried.gradient.place, false, is_sure(cotangent) ? Slot() : arrived);
-    if (!cotangent.masks_elements()) return;
-    const Slot mask = add_carry(last.whole_mask(sweep_.variable(initial)));
-    builder_.update(mask.value, cotangent.whole_mask(mask.value));
-    result.mask = mask.place;
+    if (!carried.mask.value.valid()) return;
+    builder_.update(carried.mask.value, cotangent.whole_mask(carried.mask.value));
+    if (cotangent.masks_elements() || last.masks_elements()) {
+      result.mask = carried.mask.place;
+    } else {
+      Access::value(carried.mask_read)->op->inputs[0] = Access::value(carried.uniform_mask);
+    }
   }
 
   void stack(Value* sequence, const Cotangent& cotangent) {
     if (!cotangent.present()) return;
     builder_.output(cotangent.settled());
     Result& result = results_.emplace_back(sequence, outputs_++, true, at_any_step(cotangent));
-    if (!cotangent.masked()) return;
-    builder_.output(cotangent.whole_mask(cotangent.value));
+    if (!cotangent.masked() || !has_hazard(sequence)) return;
+    builder_.output(as_flags(spread_along(cotangent.mask, cotangent.value, {})));
     result.mask = outputs_++;
   }
 
   void accumulate(Value* capture, const Cotangent& cotangent) {
     if (!cotangent.present()) return;
     const Variable captured = sweep_.variable(capture);
-    const Slot total = add_carry(zeros_like(captured));
-    builder_.update(total.value, total.value + cotangent.settled());
+    const bool is_long = length_.known().value_or(kLongestNarrowSum + 1) > kLongestNarrowSum;
+    const DType dtype = is_long ? DType::kFloat64 : captured.dtype();
+    const Slot total = add_carry(program_.zeros(captured.sizes(), dtype));
+    builder_.update(total.value, total.value + cast(cotangent.settled(), dtype));
     Result& result = results_.emplace_back(capture, total.place, false, at_any_step(cotangent));
-    if (!cotangent.masks_elements()) return;
-    const Slot mask = add_carry(Cotangent().whole_mask(captured));
-    builder_.update(mask.value, mask.value | cotangent.mask);
+    if (!cotangent.masks_elements() || !has_hazard(capture)) return;
+    const Variable counts = spread_along(cotangent.mask, captured, {});
+    const Slot mask = add_carry(program_.zeros(mask_sizes(counts, captured), counts.dtype()));
+    builder_.update(mask.value, mask.value + counts);
     result.mask = mask.place;
   }
 
@@ -160,15 +221,17 @@ class LoopReversal {
 
     Contributions contributions;
     for (const Result& result : results_) {
-      const auto output = [&](size_t place) {
-        if (!result.is_stacked) return values.carries[place];
-        // A loop of no steps may be unable to tell the sizes of what it would have stacked.
-        const Variable& stack = values.outputs[place];
-        return Access::value(stack)->type.is_static() ? stack : reshape_to(stack, sweep_.variable(result.of).sizes());
-      };
+      const Variable of = sweep_.variable(result.of);
+      const Variables& outputs = result.is_stacked ? values.outputs : values.carries;
+      Variable gradient = cast(outputs[result.place], of.dtype());
+      Variable mask = result.mask ? outputs[*result.mask] : Variable();
+      // A loop of no steps may be unable to tell the sizes of what it would have stacked.
+      if (result.is_stacked && !Access::value(gradient)->type.is_static()) gradient = reshaped(gradient, of.sizes());
+      if (result.is_stacked && mask.valid() && !Access::value(mask)->type.is_static()) {
+        mask = reshaped(mask, mask_sizes(mask, of));
+      }
       const Variable arrived = result.arrived.value.valid() ? values.carries[result.arrived.place] : Variable();
-      const Variable mask = result.mask ? output(*result.mask) : Variable();
-      contributions.emplace_back(result.of, already_masked(output(result.place), arrived, mask));
+      contributions.emplace_back(result.of, already_masked(gradient, arrived, mask));
     }
     return contributions;
   }
@@ -189,23 +252,22 @@ class LoopReversal {
 // Differentiates the loop as a loop over chunks of steps. The ordinary rule then stores one set of carries for each
 // chunk, and those of one chunk's steps at a time.
 Contributions reverse_in_chunks(const Reversal& reversal) {
-  Sweep sweep(reversal.sweep.program(), nullptr);
+  Sweep sweep(reversal.sweep.program(), {.is_transposed = reversal.sweep.is_transposed()});
   const Op& op = reversal.op;
   Values outside(op.operands().begin(), op.operands().end());
   outside.insert(outside.end(), op.captures.begin(), op.captures.end());
-  Exit exit(sweep, reversal.active(outside));
 
-  const auto body = [&](const Variables& /*arguments*/) {
+  const auto body = [&] {
     Variables copies;
-    Values active_copies;
+    Origins sources;
     for (Value* value : outside) {
-      copies.push_back(identity(sweep.variable(value)));
-      if (reversal.activity.contains(value)) active_copies.push_back(Access::value(copies.back()));
+      Value* copy = Access::value(copies.emplace_back(identity(sweep.variable(value))));
+      if (reversal.activity.contains(value)) sources.push_back({copy, reversal.activity.hazard(value)});
     }
     const Values results = repeat_in_chunks(sweep.program(), op, copies, reversal.cotangents);
-    return exit.results(sweep.through_this_block(results, reversal.cotangents, active_copies));
+    return sweep.through_this_block(results, reversal.cotangents, sources);
   };
-  return exit.contributions(call(sweep.program(), "recomputed_loop_gradient", body, {}));
+  return gradient_call(sweep, "recomputed_loop_gradient", reversal.active(outside), body);
 }
 
 }  // namespace

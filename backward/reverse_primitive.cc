@@ -1,4 +1,8 @@
-// Applies an op's rule, and takes care of what rules leave out: masks, broadcasting and unwanted gradients.
+// Applies an op's rule, and takes care of what rules leave out: masks and broadcasting.
+#include <algorithm>
+
+#include "backward/mask_rules.h"
+#include "backward/masks.h"
 #include "backward/rules.h"
 #include "backward/sweep.h"
 #include "graph/dependencies.h"
@@ -20,91 +24,106 @@ bool may_be_broadcast(const Op& op, const Value* operand) {
   });
 }
 
-// A mask goes through a linear op as numbers: it holds wherever any element that it held for arrives.
-Variable mask_as_numbers(const Cotangent& cotangent) {
-  return broadcast_like(astype(cotangent.mask, cotangent.value.dtype()), cotangent.value);
+// Undoes the broadcasting of an elementwise op's operand.
+Cotangent fitted(const Vjp& v, size_t i, const Cotangent& cotangent) {
+  if (!is_elementwise(v.op.kind) || !may_be_broadcast(v.op, v.op.inputs[i])) return cotangent;
+  const Variable sum = reduce_like(cotangent.settled(), v.input(i));
+  return v.activity.hazard(v.op.inputs[i]) == Hazard::kNone ? already_masked(sum, cotangent.scalar_mask())
+                                                            : cotangent.summed_to(sum);
 }
 
-Cotangent unbroadcast(const Cotangent& cotangent, const Variable& operand) {
-  const Variable mask = cotangent.masks_elements() ? reduce_like(mask_as_numbers(cotangent), operand) > 0 : Variable();
-  return already_masked(reduce_like(cotangent.settled(), operand), cotangent.scalar_mask(), mask);
+// The gradients that the rule gives of the wanted operands, each with the masks that `mask` adds.
+template <typename Mask>
+Contributions apply_rule(const Vjp& v, const Mask& mask) {
+  const Rule rule = find_rule(v.op.kind);
+  if (rule == nullptr) throw GradientError(describe(*v.op.source) + " has no gradient rule");
+  const Variables gradients = rule(v);
+  Contributions contributions;
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    if (gradients[i].valid() && v.wants(i)) contributions.emplace_back(v.op.inputs[i], mask(i, gradients[i]));
+  }
+  return contributions;
 }
 
-Cotangents apply_rule(const Sweep& sweep, const Op& op, const Cotangent& cotangent) {
-  if (op.kind == kWhere) {
-    const Variable condition = sweep.variable(op.inputs[0]);
-    return {{}, cotangent.only_where(condition), cotangent.only_where(emit(kInvert, {condition}))};
+Contributions reverse_where(const Vjp& v, const Cotangent& given) {
+  Contributions contributions;
+  for (const size_t i : {1, 2}) {
+    if (!v.wants(i)) continue;
+    contributions.emplace_back(v.op.inputs[i], fitted(v, i, given.only_where(i == 1 ? v.x : emit(kInvert, {v.x}))));
   }
-  const Rule rule = find_rule(op.kind);
-  if (rule == nullptr) throw GradientError(describe(*op.source) + " has no gradient rule");
-  const auto apply = [&](const Variable& grad) {
-    return rule({op, sweep.variable(op.inputs[0]), sweep.variable(op.output()), grad});
-  };
-
-  // What has no say on this rank may have one on another, so no mask holds beyond the op.
-  if (op.kind == kAllReduce) return {{apply(cotangent.settled())[0]}};
-
-  Cotangents results;
-  if (has(op.kind, Trait::kElementwise | Trait::kMarker) || !cotangent.masks_elements()) {
-    for (const Variable& grad : apply(cotangent.value)) {
-      results.push_back({grad, cotangent.mask, cotangent.applied && grad.is(cotangent.value), cotangent.arrived});
-    }
-    return results;
-  }
-  for (const Variable& grad : apply(cotangent.settled())) results.push_back(already_masked(grad, cotangent.arrived));
-  if (has(op.kind, Trait::kRearrangement)) {
-    const Variables masks = apply(mask_as_numbers(cotangent));
-    for (size_t i = 0; i < masks.size(); ++i) results[i].mask = masks[i] > 0;
-  }
-  return results;
+  return contributions;
 }
 
-// Rules give every operand's gradient, which keeps them short. This takes back the ops of those that are not wanted.
-void discard_unused(Block& block, size_t first_new, const Contributions& wanted) {
-  std::unordered_set<const Value*> used;
-  for (const auto& [value, cotangent] : wanted) {
-    used.insert(Access::value(cotangent.value));
-    if (cotangent.masked()) used.insert(Access::value(cotangent.mask));
-    if (cotangent.arrived.valid()) used.insert(Access::value(cotangent.arrived));
+// Whether the rule gives zero for zero, whatever the operands hold.
+bool keeps_zeros(const Op& op) { return has(op.kind, Trait::kLinear | Trait::kMarker) || drops_elements(op); }
+
+// A mask holds through these as it is, so it need not be applied yet.
+Contributions reverse_elementwise(Vjp& v, const Cotangent& given) {
+  v.grad = given.value;
+  return apply_rule(v, [&](size_t i, const Variable& gradient) {
+    const bool applied = (given.applied || !given.masked()) && keeps_zeros(v.op);
+    const Variable condition = unbeaten(v, i);
+    return fitted(v, i, (condition.valid() ? given.only_where(condition) : given).with_value(gradient, applied));
+  });
+}
+
+Contributions reverse_across_elements(Vjp& v, const Cotangent& given) {
+  bool changes_mask = given.masks_elements();
+  for (size_t i = 0; i < v.op.inputs.size(); ++i) changes_mask |= v.wants(i) && needs_mask(v, i, given);
+  v.grad = changes_mask ? given.settled() : given.value;
+  if (v.op.kind == kCumulativeProd && given.masks_elements()) {
+    // A factor that comes after every product with a say must not reach the others.
+    const Cotangent masks = with_masks(v, 0, given, v.grad);
+    v.x = where(as_flags(masks.mask), v.x, 1);
+    return apply_rule(v, [&](size_t /*i*/, const Variable& gradient) { return masks.with_value(gradient, false); });
   }
-  std::vector<Op*> kept;
-  for (; block.ops.size() > first_new; block.ops.pop_back()) {
-    Op* op = block.ops.back();
-    if (!op->blocks.empty() || used.contains(op->output())) {
-      kept.push_back(op);
-      used.insert(op->inputs.begin(), op->inputs.end());
-      used.insert(op->captures.begin(), op->captures.end());
-    } else {
-      op->output()->block = nullptr;
-    }
-  }
-  block.ops.insert(block.ops.end(), kept.rbegin(), kept.rend());
+  const bool applied = (changes_mask || given.applied) && keeps_zeros(v.op);
+  return apply_rule(v, [&](size_t i, const Variable& gradient) {
+    if (needs_mask(v, i, given)) return with_masks(v, i, given, gradient);
+    return Cotangent{gradient, given.scalar_mask(), applied};
+  });
+}
+
+Contributions reverse_several(Vjp& v, const Cotangents& given) {
+  Variables settled;
+  for (const Cotangent& cotangent : given) settled.push_back(cotangent.present() ? cotangent.settled() : Variable());
+  v.grad = settled[0];
+  v.grads = settled;
+  const Variable arrived = any_arrived(given);
+  return apply_rule(v, [&](size_t /*i*/, const Variable& gradient) { return Cotangent{gradient, arrived}; });
 }
 
 }  // namespace
 
 Contributions reverse_primitive(const Reversal& reversal) {
   const Op& op = reversal.op;
+  const Sweep& sweep = reversal.sweep;
   // An input of the pass is active even if the op that makes it lets no derivative through.
   bool passes = false;
-  for_each_source(op.output(), [&](const Value* source, Edge edge, const Op& /*op*/) {
-    passes |= (edge == Edge::kSmooth || edge == Edge::kPrevious) && reversal.activity.contains(source);
-  });
+  for (const Value* output : op.outputs) {
+    for_each_source(output, [&](const Value* source, Edge edge, const Op& /*op*/) {
+      passes |= is_differentiable(edge) && reversal.activity.contains(source);
+    });
+  }
   if (!passes) return {};
 
-  Block& block = *reversal.sweep.graph().open.back().block;
-  const size_t first_new = block.ops.size();
-  const Cotangents results = apply_rule(reversal.sweep, op, reversal.cotangents[0]);
-  Contributions contributions;
-  for (size_t i = 0; i < results.size(); ++i) {
-    Value* operand = op.inputs[i];
-    if (!results[i].present() || !reversal.activity.contains(operand)) continue;
-    const bool broadcast = is_elementwise(op.kind) && may_be_broadcast(op, operand);
-    contributions.emplace_back(operand,
-                               broadcast ? unbroadcast(results[i], reversal.sweep.variable(operand)) : results[i]);
+  Vjp v{.op = op,
+        .activity = reversal.activity,
+        .x = sweep.variable(op.inputs[0]),
+        .output = sweep.variable(op.output()),
+        .grad = {},
+        .is_transposed = sweep.is_transposed()};
+  const auto is_float_value = [](const Value* value) { return is_float(value->type.dtype); };
+  if (std::ranges::any_of(std::span(op.outputs).subspan(1), is_float_value)) {
+    return reverse_several(v, reversal.cotangents);
   }
-  discard_unused(block, first_new, contributions);
-  return contributions;
+  const Cotangent& given = reversal.cotangents[0];
+  if (op.kind == kWhere) return reverse_where(v, given);
+  if (has(op.kind, Trait::kElementwise | Trait::kMarker)) return reverse_elementwise(v, given);
+  if (op.kind != kAllReduce) return reverse_across_elements(v, given);
+  // What has no say on this rank may have one on another, so no mask holds beyond the op.
+  v.grad = given.settled();
+  return apply_rule(v, [](size_t /*i*/, const Variable& gradient) { return Cotangent{gradient}; });
 }
 
 }  // namespace refluent::ir

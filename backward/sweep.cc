@@ -1,5 +1,6 @@
 #include "backward/sweep.h"
 
+#include <algorithm>
 #include <ranges>
 
 #include "graph/op_table.h"
@@ -8,70 +9,84 @@ namespace refluent::ir {
 namespace {
 
 Contributions reverse_op(const Reversal& reversal) {
-  const OpKind kind = reversal.op.kind;
-  if (is_loop(kind)) return reverse_loop(reversal);
-  if (kind == OpKind::kCond) return reverse_cond(reversal);
-  return kind == OpKind::kCall ? reverse_call(reversal) : reverse_primitive(reversal);
+  const Op& op = reversal.op;
+  if (is_loop(op.kind)) return reverse_loop(reversal);
+  if (op.kind == OpKind::kCond) return reverse_cond(reversal);
+  if (op.kind != OpKind::kCall) return reverse_primitive(reversal);
+  return op.blocks.size() > 1 ? reverse_custom(reversal) : reverse_call(reversal);
+}
+
+Values seeded(const Values& targets, const Cotangents& seeds) {
+  Values values;
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (seeds[i].present()) values.push_back(targets[i]);
+  }
+  return values;
 }
 
 }  // namespace
 
-Values Reversal::active(std::span<Value* const> values) const {
-  Values found;
-  std::ranges::copy_if(values, std::back_inserter(found), [&](const Value* value) { return activity.contains(value); });
+Origins Reversal::active(std::span<Value* const> values) const {
+  Origins found;
+  for (Value* value : values) {
+    if (activity.contains(value)) found.push_back({value, activity.hazard(value)});
+  }
   return found;
 }
 
 Cotangents Sweep::through_open_blocks(const Values& targets, const Cotangents& seeds, const Values& inputs) {
-  std::vector<Op*> ops;
-  for (const OpenBlock& open : graph().open) ops.insert(ops.end(), open.block->ops.begin(), open.block->ops.end());
-  return run(ops, targets, seeds, inputs, nullptr);
+  return run(Activity(graph(), seeded(targets, seeds), inputs), targets, seeds, inputs);
 }
 
-Cotangents Sweep::through_this_block(const Values& targets, const Cotangents& seeds, const Values& inputs) {
-  const Block* block = graph().open.back().block;
-  return run(std::vector(block->ops), targets, seeds, inputs, block);
+Cotangents Sweep::through_this_block(const Values& targets, const Cotangents& seeds, const Origins& inputs) {
+  Values values;
+  for (const Origin& input : inputs) values.push_back(input.value);
+  return run(Activity(*graph().open.back().block, seeded(targets, seeds), inputs), targets, seeds, values);
 }
 
-Cotangents Sweep::run(const std::vector<Op*>& ops, const Values& targets, const Cotangents& seeds, const Values& inputs,
-                      const Block* within) {
-  Values seeded;
-  for (size_t i = 0; i < targets.size(); ++i) {
-    if (seeds[i].present()) seeded.push_back(targets[i]);
-  }
-  const Activity activity(seeded, inputs, within);
-
-  std::unordered_map<const Value*, Cotangent> gathered;
+Cotangents Sweep::run(const Activity& activity, const Values& targets, const Cotangents& seeds, const Values& inputs) {
+  // Few cotangents are pending at any time, since each is dropped once its op has been reversed.
+  std::unordered_map<const Value*, Cotangent> pending;
+  ValueTable<bool> is_input;
+  for (const Value* input : inputs) is_input[input] = true;
   const auto gather = [&](const Value* value, const Cotangent& cotangent) {
-    if (cotangent.present() && activity.contains(value)) gathered[value] = gathered[value] + cotangent;
+    if (!cotangent.present() || !activity.contains(value)) return;
+    Cotangent& total = pending[value];
+    total = total + cotangent;
   };
-  const auto cotangents_of = [&](const Values& values) {
+  const auto take = [&](const Values& values) {
     Cotangents cotangents;
     for (const Value* value : values) {
-      const auto found = gathered.find(value);
-      cotangents.push_back(found == gathered.end() ? Cotangent() : found->second);
+      const auto found = pending.find(value);
+      cotangents.push_back(found == pending.end() ? Cotangent() : found->second);
+      if (found != pending.end() && !is_input.contains(value)) pending.erase(found);
     }
     return cotangents;
   };
+  const auto is_active = [&](const Value* value) { return activity.contains(value); };
   for (size_t i = 0; i < targets.size(); ++i) gather(targets[i], seeds[i]);
 
-  for (Op* op : std::views::reverse(ops)) {
-    const Cotangents cotangents = cotangents_of(op->outputs);
+  for (Op* op : std::views::reverse(activity.ops())) {
+    const Cotangents cotangents = take(op->outputs);
     if (std::ranges::none_of(cotangents, &Cotangent::present)) continue;
     const Site site(source_for_gradient_of(*op));
-    for (size_t i = 0; observer_ && i < cotangents.size(); ++i) {
-      if (cotangents[i].present()) observer_(op->outputs[i], cotangents[i].settled());
+    for (size_t i = 0; is_observed() && i < cotangents.size(); ++i) {
+      if (cotangents[i].present()) options_.observer(op->outputs[i], cotangents[i].settled());
     }
-    const Reversal reversal{*this, *op, cotangents, activity};
-    if (reversal.active(op->inputs).empty() && reversal.active(op->captures).empty()) continue;
-    for (const auto& [value, cotangent] : reverse_op(reversal)) gather(value, cotangent);
+    if (std::ranges::none_of(op->inputs, is_active) && std::ranges::none_of(op->captures, is_active)) continue;
+    for (const auto& [value, cotangent] : reverse_op({*this, *op, cotangents, activity})) gather(value, cotangent);
   }
-  return cotangents_of(inputs);
+  return take(inputs);
 }
 
 std::shared_ptr<const Source> Sweep::source_for_gradient_of(const Op& op) {
+  const auto make = [&] {
+    return std::make_shared<Source>(caller_->function, caller_->file, caller_->line, op.source);
+  };
+  // Ops that share a source must share its gradient's, but most have one to themselves.
+  if (op.source.use_count() == 1) return make();
   std::shared_ptr<const Source>& source = sources_[op.source.get()];
-  if (!source) source = std::make_shared<Source>(caller_->function, caller_->file, caller_->line, op.source);
+  if (!source) source = make();
   return source;
 }
 

@@ -1,41 +1,44 @@
 #pragma once
 
 #include <functional>
+#include <unordered_map>
 
+#include "backward/activity.h"
 #include "backward/cotangent.h"
-#include "backward/paths.h"
 #include "program/builder.h"
 
 namespace refluent::ir {
 
-using Cotangents = std::vector<Cotangent>;
-
 /// One backward pass. It visits ops from last to first, and appends their gradient ops to the innermost open block.
 class Sweep {
  public:
-  /// Told the gradient of each op's result on the way, where the ops of that gradient are being built.
-  using Observer = std::function<void(Value* value, const Variable& gradient)>;
+  struct Options {
+    /// Told the gradient of each op's result on the way, where the ops of that gradient are being built.
+    std::function<void(Value* value, const Variable& gradient)> observer = nullptr;
+    /// Whether the gradient is built only to be transposed, for forward mode.
+    bool is_transposed = false;
+  };
 
-  Sweep(Program program, Observer observer) : program_(std::move(program)), observer_(std::move(observer)) {}
+  Sweep(Program program, Options options) : program_(std::move(program)), options_(std::move(options)) {}
 
   /// The cotangents of `inputs`, given those of `targets`, through the ops of every open block.
   Cotangents through_open_blocks(const Values& targets, const Cotangents& seeds, const Values& inputs);
 
   /// Likewise, through the innermost open block alone.
-  Cotangents through_this_block(const Values& targets, const Cotangents& seeds, const Values& inputs);
+  Cotangents through_this_block(const Values& targets, const Cotangents& seeds, const Origins& inputs);
 
-  bool is_observed() const { return static_cast<bool>(observer_); }
+  bool is_observed() const { return static_cast<bool>(options_.observer); }
+  bool is_transposed() const { return options_.is_transposed; }
   const Program& program() const { return program_; }
   Graph& graph() const { return *Access::graph(program_); }
   Variable variable(Value* value) const { return Access::variable(program_, value); }
 
  private:
-  Cotangents run(const std::vector<Op*>& ops, const Values& targets, const Cotangents& seeds, const Values& inputs,
-                 const Block* within);
+  Cotangents run(const Activity& activity, const Values& targets, const Cotangents& seeds, const Values& inputs);
   std::shared_ptr<const Source> source_for_gradient_of(const Op& op);
 
   Program program_;
-  Observer observer_;
+  Options options_;
   std::shared_ptr<const Source> caller_ = Site::current();
   std::unordered_map<const Source*, std::shared_ptr<const Source>> sources_;
 };
@@ -50,12 +53,18 @@ struct Reversal {
   const Cotangents& cotangents;
   const Activity& activity;
 
-  Values active(std::span<Value* const> values) const;
+  /// Those of the values that are active.
+  Origins active(std::span<Value* const> values) const;
 };
 
 Contributions reverse_primitive(const Reversal& reversal);
 Contributions reverse_loop(const Reversal& reversal);
 Contributions reverse_cond(const Reversal& reversal);
 Contributions reverse_call(const Reversal& reversal);
+Contributions reverse_custom(const Reversal& reversal);
+
+/// Builds a gradient as a call, whose `body` gives a cotangent for each of the sources.
+Contributions gradient_call(const Sweep& sweep, const std::string& name, const Origins& sources,
+                            const std::function<Cotangents()>& body, bool recompute = false);
 
 }  // namespace refluent::ir

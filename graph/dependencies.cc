@@ -68,6 +68,20 @@ void for_each_source(const Value* value, const EdgeVisitor& visit) {
   }
 }
 
+void for_each_gradient_source(const Value* value, const EdgeVisitor& visit) {
+  const Op* op = value->op;
+  if (op == nullptr || op->kind != OpKind::kCall || op->blocks.size() == 1) {
+    for_each_source(value, visit);
+    return;
+  }
+  const auto edge = [&](const Value* source, Edge if_float) {
+    return is_float(source->type.dtype) && is_float(value->type.dtype) ? if_float : Edge::kDiscrete;
+  };
+  for (Value* argument : op->inputs) visit(argument, edge(argument, Edge::kSmooth), *op);
+  for (Value* capture : free_values(std::span(op->blocks).first(1)))
+    visit(capture, edge(capture, Edge::kAssigned), *op);
+}
+
 Liveness::Liveness(const Graph& graph, const Values& wanted) : values_(graph.values.size()) {
   Values pending;
   const EdgeVisitor need = [&](Value* source, Edge edge, const Op& /*op*/) {

@@ -18,11 +18,17 @@ enum class Edge : uint8_t {
   kTarget,    // From what a gradient is the gradient of. A run ignores it.
 };
 
+inline bool is_differentiable(Edge edge) { return edge == Edge::kSmooth || edge == Edge::kPrevious; }
+
 /// Receives a source, and the op that leads from it.
 using EdgeVisitor = std::function<void(Value* source, Edge edge, const Op& op)>;
 
 /// Visits the direct sources of a value. An argument of a block that is still being built has none.
 void for_each_source(const Value* value, const EdgeVisitor& visit);
+
+/// `for_each_source` as derivatives see it: a call with a gradient block leads from its arguments, whatever its body
+/// does. What that body captures is visited as kAssigned, since no derivative can follow it either.
+void for_each_gradient_source(const Value* value, const EdgeVisitor& visit);
 
 /// What a run must compute in order to give some values, which may lie inside blocks.
 class Liveness {

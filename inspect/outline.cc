@@ -7,7 +7,7 @@
 #include "backward/diagnosis.h"
 #include "graph/messages.h"
 #include "graph/op_table.h"
-#include "inspect/users.h"
+#include "graph/users.h"
 
 namespace refluent::inspect {
 namespace {
@@ -245,12 +245,12 @@ class Outliner {
           verdict == ir::Verdict::kCut || verdict == ir::Verdict::kStopped || verdict == ir::Verdict::kLost;
       if (is_cut && parameter.trainable) parameters.push_back(parameter.initial);
     }
-    const Users users(targets);
+    const ir::Users users(targets);
     for (const Value* value : users.smoothly_after(parameters)) {
       if (diagnosis.verdict(value) == ir::Verdict::kExists) continue;
       cut_.insert(value);
       mark(value, Outline::Cut::kOnPath);
-      for (const Users::Use& use : users.of(value)) {
+      for (const ir::Users::Use& use : users.of(value)) {
         if (!use.is_smooth() && diagnosis.verdict(value) != ir::Verdict::kUnconnected)
           mark(use.user, Outline::Cut::kHere);
       }

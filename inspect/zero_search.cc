@@ -10,7 +10,7 @@
 
 #include "graph/messages.h"
 #include "graph/op_table.h"
-#include "inspect/users.h"
+#include "graph/users.h"
 
 namespace refluent::inspect {
 namespace {
@@ -103,7 +103,7 @@ class Search {
     std::set<std::pair<const Value*, Moment>> seen;
     for (std::deque<Visit> pending = {{parameter, parameter, {}}}; !pending.empty(); pending.pop_front()) {
       const Visit visit = pending.front();
-      for (const Users::Use& use : users_.of(visit.value)) {
+      for (const ir::Users::Use& use : users_.of(visit.value)) {
         const std::optional<Moment> moment = use.is_smooth() ? moment_after(visit, use) : std::nullopt;
         if (!moment) continue;
         const Op* maker = visit.value->op;
@@ -142,7 +142,7 @@ class Search {
   }
 
   // An initial value reaches only the first step, so from there the walk goes step by step. It ends after the last.
-  std::optional<Moment> moment_after(const Visit& visit, const Users::Use& use) const {
+  std::optional<Moment> moment_after(const Visit& visit, const ir::Users::Use& use) const {
     if (!ir::is_loop(use.op->kind)) return visit.moment;
     if (use.user->op == use.op) return visit.moment.loop == use.op ? Moment() : visit.moment;
     const ir::Loop loop(*use.op);
@@ -170,7 +170,7 @@ class Search {
     return length;
   }
 
-  Users users_;
+  ir::Users users_;
   std::unordered_map<const Value*, Fetched> gradients_;
 };
 

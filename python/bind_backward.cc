@@ -1,7 +1,18 @@
 #include "backward/backward.h"
 #include "python/binding.h"
+#include "transforms/forward.h"
 
 namespace refluent::python {
+namespace {
+
+/// Lists of lists, without each level that the caller gave as one variable.
+nb::object nested_like(const std::vector<Variables>& blocks, const Argument& outer, const Argument& inner) {
+  nb::list rows;
+  for (const Variables& row : blocks) rows.append(inner.is_sequence() ? nb::cast(row) : nb::cast(row[0]));
+  return outer.is_sequence() ? nb::object(rows) : nb::object(rows[0]);
+}
+
+}  // namespace
 
 void bind_backward(nb::module_& module) {
   define_op(module, "gradients",
@@ -36,12 +47,19 @@ void bind_backward(nb::module_& module) {
             [](const Variables& targets, const Variables& inputs, const Variables& tangents) {
               return jvp(targets, inputs, tangents);
             });
-  define_op(module, "jacobian", "y: refluent.Variable, x: refluent.Variable",
-            "Every first derivative, in the shape of `y` followed by that of `x`.",
-            [](const Variable& y, const Variable& x) { return jacobian(y, x); });
-  define_op(module, "hessian", "y: refluent.Variable, x: refluent.Variable",
-            "Every second derivative, in the shape of `y` followed twice by that of `x`.",
-            [](const Variable& y, const Variable& x) { return hessian(y, x); });
+  define_op(module, "jacobian", "y: refluent.typing.Variables, x: refluent.typing.Variables",
+            "Every first derivative, in the shape of `y` followed by that of `x`.\n\n"
+            "A list for `y` or for `x` gives a list. With both, result[i][j] is that of y[i] with respect to x[j].",
+            [](const Argument& y, const Argument& x) {
+              const Variables targets = Converter<Variables>::from(y);
+              return nested_like(jacobians(targets, Converter<Variables>::from(x)), y, x);
+            });
+  define_op(module, "hessian", "y: refluent.Variable, x: refluent.typing.Variables",
+            "Every second derivative, in the shape of `y` followed twice by that of `x`.\n\n"
+            "With a list for `x`, result[i][j] is the block for x[i] and x[j].",
+            [](const Variable& y, const Argument& x) {
+              return nested_like(hessians(y, Converter<Variables>::from(x)), x, x);
+            });
 }
 
 }  // namespace refluent::python

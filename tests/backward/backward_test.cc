@@ -99,6 +99,10 @@ class Sample {
         return make({x, at}, {{"axis", 1}, {"batch", 0}});
       case kScatterAdd:
         return sized({x, at}, {{"axis", 1}, {"batch", 0}}, {4});
+      case kAddAt:
+        return make({floats({2, 4}), x, at}, {{"axis", 1}, {"batch", 0}});
+      case kSetAt:
+        return make({floats({4, 2}), floats({3, 2}), at});
       case kWrapIndex:
         return make({at, Size(3).in(program)});
       case kLastOccurrence:

@@ -67,11 +67,20 @@ def test_all_three_agree_with_finite_differences(name, known, device):
         assert_allclose(got, want, atol=1e-7, rtol=1e-6, strict=True)
 
 
-def test_jvp_takes_several_targets_and_inputs():
+def test_lists_give_a_block_for_each_pair():
     def build(a, b):
-        return rf.jvp([a * b, rf.sum(a), rf.floor(b), a * b], [a, b], [1.0, rf.asarray(10.0, dtype="float64")])
+        y = rf.sum(a * a) * b
+        return (
+            rf.jacobian(y, [a, b]),
+            rf.jacobian([y, 2 * a], a),
+            *rf.jacobian([2 * a, b], [a, b]),
+            *rf.hessian(y, [a, b]),
+        )
 
-    assert [v.tolist() for v in evaluate(build, [1.0, 2.0], 3.0)] == [[13, 23], 2, 0, [13, 23]]
+    got = evaluate(lambda a, b: [block for row in build(a, b) for block in row], [1.0, 2.0], 3.0)
+    twice, zeros = [[2, 0], [0, 2]], [0, 0]
+    jacobians = [[6, 12], 5, [6, 12], twice, twice, zeros, zeros, 1]
+    assert [block.tolist() for block in got] == [*jacobians, [[6, 0], [0, 6]], [2, 4], [2, 4], 0]
 
 
 def test_an_infinite_slope_stays_in_its_own_place():
@@ -116,12 +125,6 @@ def test_a_refusal_names_the_cut_and_changes_nothing(derivative):
         with pytest.raises(rf.GradientError, match="floor at test_derivatives.py"):
             derivative(y, x)
     assert str(program) == before
-
-
-@pytest.mark.parametrize(("tangents", "message"), [([], "needs 1 tangents"), ([np.ones(3)], "does not broadcast")])
-def test_jvp_refuses_tangents_that_do_not_fit(tangents, message):
-    with pytest.raises(rf.GradientError, match=message):
-        evaluate(lambda x: rf.jvp([x * x], [x], tangents), [1.0, 2.0])
 
 
 def rounded_with_cubic_slope(x):
@@ -186,41 +189,6 @@ def test_a_backward_function_whose_results_do_not_fit_is_refused(backward, known
 
     with pytest.raises(rf.Error, match="custom_gradient at test_derivatives.py"):
         evaluate(build, X, known=known)
-
-
-def tripled(x, backward):
-    return rf.custom_gradient(lambda a: [3 * a[0]], lambda _, y, g: [backward(g[0])], [x])[0]
-
-
-@pytest.mark.parametrize(
-    "backward",
-    [
-        lambda g: rf.stop_gradient(3 * g),
-        lambda g: 3 * rf.sign(g),
-        lambda g: rf.clip(3 * g, -1, 1),
-        lambda g: g * g,
-        lambda g: 1 / g,
-        lambda g: rf.where(g > 0, g, 0),
-        lambda g: rf.scan(lambda c, _: ([c[0] * c[1], g], []), [g, rf.ones_like(g)], [], length=2)[0][0],
-    ],
-)
-def test_jvp_refuses_a_custom_gradient_that_is_not_linear(backward):
-    with rf.Program() as program:
-        x, other = rf.data("x", []), rf.data("other", [])
-        y = rf.cond(x > 0, lambda: tripled(x, backward), lambda: x) * other
-        before = str(program)
-        with pytest.raises(rf.GradientError, match="test_derivatives.py.* is not linear"):
-            rf.jvp([y], [x], [other])
-        assert str(program) == before
-        [moved] = rf.jvp([y], [other], [1.0])
-    assert rf.Executor().run(program, {"x": 2, "other": 5}, moved) == 6
-
-
-def test_jvp_takes_a_linear_custom_gradient_with_a_loop():
-    def backward(g):
-        return rf.scan(lambda c, _: ([c[0] + g / 2], []), [rf.zeros_like(g)], [], length=6)[0][0]
-
-    assert evaluate(lambda x: rf.jvp([tripled(x, backward)], [x], [2.0])[0], 1.0) == 6
 
 
 def test_minimize_counts_the_parameters_that_it_refuses():
