@@ -1,17 +1,23 @@
 #include "control_flow/block_builder.h"
 
-#include "control_flow/hoist.h"
 #include "graph/messages.h"
+#include "program/rollback.h"
+#include "program/weak_types.h"
 
 namespace refluent::ir {
 namespace {
 
 Value* argument_behind(const Variable& copy) { return Access::value(copy)->op->inputs[0]; }
 
+Block* open_in(const Program& program, bool is_loop) {
+  checkpoint(Access::graph(program));
+  return open_block(*Access::graph(program), is_loop);
+}
+
 }  // namespace
 
 BlockBuilder::BlockBuilder(const Program& program, bool is_loop)
-    : program_(program), graph_(*Access::graph(program)), block_(open_block(graph_, is_loop)) {}
+    : program_(program), graph_(*Access::graph(program)), block_(open_in(program, is_loop)) {}
 
 BlockBuilder::~BlockBuilder() {
   while (std::ranges::find(graph_.open, block_, &OpenBlock::block) != graph_.open.end()) close_block(graph_);
@@ -23,8 +29,10 @@ OpenBlock& BlockBuilder::innermost() const {
   return graph_.open.back();
 }
 
-Variable BlockBuilder::argument(const Type& type) const {
-  return emit(OpKind::kIdentity, {Access::variable(program_, graph_.add_argument(innermost().block, type))});
+Variable BlockBuilder::argument(const Type& type, bool weak) const {
+  Value* argument = graph_.add_argument(innermost().block, type);
+  argument->weak = weak;
+  return emit(OpKind::kIdentity, {Access::variable(program_, argument)});
 }
 
 std::map<size_t, Assigned> BlockBuilder::close(const Variables& results) {
@@ -33,42 +41,37 @@ std::map<size_t, Assigned> BlockBuilder::close(const Variables& results) {
   return close_block(graph_);
 }
 
-Value* LoopBuilder::from_outside(const Variable& variable, std::string_view role) const {
+Value* LoopBuilder::from_outside(const Variable& variable, std::string_view role) {
   body_.innermost();
   Value* value = read(program_, variable);
-  if (value->block != body_.block()) return value;
-  // The sizes of a slice or a carry do not depend on the step, so an initial value may be made in their shape.
-  for (Op* op : body_.block()->ops) {
-    if (op->kind != OpKind::kShapeOf) continue;
-    for (const std::vector<Part>* parts : {&carries_, &slices_}) {
-      const auto part =
-          std::ranges::find(*parts, op->inputs[0], [](const Part& each) { return Access::value(each.inside); });
-      if (part == parts->end()) continue;
-      op->inputs[0] = part->outside;
-      op->attributes.set("axis", op->attributes.integer("axis") + (parts == &slices_ ? 1 : 0));
-    }
-  }
-  return hoist(body_.innermost(), value, role);
+  hoister_.request(value, role);
+  return value;
 }
 
 Variable LoopBuilder::carry(const Variable& initial) {
   Value* outside = from_outside(initial, "an initial value");
-  return carries_.emplace_back(outside, body_.argument(outside->type)).inside;
+  const Variable inside = body_.argument(outside->type, outside->weak);
+  hoister_.share_sizes(Access::value(inside), outside);
+  carry_places_[Access::value(inside)] = carries_.size();
+  return carries_.emplace_back(outside, inside).inside;
 }
 
 Variable LoopBuilder::slice(const Variable& sequence) {
   if (sequence.rank() == 0) refuse(describe(Access::value(sequence)) + " is a scalar, so it has no axis to step along");
   Value* outside = from_outside(sequence, "a sequence");
   const Shape& shape = outside->type.shape;
-  return slices_.emplace_back(outside, body_.argument({outside->type.dtype, {shape.begin() + 1, shape.end()}})).inside;
+  const Variable inside = body_.argument({outside->type.dtype, {shape.begin() + 1, shape.end()}}, outside->weak);
+  hoister_.share_sizes(Access::value(inside), outside);
+  return slices_.emplace_back(outside, inside).inside;
 }
 
 void LoopBuilder::update(const Variable& carry, const Variable& next) {
   body_.innermost();
-  const auto found = std::ranges::find_if(carries_, [&](const Part& part) { return part.inside.is(carry); });
-  if (found == carries_.end()) refuse(describe(Access::value(carry)) + " is not a memory of this loop");
-  if (found->next != nullptr) refuse(describe(Access::value(carry)) + " has been updated already");
-  found->next = read(program_, next);
+  const auto found = carry_places_.find(Access::value(carry));
+  if (found == carry_places_.end()) refuse(describe(Access::value(carry)) + " is not a memory of this loop");
+  Part& part = carries_[found->second];
+  if (part.next != nullptr) refuse(describe(Access::value(carry)) + " has been updated already");
+  part.next = read(program_, next);
 }
 
 void LoopBuilder::output(const Variable& value) {
@@ -81,7 +84,14 @@ LoopValues LoopBuilder::finish(OpKind kind, std::optional<Size> length, Attribut
   for (const Part& carry : carries_) {
     if (carry.next == nullptr) refuse(describe(Access::value(carry.inside)) + " is a memory that is never updated");
   }
+  checkpoint(Access::graph(program_));
   const std::map<size_t, Assigned> assigned = body_.close({});
+  const Replacements copies = hoister_.finish(assigned);
+  for (std::vector<Part>* parts : {&carries_, &slices_}) {
+    for (Part& part : *parts) {
+      if (const auto found = copies.find(part.outside); found != copies.end()) part.outside = found->second;
+    }
+  }
 
   Graph& graph = *Access::graph(program_);
   Block& body = *body_.block();
@@ -123,13 +133,15 @@ LoopValues LoopBuilder::finish(OpKind kind, std::optional<Size> length, Attribut
 Variables append_owner(const Program& program, OpKind kind, Values inputs, Attributes attributes,
                        std::vector<Block*> blocks, const std::map<size_t, Assigned>& assigned) {
   Graph& graph = *Access::graph(program);
-  const Op* op = graph.append(graph.open.back().block, kind, std::move(inputs), std::move(attributes), Site::current(),
-                              std::move(blocks));
+  const Values results = append_with_blocks(graph, {.kind = kind,
+                                                    .inputs = std::move(inputs),
+                                                    .attributes = std::move(attributes),
+                                                    .blocks = std::move(blocks),
+                                                    .source = Site::current()});
   Variables outputs;
   size_t place = 0;
-  while (place + assigned.size() < op->outputs.size())
-    outputs.push_back(Access::variable(program, op->outputs[place++]));
-  for (const auto& entry : assigned) set_version(graph, entry.first, op->outputs[place++]);
+  while (place + assigned.size() < results.size()) outputs.push_back(Access::variable(program, results[place++]));
+  for (const auto& entry : assigned) set_version(graph, entry.first, results[place++]);
   return outputs;
 }
 

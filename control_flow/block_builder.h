@@ -1,8 +1,10 @@
 #pragma once
 
 #include <optional>
+#include <unordered_map>
 
 #include "control_flow/control_flow.h"
+#include "control_flow/hoist.h"
 #include "program/builder.h"
 #include "program/versions.h"
 
@@ -22,7 +24,7 @@ class BlockBuilder {
 
   /// Adds an argument. What it returns is an op's copy of it, so that every value that a user can name is one that a
   /// gradient block recomputes.
-  Variable argument(const Type& type) const;
+  Variable argument(const Type& type, bool weak = false) const;
 
   /// Sets the results, and returns the parameters that the block assigned.
   std::map<size_t, Assigned> close(const Variables& results);
@@ -33,11 +35,12 @@ class BlockBuilder {
   Block* block_;
 };
 
-/// Builds a kScan or a kWhile, piece by piece. An initial value or a sequence that was built inside the body is moved
-/// out of it.
+/// Builds a kScan or a kWhile, piece by piece. An initial value or a sequence that was built inside the body is hoisted
+/// out of it when the loop is finished.
 class LoopBuilder {
  public:
-  explicit LoopBuilder(const Program& program) : program_(program), body_(program, true) {}
+  explicit LoopBuilder(const Program& program)
+      : program_(program), body_(program, true), hoister_(*Access::graph(program), *body_.block()) {}
 
   Variable index() const { return Access::variable(program_, body_.block()->arguments[0]); }
   Variable carry(const Variable& initial);
@@ -55,11 +58,13 @@ class LoopBuilder {
     Value* next = nullptr;
   };
 
-  Value* from_outside(const Variable& variable, std::string_view role) const;
+  Value* from_outside(const Variable& variable, std::string_view role);
 
   Program program_;
   BlockBuilder body_;
+  Hoister hoister_;
   std::vector<Part> carries_;
+  std::unordered_map<const Value*, size_t> carry_places_;  // By `Part::inside`.
   std::vector<Part> slices_;
   Values outputs_;
 };

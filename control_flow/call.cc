@@ -8,7 +8,7 @@ namespace {
 
 Variables arguments_like(const BlockBuilder& builder, const Values& values) {
   Variables arguments;
-  for (const Value* value : values) arguments.push_back(builder.argument(value->type));
+  for (const Value* value : values) arguments.push_back(builder.argument(value->type, value->weak));
   return arguments;
 }
 

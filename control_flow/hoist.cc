@@ -1,8 +1,8 @@
 #include "control_flow/hoist.h"
 
-#include <unordered_set>
+#include <algorithm>
 
-#include "graph/edits.h"
+#include "graph/copier.h"
 #include "graph/messages.h"
 #include "program/builder.h"
 
@@ -20,47 +20,62 @@ bool folds_index(const Op& op, const Block& body) {
   return op.kind == OpKind::kFoldKey && op.inputs[1] == body.arguments[0];
 }
 
+void move_to(Block* block, Op* op) {
+  op->parent = block;
+  for (Value* output : op->outputs) output->block = block;
+  for (Block* inner : op->blocks) inner->parent = block;
+  block->ops.push_back(op);
+}
+
 }  // namespace
 
-Value* hoist(const OpenBlock& loop, Value* value, std::string_view role) {
-  Block& body = *loop.block;
-  if (value->block != &body) return value;
-
-  // A parameter's read stays, since it may become a carry. What moves reads the version from before the loop.
-  Replacements outer_versions;
-  for (const auto& [parameter, read] : loop.parameter_reads) outer_versions[read->output()] = read->inputs[0];
-  if (outer_versions.contains(value)) return outer_versions[value];
-
-  std::unordered_set<Op*> moving;
+void Hoister::request(Value* value, std::string_view role) {
+  std::unordered_set<const Op*> found;
   for (Values pending = {value}; !pending.empty();) {
     const Value* source = pending.back();
     pending.pop_back();
-    if (source->block != &body || outer_versions.contains(source)) continue;
+    if (source->block != &body_) continue;
     if (source->op == nullptr) refuse(fmt::format("{} cannot be {}: it depends on the step", describe(value), role));
-    if (!moving.insert(source->op).second) continue;
-    const Op& op = *source->op;
+    Op& op = *source->op;
+    if (marked_.contains(&op) || !found.insert(&op).second) continue;
     if (assigns(op)) {
       refuse(fmt::format("{} cannot be {}: {} assigns a parameter at each step. Build it before the loop.",
                          describe(value), role, describe(*op.source)));
     }
-    pending.insert(pending.end(), op.inputs.begin(), op.inputs.end() - (folds_index(op, body) ? 1 : 0));
+    if (op.kind == OpKind::kShapeOf && outside_.contains(op.inputs[0])) {
+      Value* whole = outside_[op.inputs[0]];
+      op.attributes.set("axis", op.attributes.integer("axis") + whole->type.rank() - op.inputs[0]->type.rank());
+      op.inputs[0] = whole;
+    }
+    pending.insert(pending.end(), op.inputs.begin(), op.inputs.end() - (folds_index(op, body_) ? 1 : 0));
     pending.insert(pending.end(), op.captures.begin(), op.captures.end());
   }
+  marked_.merge(found);
+}
 
-  for (Op* op : body.ops) {
-    if (!moving.contains(op)) continue;
-    if (folds_index(*op, body)) {
+Replacements Hoister::finish(const std::map<size_t, Assigned>& assigned) {
+  Replacements copies;
+  if (marked_.empty()) return copies;
+  Copier copier(graph_, Copier::Copies::kIndependent);
+  for (const auto& [parameter, versions] : assigned) {
+    copier.map(versions.read->output(), copies[versions.read->output()] = versions.before);
+    marked_.erase(versions.read);
+  }
+  const auto changes = [&](const Value* value) { return copies.contains(value); };
+  for (Op* op : body_.ops) {
+    if (!marked_.contains(op)) continue;
+    if (std::ranges::any_of(op->inputs, changes) || std::ranges::any_of(op->captures, changes)) {
+      for (Value* output : copier.copy(*op, body_.parent)->outputs) copies[op->outputs[output->index]] = output;
+      continue;
+    }
+    if (folds_index(*op, body_)) {
       op->kind = OpKind::kIdentity;
       op->inputs.pop_back();
     }
-    op->parent = body.parent;
-    for (Value* output : op->outputs) output->block = body.parent;
-    for (Block* block : op->blocks) block->parent = body.parent;
-    replace_uses(*op, outer_versions);
-    body.parent->ops.push_back(op);
+    move_to(body_.parent, op);
   }
-  std::erase_if(body.ops, [&](Op* op) { return moving.contains(op); });
-  return value;
+  std::erase_if(body_.ops, [&](const Op* op) { return op->parent != &body_; });
+  return copies;
 }
 
 }  // namespace refluent::ir

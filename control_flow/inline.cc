@@ -5,6 +5,7 @@
 #include "graph/copier.h"
 #include "graph/messages.h"
 #include "ops/support.h"
+#include "program/weak_types.h"
 
 namespace refluent {
 namespace {
@@ -67,19 +68,6 @@ Variable share_parameter(const Program& program, const ir::Graph& model, const i
   return parameter;
 }
 
-/// Copies point at their originals, but these belong to a model that may not live as long. This clears the pointers.
-class Untraced {
- public:
-  explicit Untraced(ir::Graph& graph) : graph_(graph), first_(graph.values.size()) {}
-  ~Untraced() {
-    for (size_t i = first_; i < graph_.values.size(); ++i) graph_.values[i].repeats = nullptr;
-  }
-
- private:
-  ir::Graph& graph_;
-  size_t first_;
-};
-
 }  // namespace
 
 Variables inline_program(const Program& model, const std::map<std::string, Variable>& inputs,
@@ -102,10 +90,10 @@ Variables inline_program(const Program& model, const std::map<std::string, Varia
   std::map<const ir::Value*, Variable> replaced;
   for (const auto& [name, given] : inputs) {
     const ir::Value* value = root_value(model, name);
-    replaced[value] = fitted(given, value);
+    const bool adopts_type = ir::is_weak(given) && is_float(value->type.dtype);
+    replaced[value] = fitted(adopts_type ? cast(given, value->type.dtype) : given, value);
   }
-  const Untraced untraced(*Access::graph(program));
-  ir::Copier copier(*Access::graph(program));
+  ir::Copier copier(*Access::graph(program), ir::Copier::Copies::kIndependent);
   for (const auto& [value, given] : replaced) copier.map(value, ir::read(program, given));
   for (ir::Op* op : needed_ops(graph, results, replaced)) {
     if (op->kind == OpKind::kParameter) {
@@ -113,7 +101,7 @@ Variables inline_program(const Program& model, const std::map<std::string, Varia
     } else if (op->kind == OpKind::kRandomKey) {
       copier.map(op->output(), ir::read(program, ir::fresh_random_key(program)));
     } else {
-      copier.inline_block({.ops = {op}});
+      copier.copy(*op, Access::graph(program)->open.back().block);
       for (const ir::Value* output : op->outputs) {
         if (replaced.contains(output)) copier.map(output, ir::read(program, replaced.at(output)));
       }

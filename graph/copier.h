@@ -6,11 +6,13 @@
 
 namespace refluent::ir {
 
-/// Repeats the ops of a block elsewhere in its graph, noting what each copy repeats. A value that is not mapped stands
-/// for itself.
+/// Repeats ops elsewhere in a graph. A value that is not mapped stands for itself.
 class Copier {
  public:
-  explicit Copier(Graph& graph) : graph_(graph) {}
+  /// Whether each copy notes what it repeats, so that its gradient counts towards "original@GRAD".
+  enum class Copies : uint8_t { kRecomputations, kIndependent };
+
+  explicit Copier(Graph& graph, Copies kind = Copies::kRecomputations) : graph_(graph), kind_(kind) {}
 
   void map(const Value* from, Value* to) { copies_[from] = to; }
   Value* operator()(Value* value) const;
@@ -18,11 +20,14 @@ class Copier {
 
   /// Appends copies of the ops of `from` to the innermost open block, and returns the copies of its results.
   Values inline_block(const Block& from) { return copy_ops(from, graph_.open.back().block); }
+  /// Appends a copy of one op, with its blocks, to `to`. In a test clone, the copy is not in training mode.
+  Op* copy(const Op& op, Block* to);
 
  private:
   Values copy_ops(const Block& from, Block* to);
 
   Graph& graph_;
+  Copies kind_;
   std::unordered_map<const Value*, Value*> copies_;
 };
 

@@ -24,8 +24,9 @@ void require_filter(const Variable& x, const Variable& weight, int axes, int64_t
           "axis 0 of the weight {} does not divide into {} groups.", internal::type_name(weight), groups);
 }
 
-Variable add_bias(const Variable& result, const Variable& bias) {
-  if (!bias.valid()) return result;
+Variable add_bias(const Variable& result, const Variable& given) {
+  if (!given.valid()) return result;
+  const Variable bias = beside(given, result);
   internal::require_weight("the bias", bias, result, bias.shape());
   internal::require_shape("the bias", bias, {result.shape()[1]});
   return result + along(bias, 1, result.rank());
@@ -50,7 +51,10 @@ WindowPlacement conv_window(const Variable& weight, int axes, const ConvOptions&
   return window;
 }
 
-Variable conv(int axes, const Variable& x, const Variable& weight, const Variable& bias, const ConvOptions& options) {
+Variable conv(int axes, const Variable& input, const Variable& filter, const Variable& bias,
+              const ConvOptions& options) {
+  const Variable x = beside(input, filter);
+  const Variable weight = beside(filter, x);
   const Images images(x, axes);
   require_filter(x, weight, axes, options.groups, "out, in / groups");
   ir::Attributes attributes = conv_window(weight, axes, options).attributes();
@@ -58,8 +62,10 @@ Variable conv(int axes, const Variable& x, const Variable& weight, const Variabl
   return images.like_input(add_bias(ir::emit(ir::OpKind::kConv, {images.batch, weight}, attributes), bias));
 }
 
-Variable conv_transpose(int axes, const Variable& x, const Variable& weight, const Variable& bias,
+Variable conv_transpose(int axes, const Variable& given, const Variable& filter, const Variable& bias,
                         const ConvTransposeOptions& options) {
+  const Variable x = beside(given, filter);
+  const Variable weight = beside(filter, x);
   const Images images(x, axes);
   require_filter(x, weight, axes, options.groups, "in, out / groups");
   Shape expected = weight.shape();

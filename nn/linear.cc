@@ -3,11 +3,15 @@
 #include "nn/arguments.h"
 #include "ops/elementwise.h"
 #include "ops/linear_algebra.h"
+#include "ops/support.h"
 
 namespace refluent::nn {
 
-Variable linear(const Input& x, const Variable& weight, const Variable& bias) {
-  const ir::Site site("linear", x.location);
+Variable linear(const Input& input, const Variable& given_weight, const Variable& given_bias) {
+  const ir::Site site("linear", input.location);
+  const Variable x = beside(beside(input, given_weight), given_bias);
+  const Variable weight = beside(given_weight, x);
+  const Variable bias = beside(given_bias, x);
   internal::require_rank("the input", x, 1, kMaxRank, "[..., in]");
   internal::require_rank("the weight", weight, 1, 2, "[out, in] or [in]");
   Shape shape = weight.shape();

@@ -6,6 +6,7 @@
 #include "nn/arguments.h"
 #include "nn/linear.h"
 #include "ops/ops.h"
+#include "ops/support.h"
 
 namespace refluent::nn {
 namespace {
@@ -31,9 +32,10 @@ Variable initial_state(std::string_view what, const Variable& given, const Varia
   if (!given.valid()) return zeros(xs.program(), sizes, xs.dtype());
   Shape shape;
   for (const Size& size : sizes) shape.push_back(size.known().value_or(kUnknown));
-  internal::require_weight(what, given, xs, given.shape());
+  const Variable state = beside(given, xs);
+  internal::require_weight(what, state, xs, given.shape());
   internal::require_broadcasts_to(what, given, shape);
-  return broadcast_to(given, sizes);
+  return broadcast_to(state, sizes);
 }
 
 /// Bools [time, batch, 1]: whether each step is within its row's length.
@@ -72,9 +74,10 @@ LoopValues recur(const Variable& xs, const Variable& w_ih, const Variable& bias,
 
 }  // namespace
 
-LstmValues lstm(const Input& xs, const Variable& h0, const Variable& c0, const Variable& w_ih, const Variable& w_hh,
-                const Variable& bias, const RecurrentOptions& options) {
-  const ir::Site site("lstm", xs.location);
+LstmValues lstm(const Input& sequence, const Variable& h0, const Variable& c0, const Variable& w_ih,
+                const Variable& w_hh, const Variable& bias, const RecurrentOptions& options) {
+  const ir::Site site("lstm", sequence.location);
+  const Variable xs = beside(sequence, w_ih);
   require_layer(xs, w_ih, w_hh, 4);
   allow_weight("the bias", bias, xs, {w_hh.shape()[0]});
   const Variables initial = {initial_state("h0", h0, xs, w_hh), initial_state("c0", c0, xs, w_hh)};
@@ -89,9 +92,10 @@ LstmValues lstm(const Input& xs, const Variable& h0, const Variable& c0, const V
   return {values.outputs[0], values.carries[0], values.carries[1]};
 }
 
-GruValues gru(const Input& xs, const Variable& h0, const Variable& w_ih, const Variable& w_hh, const Variable& b_ih,
-              const Variable& b_hh, const RecurrentOptions& options) {
-  const ir::Site site("gru", xs.location);
+GruValues gru(const Input& sequence, const Variable& h0, const Variable& w_ih, const Variable& w_hh,
+              const Variable& b_ih, const Variable& b_hh, const RecurrentOptions& options) {
+  const ir::Site site("gru", sequence.location);
+  const Variable xs = beside(sequence, w_ih);
   require_layer(xs, w_ih, w_hh, 3);
   allow_weight("b_ih", b_ih, xs, {w_hh.shape()[0]});
   allow_weight("b_hh", b_hh, xs, {w_hh.shape()[0]});

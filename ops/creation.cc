@@ -5,6 +5,7 @@
 #include "ops/elementwise.h"
 #include "ops/manipulation.h"
 #include "ops/support.h"
+#include "program/weak_types.h"
 
 namespace refluent {
 
@@ -18,7 +19,15 @@ void require_scalars(const std::vector<Operand>& operands) {
   }
 }
 
-Variable wide(const Program& program, const Operand& operand) { return cast(program, operand, DType::kFloat64); }
+/// Weak, unless the operand has a float type of its own.
+Variable wide(const Program& program, const Operand& operand) {
+  return cast(program, operand, Promotion{DType::kFloat64, float_promotion(program, {operand}).weak});
+}
+
+/// The result of float64 arithmetic, in the type that was asked for or else in that of the bounds.
+Variable narrowed(const Variable& values, std::optional<DType> asked, Promotion of_bounds) {
+  return asked ? astype(values, numeric(*asked)) : cast(values.program(), values, of_bounds);
+}
 
 /// How many floats `arange` gives.
 Size count_steps(const Program& program, const Operand& start, const Operand& stop, const Operand& step) {
@@ -52,7 +61,11 @@ Variable asarray(const Program& program, const Array& array, std::optional<DType
 
 Variable full(const Program& program, const Sizes& shape, const Operand& value, std::optional<DType> dtype) {
   const Site site("full", value.location);
-  return broadcast_to(cast(program, value, dtype ? Promotion{*dtype} : promotion(program, {value})), shape);
+  for (const Size& size : shape) {
+    if (size.known()) non_negative(size, "a size");
+  }
+  if (dtype) return program.full(shape, value, dtype);
+  return broadcast_to(cast(program, value, promotion(program, {value})), shape);
 }
 
 Variable zeros(const Program& program, const Sizes& shape, std::optional<DType> dtype, Location location) {
@@ -72,6 +85,7 @@ Variable empty(const Program& program, const Sizes& shape, std::optional<DType> 
 
 Variable full_like(const Input& x, const Operand& value, std::optional<DType> dtype) {
   const Site site("full_like", x.location);
+  if (!dtype && ir::is_weak(x)) return broadcast_to(stored_as(x, value), x.sizes());
   return full(x.program(), x.sizes(), value, dtype.value_or(x.dtype()));
 }
 
@@ -101,7 +115,7 @@ Variable arange(const Program& program, const Operand& start, const Operand& sto
   if (is_float(given.dtype)) {
     const Variable positions = iota(program, count_steps(program, start, stop, step));
     const Variable values = wide(program, start) + (wide(program, positions) * wide(program, step));
-    return cast(program, values, options.dtype ? Promotion{numeric(*options.dtype)} : given);
+    return narrowed(values, options.dtype, given);
   }
   Size stride = to_size(step);
   if (stride.known() == 0) refuse(zero_step);
@@ -128,8 +142,7 @@ Variable linspace(const Program& program, const Operand& start, const Operand& s
   const Variable first = wide(program, start);
   const Variable last = wide(program, stop);
   const Variable values = where(positions == intervals, last, first + (positions * ((last - first) / intervals)));
-  return cast(program, values,
-              options.dtype ? Promotion{numeric(*options.dtype)} : float_promotion(program, {start, stop}));
+  return narrowed(values, options.dtype, float_promotion(program, {start, stop}));
 }
 
 Variable eye(const Program& program, const Size& rows, const EyeOptions& options, Location location) {

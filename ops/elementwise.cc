@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "ops/support.h"
+#include "program/weak_types.h"
 
 namespace refluent {
 
@@ -124,19 +125,28 @@ Variable limited(const Variable& x, const Operand& bound, const Variable& passed
 }  // namespace
 
 DType result_type(const std::vector<Operand>& operands) {
-  DType of_variables = DType::kBool;
+  // Each group gives way to the one before it, unless it is of a higher kind.
+  DType of_typed = DType::kBool;
+  DType of_weak = DType::kBool;
   DType of_numbers = DType::kBool;
   for (const Operand& operand : operands) {
-    DType& highest = operand.number ? of_numbers : of_variables;
-    const DType dtype = operand.number ? default_type(*operand.number) : operand.variable.dtype();
-    highest = ir::promote(highest, dtype);
+    if (operand.number) {
+      of_numbers = ir::promote(of_numbers, default_type(*operand.number));
+    } else {
+      DType& highest = ir::is_weak(operand.variable) ? of_weak : of_typed;
+      highest = ir::promote(highest, operand.variable.dtype());
+    }
   }
-  return ir::traits_of(of_numbers).kind > ir::traits_of(of_variables).kind ? of_numbers : of_variables;
+  const auto kind = [](DType dtype) { return ir::traits_of(dtype).kind; };
+  const DType dtype = std::ranges::max({of_typed, of_weak, of_numbers}, {}, kind);
+  const auto variable = std::ranges::find_if(operands, [](const Operand& operand) { return !operand.number; });
+  const bool has_no_float = is_float(dtype) && !is_float(of_typed) && !is_float(of_weak);
+  return has_no_float && variable != operands.end() ? variable->variable.program().default_dtype() : dtype;
 }
 
 Variable astype(const Input& x, DType dtype) {
   const Site site("astype", x.location);
-  return x.dtype() == dtype ? identity(x) : emit(OpKind::kAsType, {x}, {{"dtype", to_string(dtype)}});
+  return x.dtype() == dtype && !ir::is_weak(x) ? identity(x) : ir::convert(x, dtype);
 }
 
 Variable identity(const Input& x) {
@@ -294,11 +304,23 @@ Variable copysign(const Operand& x1, const Operand& x2) {
 Variable hypot(const Operand& x1, const Operand& x2) {
   const Site site("hypot", x1.location);
   const auto [a, b] = both_as_floats(x1, x2);
-  // The result does not depend on the scale, which only keeps the squares from overflowing.
-  const Variable larger = stop_gradient(maximum(abs(a), abs(b)));
-  const Variable scale = where((larger > 0) & (larger < kInfinity), larger, 1);
-  const Variable length = scale * pow_flat_at_zero(square(a / scale) + square(b / scale), 0.5);
-  return where(isinf(a) | isinf(b), kInfinity, length);
+  const Variable infinite = isinf(a) | isinf(b);
+  const Variable regular = (!infinite) & ((a != 0) | (b != 0));
+  const Variable x = where(regular, a, 1);
+  const Variable y = where(regular, b, 1);
+  const Variable x0 = stop_gradient(x);
+  const Variable y0 = stop_gradient(y);
+  const Variable scale = maximum(abs(x0), abs(y0));  // It keeps the squares within range.
+  const Variable radius = sqrt(square(x0 / scale) + square(y0 / scale));
+  const Variable cosine = x0 / scale / radius;
+  const Variable sine = y0 / scale / radius;
+  // The same function in axes that are turned to point at (x0, y0), where `across` is exactly 0. Each derivative is
+  // then a single product of the cosine, the sine and a power of the length, so none cancels or leaves the range.
+  const Variable radial = (scale * radius) + (((x - x0) * cosine) + ((y - y0) * sine));
+  const Variable across = ((y - y0) * cosine) - ((x - x0) * sine);
+  const Variable tangent = across / radial;
+  const Variable length = radial + (across * (tangent / (1 + sqrt(1 + square(tangent)))));
+  return where(regular, length, where(isinf(a), abs(a), 0) + where(isinf(b), abs(b), 0));
 }
 
 Variable logaddexp(const Operand& x1, const Operand& x2) {

@@ -5,6 +5,7 @@
 
 #include "ops/elementwise.h"
 #include "ops/reduction.h"
+#include "program/weak_types.h"
 
 namespace refluent {
 
@@ -34,9 +35,14 @@ const Array* constant_of(const Variable& x) { return ir::constant_of(ir::read(x.
 
 Promotion promotion(const Program& program, const std::vector<Operand>& operands) {
   const DType dtype = result_type(operands);
-  const auto holds_floats = [](const Operand& x) { return !x.number && is_float(x.variable.dtype()); };
-  if (!is_float(dtype) || std::ranges::any_of(operands, holds_floats)) return {dtype};
-  return {program.default_dtype(), true};
+  if (!is_float(dtype)) return {dtype};
+  bool has_floats = false;
+  for (const Operand& x : operands) {
+    if (x.number || !is_float(x.variable.dtype())) continue;
+    if (!ir::is_weak(x.variable)) return {dtype};
+    has_floats = true;
+  }
+  return {has_floats ? dtype : program.default_dtype(), true};
 }
 
 Promotion float_promotion(const Program& program, const std::vector<Operand>& operands) {
@@ -62,7 +68,14 @@ Variable cast(const Program& program, const Operand& operand, DType dtype) {
 }
 
 Variable cast(const Program& program, const Operand& operand, Promotion type) {
-  return cast(program, operand, type.dtype);
+  if (operand.number) return (type.weak ? ir::weak_scalar : ir::literal)(program, *operand.number, type.dtype);
+  if (!type.weak) return cast(operand.variable, type.dtype);
+  return operand.variable.dtype() == type.dtype ? operand.variable : ir::convert(operand.variable, type.dtype, true);
+}
+
+Variable beside(const Variable& x, const Variable& other) {
+  if (!x.valid() || !other.valid() || !ir::is_weak(x) || !is_float(other.dtype())) return x;
+  return cast(x.program(), x, promotion(x.program(), {x, other}));
 }
 
 Variable to_float(const Variable& x) { return cast(x.program(), x, float_promotion(x.program(), {x})); }
@@ -76,9 +89,10 @@ Variable to_indices(const Variable& x, std::string_view what) {
 
 Variables promoted(const Variables& variables) {
   if (variables.empty()) refuse("it needs at least one array");
-  const DType dtype = result_type({variables.begin(), variables.end()});
+  const Program program = variables.front().program();
+  const Promotion type = promotion(program, {variables.begin(), variables.end()});
   Variables results;
-  for (const Variable& x : variables) results.push_back(cast(x, dtype));
+  for (const Variable& x : variables) results.push_back(cast(program, x, type));
   return results;
 }
 
@@ -90,8 +104,10 @@ Variable stored_as(const Variable& destination, const Operand& values) {
       refuse("an array of " + to_string(dtype) + " cannot hold values of " + to_string(given) +
              ". Convert one of them with astype");
     }
+    ir::warn_if_narrowed(ir::Access::value(values.variable), dtype);
   }
-  return cast(destination.program(), values, dtype);
+  const Program program = destination.program();
+  return cast(program, values, Promotion{dtype, promotion(program, {destination, values}).weak});
 }
 
 double to_double(Number number) {

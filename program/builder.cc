@@ -6,7 +6,9 @@
 
 #include "graph/messages.h"
 #include "graph/op_table.h"
+#include "program/rollback.h"
 #include "program/versions.h"
+#include "program/weak_types.h"
 
 namespace refluent::ir {
 namespace {
@@ -30,10 +32,12 @@ Values read_all(const Program& program, const Variables& variables) {
 
 Variable append(const Program& program, OpKind kind, Values inputs, Attributes attributes) {
   Graph& graph = *Access::graph(program);
+  checkpoint(Access::graph(program));
   if (kind == OpKind::kTraining && graph.for_test) return scalar(program, false, DType::kBool);
   // What a run is given belongs to the program, wherever it is declared.
   Block* block = has(kind, Trait::kGiven) ? graph.root() : graph.open.back().block;
   const Op* op = graph.append(block, kind, std::move(inputs), std::move(attributes), Site::current());
+  inherit_weakness(*op);
   return Access::variable(program, op->output());
 }
 
@@ -43,11 +47,15 @@ Site::Site(std::string_view function, std::string_view file, unsigned line) : ou
   if (outer_) return;
   file.remove_prefix(file.find_last_of('/') + 1);
   current_source = std::make_shared<Source>(std::string(function), std::string(file), static_cast<int>(line));
+  begin_transaction(*this);
 }
 
 Site::Site(std::shared_ptr<const Source> source) : outer_(std::exchange(current_source, std::move(source))) {}
 
-Site::~Site() { current_source = std::move(outer_); }
+Site::~Site() {
+  end_transaction(*this);
+  current_source = std::move(outer_);
+}
 
 std::shared_ptr<const Source> Site::current() {
   static const auto kUnknownSource = std::make_shared<const Source>("an op");
@@ -87,7 +95,11 @@ Value* read(const Program& program, const Variable& variable) {
   Graph& graph = *Access::graph(program);
   Value* value = Access::value(variable);
   if (Access::graph(variable).get() != &graph) refuse(describe(value) + " belongs to another program");
+  checkpoint(Access::graph(program));
   if (!is_open(graph, value->block)) {
+    if (value->block == nullptr || value->block->owner == nullptr) {
+      refuse(describe(value) + " was made by a call that failed, so it is not part of the program. Build it again.");
+    }
     refuse(describe(value) +
            " was made inside a branch or a loop that has ended. Return it from there to use it here.");
   }
@@ -148,6 +160,7 @@ Variable scalar(const Program& program, Number number, DType dtype) {
 
 Variable fresh_random_key(const Program& program) {
   Graph& graph = *Access::graph(program);
+  checkpoint(Access::graph(program));
   const Variable stream = scalar(program, graph.random_streams++, DType::kInt64);
   Variable key = emit(OpKind::kFoldKey, {emit(program, OpKind::kRandomKey, {}, {}), stream});
   for (const OpenBlock& open : graph.open) {

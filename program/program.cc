@@ -7,6 +7,7 @@
 #include "program/builder.h"
 #include "program/names.h"
 #include "program/versions.h"
+#include "program/weak_types.h"
 
 namespace refluent {
 namespace {
@@ -122,9 +123,14 @@ Variable Program::constant(const Array& array, Location location) const {
 Variable Program::full(const Sizes& shape, const Operand& value, std::optional<DType> asked) const {
   const ir::Site site("full", value.location);
   const DType dtype = asked.value_or(default_dtype());
-  const Variable element = value.number
-                               ? ir::scalar(*this, *value.number, dtype)
-                               : ir::emit(*this, OpKind::kAsType, {value.variable}, {{"dtype", to_string(dtype)}});
+  Variable element;
+  if (value.number) {
+    element = asked ? ir::scalar(*this, *value.number, dtype) : ir::weak_scalar(*this, *value.number, dtype);
+  } else {
+    const ir::Value* given = ir::read(*this, value.variable);
+    ir::warn_if_narrowed(given, dtype);
+    element = ir::convert(value.variable, dtype, !asked && (given->weak || !is_float(given->type.dtype)));
+  }
   return ir::emit(*this, OpKind::kBroadcastTo, {element}, {}, shape);
 }
 
@@ -173,7 +179,8 @@ Variable assign(const Input& parameter, const Operand& value) {
   const ir::Site site("assign", parameter.location);
   if (!parameter.is_parameter()) ir::refuse(describe(Access::value(parameter)) + " is not a parameter");
   const Program program = parameter.program();
-  const Variable contents = value.number ? program.full(parameter.sizes(), value, parameter.dtype()) : value.variable;
+  Variable contents = value.number ? program.full(parameter.sizes(), value, parameter.dtype()) : value.variable;
+  if (ir::is_weak(contents) && is_float(parameter.dtype())) contents = ir::convert(contents, parameter.dtype());
   // Ops read a copy of each version, and the next version goes round that copy. The copy's gradient is then that of its
   // own readers alone, while the parameter's is the sum over them all.
   ir::Value* previous = ir::read(program, parameter);

@@ -143,7 +143,8 @@ class Writer {
     message.set_weak(value.weak);
     const Value* repeated = value.repeats;
     while (repeated != nullptr && id(repeated) == kAbsent) repeated = repeated->repeats;
-    if (repeated != nullptr) message.set_repeats(id(repeated));
+    // Retyping a block can give a recomputation another type than what it repeats.
+    if (repeated != nullptr && compatible(value.type, repeated->type)) message.set_repeats(id(repeated));
   }
 
   void write(const Parameter& parameter, proto::Parameter& message) const {

@@ -4,25 +4,26 @@
 
 #include "graph/messages.h"
 #include "program/builder.h"
+#include "program/rollback.h"
 
 namespace refluent::ir {
 
 Value* newest_version(Graph& graph, size_t parameter) {
-  Value*& latest = graph.parameters[parameter].latest;
+  Value* const& latest = graph.parameters[parameter].latest;
   for (OpenBlock& open : graph.open) {
     if (!open.is_loop || open.parameter_reads.contains(parameter)) continue;
     // The loop may yet assign the parameter. This read must then see the step before, whereas a gradient op that uses
     // the outer version must not, so the two need different values.
     Op* read = graph.append(open.block, OpKind::kIdentity, {latest}, {}, Site::current());
     open.parameter_reads[parameter] = read;
-    latest = read->output();
+    set_latest(graph, parameter, read->output());
   }
   return latest;
 }
 
 void set_version(Graph& graph, size_t parameter, Value* version) {
   graph.open.back().versions_before.try_emplace(parameter, newest_version(graph, parameter));
-  graph.parameters[parameter].latest = version;
+  set_latest(graph, parameter, version);
   ++graph.revision;
 }
 

@@ -7,6 +7,8 @@
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/manipulation.h"
+#include "ops/support.h"
+#include "program/weak_types.h"
 
 namespace refluent::python {
 namespace {
@@ -45,11 +47,11 @@ Variable stack_items(const Argument& argument, std::optional<DType> asked, int d
     operands.push_back(nests ? stack_items(argument.with(item), asked, depth + 1)
                              : Converter<Operand>::from(argument.with(item)));
   }
-  const DType dtype = asked.value_or(result_type(operands));
+  const Program program = argument.call.program();
+  const Promotion type = promotion(program, operands);
   Variables parts;
   for (const Operand& part : operands) {
-    parts.push_back(part.number ? ir::scalar(argument.call.program(), *part.number, dtype)
-                                : astype(part.variable, dtype));
+    parts.push_back(asked ? astype(cast(program, part, *asked), *asked) : cast(program, part, type));
   }
   return stack(parts);
 }
@@ -75,7 +77,7 @@ void Call::note_variables(nb::handle argument, int depth) {
   constexpr int kDeepest = 3;
   if (const Variable* variable = as_variable(argument)) {
     if (!program_) program_ = variable->program();
-    if (is_float(variable->dtype()) && !ir::Access::value(*variable)->weak) {
+    if (is_float(variable->dtype()) && !ir::is_weak(*variable)) {
       float_type_ = ir::promote(float_type_.value_or(variable->dtype()), variable->dtype());
     }
   } else if (depth < kDeepest && is_list_or_tuple(argument)) {
@@ -183,8 +185,13 @@ Variable to_variable(const Argument& argument, std::optional<DType> dtype) {
   const Array array = Converter<Array>::from(argument);
   // Python's own numbers have no element type, alone or in lists.
   const bool untyped = !nb::hasattr(argument.value, "dtype");
-  if (untyped && !dtype && is_float(array.dtype()))
-    dtype = argument.call.float_type().value_or(argument.call.default_dtype());
+  if (untyped && !dtype && is_float(array.dtype())) {
+    dtype = argument.call.float_type();
+    // Beside float64 they have all their digits already.
+    if (dtype != DType::kFloat64) {
+      return ir::weak_constant(argument.call.program(), array, dtype.value_or(argument.call.default_dtype()));
+    }
+  }
   const Array converted = array.astype(dtype.value_or(array.dtype()));
   if (untyped && is_integer(array.dtype()) && dtype == DType::kInt32 && converted.astype(array.dtype()) != array)
     argument.refuse("within the range of int32");

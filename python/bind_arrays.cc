@@ -34,7 +34,8 @@ void bind_creation(nb::module_& module) {
       "A constant with a copy of these elements. Without `dtype`, Python's floats have no type until they meet one.",
       [](const Argument& object, OptionalType dtype) {
         const Variable* x = as_variable(object.value);
-        return x != nullptr ? astype(*x, dtype.value_or(x->dtype())) : to_variable(object, dtype);
+        if (x == nullptr) return to_variable(object, dtype);
+        return dtype ? astype(*x, *dtype) : identity(*x);
       });
   define_op(module, "full", "shape, fill_value, dtype=None",
             "An array filled with a number, or with a variable that broadcasts.",

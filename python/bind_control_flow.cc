@@ -2,6 +2,7 @@
 #include "control_flow/static_rnn.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
+#include "ops/support.h"
 #include "python/binding.h"
 
 namespace refluent::python {
@@ -52,10 +53,12 @@ class Callback {
     for (const nb::handle item : as_list(returned)) {
       const Argument result{item, "each result", function_.call};
       const std::optional<Number> number = as_number(result);
-      const bool has_counterpart = number && variables.size() < like.size();
-      variables.push_back(has_counterpart
-                              ? ir::scalar(function_.call.program(), *number, like[variables.size()].dtype())
-                              : Converter<Variable>::from(result));
+      if (number && variables.size() < like.size()) {
+        const DType dtype = like[variables.size()].dtype();
+        variables.push_back(cast(function_.call.program(), *number, Promotion{dtype, is_float(dtype)}));
+      } else {
+        variables.push_back(Converter<Variable>::from(result));
+      }
     }
     return variables;
   }
@@ -135,12 +138,17 @@ class Structure {
   nb::object outline_;
 };
 
-/// A number that one branch returns is built before the other shows which type it should have.
+/// A number that one branch returns is built before the other shows which type it should have. A float beside a float
+/// needs nothing, since it is weak.
 void retype_number(const Variable& constant, Number number, DType dtype) {
+  if (is_float(dtype) && std::holds_alternative<double>(number)) return;
   const Array converted = *ir::constant_of(ir::Access::value(ir::scalar(constant.program(), number, dtype)));
   ir::Value* value = ir::Access::value(constant);
-  value->op->attributes.set("value", converted);
+  value->op->kind = OpKind::kConstant;
+  value->op->inputs.clear();
+  value->op->attributes = {{"value", converted}};
   value->type.dtype = dtype;
+  value->weak = is_float(dtype);
 }
 
 nb::object build_cond(const Call& call, const Variable& flag, const Callback& if_true, const Callback& if_false) {
@@ -184,6 +192,28 @@ nb::object build_call(const Callback& function, const Argument& arguments,
   };
   const Variables results = build(body, Converter<Variables>::from(arguments));
   return returned->around(results);
+}
+
+/// The class of the lists that a scan's body is given. In JAX those are values, and `2 * carry` is arithmetic, so here
+/// it warns. With `warns_of_sums`, so does `carry + x`.
+nb::object make_scan_list(bool warns_of_sums) {
+  const nb::handle list(reinterpret_cast<PyObject*>(&PyList_Type));
+  nb::object type = nb::handle(&PyType_Type)("ScanList", nb::make_tuple(list), nb::dict());
+  const auto override_with_warning = [&](const char* method, const char* effect, bool only_with_its_kind) {
+    const auto apply = [=](nb::handle self, nb::handle other) -> nb::object {
+      if (as_variable(other) != nullptr) return nb::not_implemented();
+      nb::object result = list.attr(method)(self, other);
+      if (only_with_its_kind && !other.type().is(self.type())) return result;
+      const Call call("scan");
+      ir::caution(std::string("the body's carries and slices are Python lists, so this ") + effect +
+                  ". For arithmetic take a value out first, as in `[h] = carries`.");
+      return result;
+    };
+    type.attr(method) = nb::cpp_function(apply, nb::is_method());
+  };
+  for (const char* method : {"__mul__", "__rmul__", "__imul__"}) override_with_warning(method, "repeats a list", false);
+  if (warns_of_sums) override_with_warning("__add__", "joins two lists", true);
+  return type;
 }
 
 /// What `StaticRNN.step()` gives to `with`.
@@ -269,15 +299,24 @@ void bind_control_flow(nb::module_& module) {
   bind_static_rnn(module);
 
   define_op(
-      module, "scan", "body: refluent.typing.Function, init, xs=None, length=None, reverse=False, recompute=False",
+      module, "scan",
+      "body: refluent.typing.Function, init: refluent.typing.Operands | None, "
+      "xs: refluent.typing.Operands | None = None, length=None, reverse=False, recompute=False",
       "Runs `body(carries, slices) -> (carries, outputs)`, all lists, along axis 0 of the sequences `xs`.\n\n"
       "It gives the last carries, and the outputs stacked in the sequences' order. With `recompute`, the gradient\n"
       "keeps about the square root of the steps' carries, and recomputes the rest.",
-      [](const Call& call, const Argument& function, const OptionalVariables& initial,
-         const OptionalVariables& sequences, const std::optional<Size>& length, bool reverse, bool recompute) {
+      [](const Call& call, const Argument& function, const Argument& init, const Argument& xs,
+         const std::optional<Size>& length, bool reverse, bool recompute) {
         const Callback body(function);
+        const OptionalVariables initial = Converter<OptionalVariables>::from(init);
+        const OptionalVariables sequences = Converter<OptionalVariables>::from(xs);
+        // Joining the two lists is a fair thing to do, unless the caller gave no lists, and so expects none.
+        const auto is_bare = [](const Argument& given) {
+          return !given.value.is_none() && !is_list_or_tuple(given.value);
+        };
+        const nb::object list = make_scan_list(is_bare(init) && is_bare(xs));
         const auto step = [&](const Variables& carries, const Variables& slices) {
-          return body.loop_values(body(carries, slices), carries);
+          return body.loop_values(body(list(carries), list(slices)), carries);
         };
         const LoopValues result =
             scan(call.program(), step, initial.value_or(Variables()), sequences.value_or(Variables()),

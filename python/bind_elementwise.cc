@@ -1,4 +1,5 @@
 #include "ops/elementwise.h"
+#include "ops/support.h"
 #include "python/binding.h"
 
 namespace refluent::python {
@@ -83,7 +84,7 @@ void bind_elementwise(nb::module_& module) {
   for (const BinaryOp& op : kBinaryOps) {
     define_op(module, op.name, "x1, x2", op.doc, [&op](const Call& call, const Operand& x1, const Operand& x2) {
       if (!x1.number || !x2.number) return op.function(x1, x2);
-      return op.function(ir::scalar(call.program(), *x1.number, result_type({x1, x2})), x2);
+      return op.function(cast(call.program(), x1, promotion(call.program(), {x1, x2})), x2);
     });
   }
   define_op(module, "astype", "x, dtype",
@@ -106,19 +107,21 @@ void bind_elementwise(nb::module_& module) {
   define_function(
       module, "result_type", "*operands: refluent.typing.Operand | numpy.typing.DTypeLike -> numpy.dtype[typing.Any]",
       "The type that arithmetic on these variables, numbers and element types gives.", [](const Argument& arguments) {
-        const Program scratch;
+        const Program scratch({.default_dtype = arguments.call.default_dtype()});
         std::vector<Operand> operands;
         for (const nb::object& item : arguments.items("a list")) {
           const Argument operand = arguments.with(item);
           if (const std::optional<Number> number = as_number(operand)) {
             operands.emplace_back(*number);
+          } else if (const Variable* variable = as_variable(item)) {
+            operands.emplace_back(*variable);
           } else {
             const nb::object dtype =
                 nb::isinstance(item, nb::handle(&PyType_Type)) ? item : nb::getattr(item, "dtype", item);
             operands.emplace_back(scratch.zeros({}, Converter<DType>::from(operand.with(dtype))));
           }
         }
-        return to_numpy(result_type(operands));
+        return to_numpy(promotion(scratch, operands).dtype);
       });
 }
 

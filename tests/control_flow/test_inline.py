@@ -75,3 +75,16 @@ def test_refusals(model):
             rf.optim.SGD(lr=0.1).minimize(rf.sum(model.outputs[0]))
         with pytest.raises(rf.Error, match="updates 'b'"):
             rf.inline(model, [X, 1.0])
+
+
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_a_model_in_a_test_clone_is_not_in_training_mode(in_a_loop):
+    with rf.Program() as model:
+        x = rf.data("x", [100])
+        model.outputs = (
+            rf.scan(lambda c, _: (rf.nn.dropout(c[0]), []), [x], length=2)[0] if in_a_loop else [rf.nn.dropout(x)]
+        )
+    for for_test in (False, True):
+        with rf.Program().clone(for_test) as program:
+            [y] = rf.inline(model, [rf.ones(100)])
+        assert np.all(rf.Executor().run(program, {}, y) == 1) == for_test

@@ -142,10 +142,10 @@ TEST_CASE("the content decides how a file is read, not its name") {
 }
 
 TEST_CASE("a newer version is refused with both numbers") {
-  const auto both = ContainsSubstring("format version 2, and this Refluent reads up to version 1");
-  const std::string text = replaced(saved(sample_program(), "new.pbtxt"), "version: 1", "version: 2\nnovelty: 1");
+  const auto both = ContainsSubstring("format version 3, and this Refluent reads up to version 2");
+  const std::string text = replaced(saved(sample_program(), "new.pbtxt"), "version: 2", "version: 3\nnovelty: 1");
   CHECK_THAT(load_error("new.pbtxt", text), both);
-  CHECK_THAT(load_error("new.pb", replaced(saved(sample_program(), "new.pb"), "t\x10\x01", "t\x10\x02")), both);
+  CHECK_THAT(load_error("new.pb", replaced(saved(sample_program(), "new.pb"), "t\x10\x02", "t\x10\x03")), both);
 }
 
 TEST_CASE("each fault in an edited file is named") {

@@ -1,0 +1,179 @@
+#include "program/weak_types.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "graph/copier.h"
+#include "graph/edits.h"
+#include "graph/messages.h"
+#include "program/retype.h"
+
+namespace refluent::ir {
+namespace {
+
+Value* append_weak(Graph& graph, Block* block, OpKind kind, Value* operand, Attributes attributes) {
+  Value* result = graph.append(block, kind, {operand}, std::move(attributes), Site::current())->output();
+  result->weak = true;
+  return result;
+}
+
+Value* append_weak_conversion(Graph& graph, Block* block, Value* operand, DType dtype) {
+  return append_weak(graph, block, OpKind::kAsType, operand, {{"dtype", to_string(dtype)}});
+}
+
+// The float64 copies of weak values, in the graph that this thread last needed one in. Without it, each use of a long
+// chain would copy the whole chain.
+Replacements& wide_copies(const Graph& graph) {
+  thread_local std::pair<uint64_t, Replacements> cache;
+  if (cache.first != graph.identity) cache = {graph.identity, {}};
+  return cache.second;
+}
+
+void copy_wide(Graph& graph, const Op& op, const Replacements& operands, Replacements& copies) {
+  Op* copy = Copier(graph, Copier::Copies::kIndependent).copy(op, op.parent);
+  replace_uses(*copy, operands);
+  insert(*op.parent, std::ssize(op.parent->ops) - 1, [&] {
+    retype(graph, *copy, /*widen=*/true);
+    return Replacements();
+  });
+  for (Value* output : op.outputs) {
+    if (is_narrow_and_weak(output)) copies[output] = copy->outputs[output->index];
+  }
+}
+
+// Each copy lies in the block of its original, so it is made once and runs no more often.
+Value* wide_copy(Graph& graph, Value* wanted) {
+  Replacements& copies = wide_copies(graph);
+  const auto has_copy = [&](const Value* value) {
+    const auto found = copies.find(value);
+    return found != copies.end() && found->second->block == value->block;  // A failed call takes its ops back.
+  };
+  for (Values pending = {wanted}; !pending.empty();) {
+    Value* value = pending.back();
+    if (has_copy(value)) {
+      pending.pop_back();
+    } else if (value->op == nullptr) {
+      // This stands in until the block is complete. It also tells `append_with_blocks` to widen the block.
+      copies[value] = append_weak_conversion(graph, value->block, value, kWidest);
+    } else {
+      Replacements operands;
+      for (const Values* sources : {&value->op->inputs, &value->op->captures}) {
+        for (Value* source : *sources) {
+          if (!is_narrow_and_weak(source)) continue;
+          if (has_copy(source)) {
+            operands[source] = copies[source];
+          } else {
+            pending.push_back(source);
+          }
+        }
+      }
+      if (pending.back() == value) copy_wide(graph, *value->op, operands, copies);
+    }
+  }
+  return copies[wanted];
+}
+
+// A call whose value is the wide copy, and whose gradient goes to the original: that is the one that a user can name.
+Value* widened(Graph& graph, Value* value) {
+  Block* block = graph.open.back().block;
+  Value* wide = append_weak(graph, block, OpKind::kStopGradient, wide_copy(graph, value), {});
+
+  Block* body = graph.new_block(block);
+  graph.add_argument(body, value->type);
+  body->results = {wide};
+  Block* gradient = graph.new_block(block);
+  for (const Type* type : {&value->type, &wide->type, &wide->type}) graph.add_argument(gradient, *type);
+  gradient->results = {append_weak_conversion(graph, gradient, gradient->arguments.back(), value->type.dtype)};
+
+  const Attributes name = {{"name", std::string(kWideningCall)}};
+  Value* result = graph.append(block, OpKind::kCall, {value}, name, Site::current(), {body, gradient})->output();
+  result->weak = true;
+  return result;
+}
+
+bool stands_in_for_argument(const Op* op) {
+  return op->kind == OpKind::kAsType && op->inputs[0]->op == nullptr && is_narrow_and_weak(op->inputs[0]);
+}
+
+}  // namespace
+
+Variable weak_constant(const Program& program, const Array& elements, DType dtype) {
+  const Array wide = elements.astype(kWidest);
+  const Array rounded = wide.astype(dtype);
+  const bool is_exact = rounded.astype(kWidest) == wide;
+  const Variable constant = program.constant(is_exact ? rounded : wide);
+  Access::value(constant)->weak = true;
+  return is_exact ? constant : convert(constant, dtype, true);
+}
+
+Variable weak_scalar(const Program& program, Number number, DType dtype) {
+  return weak_constant(program, std::visit([](auto value) { return Array::scalar(value); }, number), dtype);
+}
+
+Variable literal(const Program& program, Number number, DType dtype) {
+  const auto may_be_retyped = [](const OpenBlock& open) {
+    return std::ranges::any_of(open.block->arguments, is_narrow_and_weak);
+  };
+  const bool keeps_digits = is_float(dtype) && std::holds_alternative<double>(number) &&
+                            std::ranges::any_of(Access::graph(program)->open, may_be_retyped);
+  return keeps_digits ? weak_scalar(program, number, dtype) : scalar(program, number, dtype);
+}
+
+Variable convert(const Variable& x, DType dtype, bool weak) {
+  const Program program = x.program();
+  Value* value = read(program, x);
+  if (dtype == kWidest && is_narrow_and_weak(value)) value = widened(*Access::graph(program), value);
+  Variable result = emit(OpKind::kAsType, {Access::variable(program, value)}, {{"dtype", to_string(dtype)}});
+  Access::value(result)->weak = weak;
+  return result;
+}
+
+void warn_if_narrowed(const Value* value, DType dtype) {
+  const DType own = value->type.dtype;
+  if (value->weak || !is_float(own) || !is_float(dtype) || promote(own, dtype) == dtype) return;
+  if (const Array* constant = constant_of(value);
+      constant != nullptr && constant->astype(dtype).astype(own) == *constant) {
+    return;
+  }
+  caution(fmt::format("{0} is {1}, and loses digits in an array of {2}. Make the array {1}, or convert with astype.",
+                      describe(value), refluent::to_string(own), refluent::to_string(dtype)));
+}
+
+void inherit_weakness(const Op& op) {
+  const auto is_typed_float = [](const Value* value) { return !value->weak && is_float(value->type.dtype); };
+  if (op.kind == OpKind::kAsType || std::ranges::none_of(op.inputs, &Value::weak)) return;
+  if (std::ranges::any_of(op.inputs, is_typed_float)) return;
+  for (Value* output : op.outputs) output->weak = is_float(output->type.dtype);
+}
+
+Values append_with_blocks(Graph& graph, Op draft) {
+  Block* block = draft.parent = graph.open.back().block;
+  const Agreement agreement = agreement_in(draft);
+  const auto needs_digits = [](const Block* inner) { return std::ranges::any_of(inner->ops, stands_in_for_argument); };
+  const bool widen = agreement != Agreement::kImpossible &&
+                     (agreement == Agreement::kAfterConverting || std::ranges::any_of(draft.blocks, needs_digits));
+  if (widen) {
+    Replacements from_outside;
+    for (const Values& sources : {draft.inputs, free_values(draft.blocks)}) {
+      for (Value* source : sources) {
+        if (is_narrow_and_weak(source) && !from_outside.contains(source)) from_outside[source] = widened(graph, source);
+      }
+    }
+    replace_uses(draft, from_outside);
+  }
+  if (widen || agreement == Agreement::kAfterMarking) retype(graph, draft, widen);
+
+  const Op* op = graph.append(block, draft.kind, std::move(draft.inputs), std::move(draft.attributes),
+                              std::move(draft.source), std::move(draft.blocks));
+  Values results = op->outputs;
+  for (Value*& result : results) {
+    result->weak = element_of_result(*op, result->index).weak;
+    if (widen && result->weak && result->type.dtype != graph.default_dtype) {
+      result = append_weak_conversion(graph, block, result, graph.default_dtype);
+    }
+  }
+  return results;
+}
+
+}  // namespace refluent::ir

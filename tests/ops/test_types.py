@@ -1,0 +1,264 @@
+"""Floats that were given no type, the program's default type, and narrowing."""
+
+import math
+import warnings
+
+import numpy as np
+import pytest
+import refluent as rf
+from programs import DEVICES, evaluate, tower
+
+
+def count_up(start=0.0):
+    return rf.scan(lambda c, _: ([c[0] + 0.1], []), [start], length=100)[0][0]
+
+
+def count_up_in_a_static_rnn():
+    rnn = rf.StaticRNN()
+    with rnn.step():
+        step, total = rnn.step_input(rf.linspace(0.1, 0.3, 3)), rnn.memory(0.1)
+        rnn.update_memory(total, total + step)
+        rnn.step_output(total)
+    return rnn()[-1]
+
+
+# Each takes a vector of three ones, of which it uses only the size and the signs.
+UNTYPED = {
+    "where": (lambda x: rf.where(x[0] > 0, 0.1, 0.2), 0.1),
+    "function": (lambda x: rf.sqrt(2 * rf.pi), math.sqrt(2 * math.pi)),
+    "two numbers": (lambda x: rf.divide(1, 3) + rf.add(0.1, 0.2), 1 / 3 + 0.3),
+    "size": (lambda x: 1 / rf.shape(x)[0], 1 / 3),
+    "integers": (lambda x: rf.mean(rf.arange(3) ** 2), 5 / 3),
+    "list": (lambda x: rf.asarray([0.1, 0.7])[1], 0.7),
+    "beyond float32": (lambda x: rf.asarray(1e-60) * 1e59, 0.1),
+    "full": (lambda x: rf.sum(rf.full(rf.shape(x), 0.1)), 0.3),
+    "full_like": (lambda x: rf.full_like(rf.ones(()), 0.1), 0.1),
+    "eye": (lambda x: rf.sum(0.1 * rf.eye(2) @ rf.ones(2)), 0.2),
+    "linspace": (lambda x: rf.linspace(0.1, rf.sqrt(2), 3)[2], math.sqrt(2)),
+    "arange": (lambda x: rf.arange(0.1, 1, 0.3)[1], 0.4),
+    "stack": (lambda x: rf.sum(rf.concat([rf.stack([0.1, rf.exp(1)]), [0.2]])), 0.3 + math.e),
+    "pad": (lambda x: rf.pad(rf.ones(1), 1, constant_values=0.1)[0], 0.1),
+    "update": (lambda x: rf.zeros(2).at[0].set(0.1).at[0].add(rf.log(2))[0], 0.1 + math.log(2)),
+    "clip": (lambda x: rf.clip(rf.arange(3), 0.1, rf.sqrt(2))[2], math.sqrt(2)),
+    "layer": (lambda x: rf.nn.softmax(rf.asarray([0.1, 0.0]))[1], 1 / (1 + math.exp(0.1))),
+    "cond": (lambda x: rf.cond(x[0] > 0, lambda: 0.1, lambda: 2), 0.1),
+    "scan": (lambda x: count_up(), 10),
+    "nested scans": (lambda x: rf.scan(lambda c, _: ([count_up(c[0])], []), [0.0], length=2)[0][0], 20),
+    "while": (lambda x: rf.while_loop(lambda t: t < 0.95, lambda t: t + 0.1, [0.0])[0], 1),
+    "StaticRNN": (lambda x: count_up_in_a_static_rnn(), 0.4),
+    "recompute": (lambda x: rf.recompute(lambda v: v[0] / 3, [1.0]), 1 / 3),
+}
+
+
+@pytest.mark.parametrize("default", ["float32", "float64"])
+@pytest.mark.parametrize("case", UNTYPED)
+def test_a_float_with_no_type_takes_the_one_that_it_meets(case, default, tmp_path):
+    build, want = UNTYPED[case]
+    with rf.Program(default_dtype=default) as original:
+        rf.identity(build(rf.data("x", [None], "float32")), name="alone")
+    original.save(tmp_path / "program.pb")
+    for program in (original.clone(), rf.Program.load(tmp_path / "program.pb"), original):
+        with program:
+            alone, wide = program.var("alone"), rf.data("wide", [], "float64")
+            fetch = [alone, program.var("x")[0] * alone, *tower(wide**2 * alone, wide, 2)]
+        program.save(tmp_path / "extended.pb")
+        for device in DEVICES:
+            loaded = rf.Program.load(tmp_path / "extended.pb")
+            got = rf.Executor(device).run(loaded, {"x": np.ones(3), "wide": 1}, [v.name for v in fetch])
+            assert [v.dtype for v in got] == [default, "float32", "float64", "float64", "float64"]
+            np.testing.assert_allclose(got[2:], [want, 2 * want, 2 * want], rtol=1e-14)
+            if case != "beyond float32":
+                np.testing.assert_allclose(got[:2], want, rtol=1e-5)
+
+
+def looped(kind, step, start=0.0):
+    """The last value of a carry after ten steps."""
+    if kind == "scan":
+        return rf.scan(lambda c, _: ([step(c[0])], []), [start], length=10)[0][0]
+    if kind == "while":
+        return rf.while_loop(lambda i, c: i < 10, lambda i, c: [i + 1, step(c)], [0, start])[1]
+    rnn = rf.StaticRNN()
+    with rnn.step():
+        rnn.step_input(rf.arange(10))
+        memory = rnn.memory(start)
+        rnn.update_memory(memory, result := step(memory))
+        rnn.step_output(result)
+    return rnn()[-1]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("default", ["float32", "float64"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float64", 1e-14)])
+@pytest.mark.parametrize("kind", ["scan", "while", "StaticRNN"])
+def test_a_carry_takes_the_type_that_it_meets_in_a_body_that_is_built_once(kind, dtype, tolerance, default, device):
+    calls = []
+    with rf.Program(default_dtype=default) as program:
+        x, decay = rf.data("x", [], dtype), rf.sqrt(0.81)
+
+        def step(c):
+            calls.append(c)
+            return rf.cond(x > 0, lambda: (c * decay + 0.1) * x, lambda: c)
+
+        fetch = tower(looped(kind, step, 0.3), x, 2)
+    got = rf.Executor(device).run(program, {x: 0.7}, fetch)
+    want = np.polynomial.Polynomial([0.3])
+    for _ in range(10):
+        want = (want * 0.9 + 0.1) * np.polynomial.Polynomial([0, 1])
+    assert len(calls) == 1
+    assert {v.dtype.name for v in got} == {dtype}
+    np.testing.assert_allclose(got, [want.deriv(order)(0.7) for order in range(3)], rtol=tolerance)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_clock_and_a_grid_keep_their_digits_beside_a_float64_state(device):
+    def build(x):
+        def step(c, s):
+            return [c[0] + 0.1, c[1] + c[0] * s[0] * x], [c[0]]
+
+        (clock, total), [times] = rf.scan(step, [0.0, rf.zeros(())], [rf.linspace(0, 1, 10)])
+        [end] = rf.while_loop(lambda t: t < x, lambda t: t + 0.1, [0.0])
+        return clock, times, total, clock * x, times * x, end * x
+
+    clock, times, *wide = evaluate(build, 1.0, device=device)
+    assert clock.dtype == times.dtype == "float32"
+    # Ten tenths fall just short of 1 in float64, and pass it in float32.
+    for got, want in zip(wide, [np.arange(10) / 10 @ np.linspace(0, 1, 10), 1, np.arange(10) / 10, 1.1], strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-14)
+
+
+def test_a_gradient_taken_in_the_body_follows_its_carry_to_float64():
+    def build(x):
+        return looped("scan", lambda q: q - 0.1 * rf.gradients(rf.square(q - x), q)[0])
+
+    np.testing.assert_allclose(evaluate(build, 0.3), 0.3 * (1 - 0.8**10), rtol=1e-14)
+
+
+def test_a_value_with_no_type_has_a_gradient_through_float64():
+    def build(x):
+        c = rf.asarray(0.1)
+        y = x * rf.sin(c) + looped("scan", lambda total: total + x * c * c)
+        return tower(y, c, 2)[1:]
+
+    got = evaluate(build, 3.0)
+    assert got[0].dtype == "float32"
+    np.testing.assert_allclose(got, [3 * math.cos(0.1) + 6, 60 - 3 * math.sin(0.1)], rtol=1e-6)
+
+
+def test_parameters_layers_branches_and_models_give_their_types():
+    with rf.Program() as model:
+        model.outputs = [rf.data("x", [], "float64") * 3, rf.sqrt(0.1)]
+    with rf.Program() as program:
+        w, tenth = rf.parameter("w", [1, 1], "float64", init=1.0), rf.full((1, 1), 0.1)
+        tripled, root = rf.inline(model, [tenth[0, 0]])
+        fetch = [rf.nn.linear(tenth, w), rf.nn.conv1d(tenth, w[None]), rf.cond(w < 0, lambda: w, lambda: tenth)]
+        fetch += [tripled / 3, (root * w) ** 2, rf.clip(w, max=tenth), rf.astype(tenth, "float64")]
+        fetch += [rf.custom_gradient(lambda a: a[0] * w, lambda a, y, g: g[0] * w, [tenth]), rf.assign(w, tenth)]
+    for got in rf.Executor().run(program, {}, fetch):
+        np.testing.assert_allclose(got, 0.1, rtol=1e-15)
+
+
+def test_a_float32_program_has_no_float64_array():
+    with rf.Program() as program:
+        x = rf.data("x", [100])
+        y = x * rf.where(x > 0, 0.1, 0.2) + looped("scan", lambda c: c * 0.9 + x, rf.zeros(100))
+        rf.gradients(y, x)
+    assert "f64[100]" not in str(program)
+    assert "f32[100]" in str(program)
+
+
+def test_a_chain_that_meets_float64_at_each_link_is_copied_once():
+    def size(links):
+        with rf.Program() as program:
+            x, t = rf.data("x", [], "float64"), rf.asarray(0.0)
+            for _ in range(links):
+                t += 0.1
+                x *= t
+        return len(str(program).splitlines())
+
+    assert size(200) < 11 * size(20)
+
+
+def test_a_type_that_was_given_is_kept():
+    with rf.Program():
+        x = rf.data("x", [], "float64")
+        with pytest.raises(rf.Error, match="A carry keeps its type"):
+            looped("scan", lambda c: c + x, rf.zeros((), "float32"))
+    given = [lambda: rf.astype(0.1, "float32"), lambda: rf.full((), 0.1, "float32"), lambda: rf.asarray(0.1, "float32")]
+    assert evaluate(lambda x: [x * make() for make in given], 1.0) == [float(np.float32(0.1))] * 3
+
+
+def test_the_default_type_is_that_of_every_float_that_is_given_none(tmp_path):
+    rf.Program(default_dtype="float64").save(tmp_path / "empty.pbtxt")
+    with rf.Program.load(tmp_path / "empty.pbtxt").clone(for_test=True) as program:
+        n = rf.data("n", [2], "int64")
+        made = [rf.data("x", [1]), rf.parameter("w", [1]), rf.zeros(1), rf.ones(1), rf.empty(1), rf.eye(1)]
+        made += [rf.full(1, 0.5), rf.asarray([0.5]), rf.linspace(0, 1, 2), rf.arange(0.5), rf.astype(n, float)]
+        made += [rf.random.normal(1), rf.random.uniform(1), n / n, n * 0.5, rf.exp(n), rf.mean(n), rf.std(n)]
+        assert [v.dtype for v in made] == [program.default_dtype] * len(made) == ["float64"] * len(made)
+        assert rf.result_type(n, 0.5) == "float64"
+    with pytest.raises(rf.Error, match="must be a float"):
+        rf.Program(default_dtype="int32")
+
+
+NARROWING = {
+    "set": lambda x, v: x.at[0].set(v),
+    "set under a mask": lambda x, v: x.at[x > 0].set(v),
+    "add": lambda x, v: rf.zeros(1).at[0].add(v),
+    "scatter_add": lambda x, v: rf.scatter_add(x, [0], v),
+    "pad": lambda x, v: rf.pad(x, 1, constant_values=v),
+    "full": lambda x, v: rf.full(2, v, x.dtype),
+    "full_like": lambda x, v: rf.full_like(x, v),
+    "target gradient": lambda x, v: rf.gradients(x, x, [v]),
+    "assigned carry": lambda x, v: looped("scan", lambda c: [rf.assign(x, c + x), c + v][1]),
+}
+
+
+@pytest.mark.parametrize("case", NARROWING)
+def test_narrowing_a_float64_variable_warns_and_names_it(case):
+    with rf.Program():
+        x, wide = rf.parameter("x", [2]), rf.data("wide", [], "float64")
+        named = "" if case == "assigned carry" else "'wide'"
+        with pytest.warns(UserWarning, match=rf"test_types.py:\d+: {named}.* is float64") as caught:
+            NARROWING[case](x, wide)
+        assert {warning.category for warning in caught} == {UserWarning}
+        with warnings.catch_warnings(action="error"):
+            NARROWING[case](x, rf.astype(wide, "float32"))
+            NARROWING[case](x, rf.sqrt(2))
+
+
+@pytest.mark.parametrize("moment", [lambda: 1_700_000_015.5, lambda: rf.add(1_700_000_015, 0.5)])
+def test_large_integers_keep_their_digits_when_compared_with_floats(moment):
+    def build(t, single):
+        return rf.sum(t < moment()), rf.searchsorted(t, moment()), rf.sum(t == single), rf.searchsorted(single, t)[1]
+
+    assert evaluate(build, 1_700_000_000 + np.array([0, 10, 20]), np.float32([1.7e9])) == [2, 2, 1, 1]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_composite_functions_are_accurate_to_second_order_over_the_whole_range(dtype, device):
+    limits, random = np.finfo(dtype), np.random.default_rng(0)
+    a = (np.exp2(random.uniform(limits.minexp, limits.maxexp - 1, 2000)) * random.choice([-1, 1], 2000)).astype(dtype)
+    b = np.where(np.arange(2000) % 2, a[::-1], a * random.uniform(-1, 1, 2000)).astype(dtype)
+    small = (random.integers(-320, 320, 2000) / 4).astype(dtype)
+
+    def build(a, b, small):
+        hypot = tower(rf.hypot(a, b), a, 2)
+        logarithms = [*tower(rf.log2(size := abs(a)), size, 2), *tower(rf.log10(size), size, 2)]
+        return *hypot, *rf.gradients(hypot[1], b), *logarithms, *tower(rf.logaddexp(small, 0), small, 2)
+
+    x, y, z = (v.astype(np.longdouble) for v in (a, b, small))
+    h, share = np.hypot(x, y), 1 / (1 + np.exp(-z))
+    wanted = [h, x / h, y**2 / h**3, -x * y / h**3]
+    for unit in np.log(np.longdouble([2, 10])):
+        wanted += [np.log(abs(x)) / unit, 1 / abs(x) / unit, -1 / x**2 / unit]
+    wanted += [np.logaddexp(z, 0), share, share / (1 + np.exp(z))]
+    for index, (got, want) in enumerate(zip(evaluate(build, a, b, small, device=device), wanted, strict=True)):
+        fits = abs(want) < limits.max / 4
+        np.testing.assert_allclose(got[fits], want[fits], 8 * limits.eps, 4 * limits.tiny, err_msg=f"result {index}")
+
+
+def test_hypot_at_infinity_and_at_the_origin():
+    a, b = [np.inf, -np.inf, 2, np.inf, 0, np.nan], [1, 1, np.inf, np.nan, 0, 1.0]
+    got = evaluate(lambda a, b: tower(rf.hypot(a, b), a, 2), a, b)
+    np.testing.assert_array_equal(got, [[*[np.inf] * 4, 0, np.nan], [1, -1, 0, 1, 0, np.nan], [0] * 5 + [np.nan]])
