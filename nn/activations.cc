@@ -26,6 +26,16 @@ class Activation {
 
 Variable scaled(const Variable& x, double factor) { return factor == 1 ? x : x * factor; }
 
+/// x * gate, for a gate that has risen from 0 to 1 between -`reach` and `reach`, to the last place of float64. Beyond
+/// them the product, or one of its derivatives, would be zero times infinity.
+Variable gated(const Variable& x, const Variable& gate, double reach) {
+  return where(x >= reach, x, where(x <= -reach, 0, x * gate));
+}
+
+// Where exp(-x * x / 2), and exp(-x), have underflowed.
+constexpr double kNormalReach = 40;
+constexpr double kExponentialReach = 760;
+
 }  // namespace
 
 Variable relu6(const Input& x) {
@@ -35,7 +45,7 @@ Variable relu6(const Input& x) {
 
 Variable leaky_relu(const Input& x, double negative_slope) {
   const Activation site("leaky_relu", x);
-  return where(x > 0, x, x * negative_slope);
+  return negative_slope == 0 ? relu(x) : where(x > 0, x, x * negative_slope);
 }
 
 Variable prelu(const Input& x, const Variable& weight) {
@@ -66,21 +76,21 @@ Variable celu(const Input& x, double alpha) {
 
 Variable gelu(const Input& x, Approximation approximate) {
   const Activation site("gelu", x);
-  if (approximate == Approximation::kNone) return x * (erf(x * (std::numbers::sqrt2 / 2)) * 0.5 + 0.5);
+  if (approximate == Approximation::kNone) return gated(x, erfc(x * (-std::numbers::sqrt2 / 2)) * 0.5, kNormalReach);
   // (1 + tanh(u)) / 2 is sigmoid(2 * u), which takes fewer ops and does not cancel in the tail.
   constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   constexpr double kCubic = 0.044715;
-  return x * sigmoid(x * (square(x) * (kSlope * kCubic) + kSlope));
+  return gated(x, sigmoid(x * (square(x) * (kSlope * kCubic) + kSlope)), kNormalReach);
 }
 
 Variable silu(const Input& x) {
   const Activation site("silu", x);
-  return x * sigmoid(x);
+  return gated(x, sigmoid(x), kExponentialReach);
 }
 
 Variable mish(const Input& x) {
   const Activation site("mish", x);
-  return x * tanh(softplus(x));
+  return gated(x, tanh(softplus(x)), kExponentialReach);
 }
 
 Variable softplus(const Input& x, const SoftplusOptions& options) {
@@ -92,7 +102,9 @@ Variable softplus(const Input& x, const SoftplusOptions& options) {
 
 Variable softsign(const Input& x) {
   const Activation site("softsign", x);
-  return x / (abs(x) + 1);
+  // The quotient's derivatives cancel where it is near 1, and the difference's value where it is near 0.
+  const Variable divisor = abs(x) + 1;
+  return where(divisor < 2, x / divisor, stop_gradient(sign(x)) * (1 - reciprocal(divisor)));
 }
 
 Variable hardtanh(const Input& x, double min_val, double max_val) {
@@ -108,7 +120,7 @@ Variable hardsigmoid(const Input& x) {
 
 Variable hardswish(const Input& x) {
   const Activation site("hardswish", x);
-  return x * hardsigmoid(x);
+  return gated(x, (x + 3) * (1.0 / 6), 3);
 }
 
 Variable logsigmoid(const Input& x) {

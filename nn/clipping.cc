@@ -1,32 +1,56 @@
 #include "nn/clipping.h"
 
+#include "control_flow/call.h"
 #include "nn/arguments.h"
 #include "ops/ops.h"
+#include "ops/scaling.h"
 
 namespace refluent::nn {
 namespace {
 
 using internal::require;
 
-Variable sum_of_squares(const Variables& values) {
+SquaresScale scale_of(const Variables& values) {
   require(!values.empty(), "there are no values.");
-  Variable total;
-  for (const Variable& value : values) {
-    internal::require_float("a value", value);
-    const Variable squares = sum(square(value));
-    total = total.valid() ? total + squares : squares;
-  }
-  return total;
+  for (const Variable& value : values) internal::require_float("a value", value);
+  return SquaresScale(values);
+}
+
+/// The norm of the scaled values as float64, which is in range even where the norm itself is not.
+Variable scaled_norm(const Variables& values, const SquaresScale& scale) {
+  const auto sum_of_squares = [&](const Variables& inside) {
+    Variable total;
+    for (const Variable& value : inside) {
+      const Variable squares = sum(square(scale.applied(value)));
+      total = total.valid() ? total + squares : squares;
+    }
+    return Variables{total};
+  };
+  // The gradient widens the values again, which costs less than to store them.
+  const Variables total = ir::call(values[0].program(), "sum_of_squares", sum_of_squares, values, {.recompute = true});
+  return pow_flat_at_zero(total[0], 0.5);
 }
 
 Variables clipped(Variables values, const Operand& max_norm) {
   const std::optional<double> number = internal::require_scalar("max_norm", max_norm);
   require(number.value_or(1) > 0, "max_norm is {}, but must be positive.", number.value_or(1));
-  const Variable norm = sqrt(sum_of_squares(values));
-  Operand limit = max_norm;
-  if (!number) limit = reshape(check(max_norm.variable, max_norm > 0, "max_norm must be positive."), {});
-  const Variable factor = where(norm < limit, 1, limit / norm);
-  for (Variable& value : values) value = value * astype(factor, value.dtype());
+  const SquaresScale scale = scale_of(values);
+  const Variable norm = scaled_norm(values, scale);
+  const Variable limit =
+      number ? ir::scalar(norm.program(), *number, DType::kFloat64)
+             : widened(reshape(check(max_norm.variable, max_norm > 0, "max_norm must be positive."), {}));
+  const Variable fits = scale.removed(norm) < limit;
+
+  // limit / norm may be out of range too, so it is applied as two factors, of which one is a power of two.
+  const Variable unit = where(fits, 1, scale.applied(ones_like(limit)));
+  const Variable ratio = where(fits, 1, limit / norm);
+  const Variable narrow_unit = where(ratio * unit < 0x1p-64, 0x1p-64, ones_like(limit));
+  const Variable narrow_ratio = ratio * unit / narrow_unit;
+  for (Variable& value : values) {
+    const DType dtype = value.dtype();
+    value =
+        dtype == DType::kFloat64 ? value * unit * ratio : value * cast(narrow_ratio, dtype) * cast(narrow_unit, dtype);
+  }
   return values;
 }
 
@@ -40,8 +64,8 @@ Variable clip_by_norm(const Input& x, const Operand& max_norm) {
 
 Variable global_norm(const Variables& values, Location location) {
   const ir::Site site("global_norm", location);
-  const Variable squares = sum_of_squares(values);
-  return where(squares == 0, 0, sqrt(squares));
+  const SquaresScale scale = scale_of(values);
+  return cast(scale.removed(scaled_norm(values, scale)), result_type({values.begin(), values.end()}));
 }
 
 Variables clip_by_global_norm(const Variables& values, const Operand& max_norm) {

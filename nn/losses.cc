@@ -1,5 +1,6 @@
 #include "nn/losses.h"
 
+#include <limits>
 #include "graph/messages.h"
 #include "nn/activations.h"
 #include "nn/arguments.h"
@@ -20,7 +21,10 @@ Variable reduce(const Variable& losses, Reduction reduction) {
   return reduction == Reduction::kSum ? sum(losses) : mean(losses);
 }
 
-Variable weighted(const Variable& losses, const Variable& weight) { return weight.valid() ? losses * weight : losses; }
+/// A product in which a weight of zero cancels an infinite loss, in the gradient too. The weight may be left out.
+Variable weighted(const Variable& losses, const Variable& weight) {
+  return weight.valid() ? where((weight == 0) & isinf(losses), 0, losses) * weight : losses;
+}
 
 int class_axis(const Variable& scores) { return scores.rank() == 1 ? 0 : 1; }
 
@@ -61,12 +65,12 @@ Variable loss_of_labels(const Variable& log_probabilities, const Variable& targe
   const int64_t last = log_probabilities.rank() - 1;
   const Variable rows = last > 1 ? moveaxis(log_probabilities, 1, last) : log_probabilities;
   const Variable label_weights = weight.valid() ? take(weight, labels, 0) : Variable();
+  const double smoothing = options.label_smoothing;
   Variable losses =
       weighted(-ir::emit(ir::OpKind::kGather, {rows, labels}, {{"axis", last}, {"batch", last}}), label_weights);
-  if (options.label_smoothing > 0) {
-    const Variable spread = class_total(log_probabilities, {}, weight);
-    losses =
-        losses * (1 - options.label_smoothing) + spread * smoothing_share(log_probabilities, options.label_smoothing);
+  if (smoothing > 0) {
+    const Variable spread = class_total(log_probabilities, {}, weight) * smoothing_share(log_probabilities, smoothing);
+    losses = smoothing == 1 ? spread : losses * (1 - smoothing) + spread;
   }
   losses = where(counted, losses, 0);
   if (options.reduction != Reduction::kMean) return reduce(losses, options.reduction);
@@ -124,11 +128,16 @@ Variable cross_entropy(const Input& logits, const Variable& target, const CrossE
     require(options.ignore_index < 0, "ignore_index is only for labels, but the target holds probabilities.");
   }
   return composite("cross_entropy", {logits, target, options.weight}, [&](const Variables& inside) {
-    const Variable log_probabilities = log_softmax(inside[0], class_axis(logits));
-    if (has_labels) return loss_of_labels(log_probabilities, inside[1], inside[2], options);
+    const int axis = class_axis(logits);
+    if (has_labels) {
+      // An ignored row may have no softmax. This changes no value, but keeps the row's NaN out of the gradient.
+      const Variable counted = expand_dims(astype(inside[1], DType::kInt64) != options.ignore_index, axis);
+      const Variable scores = where(counted, inside[0], stop_gradient(inside[0]));
+      return loss_of_labels(log_softmax(scores, axis), inside[1], inside[2], options);
+    }
     Variable targets = matching(inside[1], inside[0]);
     if (smoothing > 0) targets = targets * (1 - smoothing) + smoothing_share(inside[0], smoothing);
-    return reduce(class_total(log_probabilities, targets, inside[2]), options.reduction);
+    return reduce(class_total(log_softmax(inside[0], axis), targets, inside[2]), options.reduction);
   });
 }
 
@@ -177,7 +186,9 @@ Variable binary_cross_entropy(const Input& probabilities, const Variable& target
                              "a probability is outside [0, 1]. For logits, use binary_cross_entropy_with_logits.");
     const Variable t = matching(inside[1], p);
     const auto bounded = [](const Variable& logarithm) { return where(logarithm < -100, -100, logarithm); };
-    const Variable of_positives = t * bounded(log(p));
+    // The slope 1 / p would overflow on its way to the sigmoid that made p, whose own slope cancels it.
+    const Variable log_p = log(p.dtype() == DType::kFloat64 ? p : where(p < 0x1p-100, stop_gradient(p), p));
+    const Variable of_positives = t * bounded(log_p);
     return reduce(weighted((t - 1) * bounded(log1p(-p)) - of_positives, inside[2]), options.reduction);
   });
 }
@@ -191,9 +202,14 @@ Variable binary_cross_entropy_with_logits(const Input& logits, const Variable& t
   const auto loss = [&](const Variables& inside) {
     const Variable& x = inside[0];
     const Variable t = matching(inside[1], x);
-    const Variable emphasis = inside[3].valid() ? (inside[3] - 1) * t + 1 : Variable();
-    const Variable log_positive = weighted(logsigmoid(x), emphasis);
-    return reduce(weighted((1 - t) * x - log_positive, inside[2]), options.reduction);
+    // The loss is positives * softplus(-x) + negatives * softplus(x). Split so, it has no terms that cancel.
+    const Variable positives = inside[3].valid() ? inside[3] * t : t;
+    const Variable negatives = 1 - t;
+    const Variable is_negative = x < 0;
+    const Variable tail = log1p(exp(where(is_negative, x, -x)));
+    const Variable linear = weighted(x, where(is_negative, -positives, negatives));
+    const Variable losses = linear + (inside[3].valid() ? (positives + negatives) * tail : tail);
+    return reduce(weighted(losses, inside[2]), options.reduction);
   };
   return composite("binary_cross_entropy_with_logits", {logits, target, options.weight, options.pos_weight}, loss);
 }
@@ -205,7 +221,10 @@ Variable kl_div(const Input& log_probabilities, const Variable& target, const Kl
   return composite("kl_div", {log_probabilities, target}, [&](const Variables& inside) {
     const Variable& x = inside[0];
     const Variable& t = inside[1];
-    const Variable losses = options.log_target ? exp(t) * (t - x) : t * (where(t == 0, 0, log(t)) - x);
+    const Variable share = options.log_target ? exp(t) : t;
+    const Variable log_share =
+        options.log_target ? where(t == -std::numeric_limits<double>::infinity(), 0, t) : where(t == 0, 0, log(t));
+    const Variable losses = weighted(log_share - x, share);
     if (options.reduction != Reduction::kBatchMean) return reduce(losses, options.reduction);
     return x.rank() == 0 ? sum(losses) : sum(losses) / internal::as_float(x.program(), x.size(0), losses.dtype());
   });

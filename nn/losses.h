@@ -1,3 +1,4 @@
+// In every loss, a weight or a target of zero cancels an infinite logarithm.
 #pragma once
 
 #include "program/variable.h"

@@ -6,11 +6,14 @@
 #include "ops/elementwise.h"
 #include "ops/manipulation.h"
 #include "ops/reduction.h"
+#include "ops/scaling.h"
 #include "ops/support.h"
 
 namespace refluent {
 
 namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 std::pair<Variable, Variable> factors(const Variable& x1, const Variable& x2) {
   const DType dtype = numeric(result_type({x1, x2}));
@@ -31,7 +34,33 @@ Variable magnitude_power(const Variable& x, double exponent) {
   if (exponent > 0 && std::fmod(exponent, 2) == 0) return pow(x, exponent);
   if (exponent > 0) return pow_flat_at_zero(abs(x), exponent);
   const Variable is_zero = x == 0;
-  return where(is_zero, std::numeric_limits<double>::infinity(), pow(where(is_zero, 1, abs(x)), exponent));
+  return where(is_zero, kInfinity, pow(where(is_zero, 1, abs(x)), exponent));
+}
+
+/// The magnitude with the greatest power along `axes`, which are kept. It is 1 where that would not do as a divisor.
+Variable dominant_magnitude(const Variable& x, const Axes& axes, double exponent) {
+  // An empty axis has no extremum, so one that may be empty gets an element that never wins.
+  std::vector<PadWidth> widths(x.rank());
+  for (const int64_t axis : axes.resolve(x.rank())) widths[axis].after = x.shape()[axis] <= 0 ? 1 : 0;
+  const Variable magnitudes = pad(abs(stop_gradient(x)), widths, {.value = exponent > 0 ? 0 : kInfinity});
+  const Variable dominant = (exponent > 0 ? max : min)(magnitudes, {.axis = axes, .keepdims = true});
+  return where((dominant > 0) & (dominant < kInfinity), dominant, 1);
+}
+
+/// The norm as float64, with the axes kept. No norm depends on the unit that its elements are measured in.
+Variable power_norm(const Variable& x, const Axes& axes, double ord) {
+  const auto norm = [&](const Variable& values) {
+    const Variable powers = sum(magnitude_power(values, ord), {.axis = axes, .keepdims = true});
+    return ord > 0 ? pow_flat_at_zero(powers, 1 / ord) : pow(powers, 1 / ord);
+  };
+  if (ord == 2) {
+    const SquaresScale scale(x, axes);
+    return scale.removed(norm(scale.applied(x)));
+  }
+  // So low a power is always in range, and an element whose ratio to the unit underflows would still count.
+  if (ord > -1.0 / 16 && ord < 1) return norm(widened(x));
+  const Variable unit = widened(dominant_magnitude(x, axes, ord));
+  return norm(widened(x) / unit) * unit;
 }
 
 }  // namespace
@@ -110,14 +139,11 @@ Variable linalg::vector_norm(const Input& x, const VectorNormOptions& options) {
   const double ord = options.ord;
   if (std::isnan(ord)) refuse("ord cannot be NaN");
   const ReduceOptions along{.axis = options.axis, .keepdims = options.keepdims};
-  const auto total = [&](const Variable& terms) {
-    return sum(terms, {.axis = options.axis, .keepdims = options.keepdims});
-  };
   if (std::isinf(ord)) return ord > 0 ? max(abs(values), along) : min(abs(values), along);
   if (ord == 0) return astype(count_nonzero(values, along), values.dtype());
-  if (ord == 1) return total(abs(values));
-  const Variable powers = total(magnitude_power(values, ord));
-  return ord > 0 ? pow_flat_at_zero(powers, 1 / ord) : pow(powers, 1 / ord);
+  if (ord == 1) return sum(abs(values), {.axis = options.axis, .keepdims = options.keepdims});
+  const Variable kept = cast(power_norm(values, options.axis, ord), values.dtype());
+  return options.keepdims ? kept : squeeze(kept, options.axis.resolve(x.rank()));
 }
 
 }  // namespace refluent

@@ -37,7 +37,7 @@ struct VectorNormOptions {
   double ord = 2;
 };
 
-/// sum(|x|^ord)^(1 / ord), whose gradient is 0 where it is 0.
+/// sum(|x|^ord)^(1 / ord), whose gradient is 0 where it is 0. It overflows only if its result does.
 Variable vector_norm(const Input& x, const VectorNormOptions& options = {});
 
 }  // namespace linalg

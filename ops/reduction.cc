@@ -1,11 +1,13 @@
 #include "ops/reduction.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/manipulation.h"
+#include "ops/scaling.h"
 #include "ops/support.h"
 
 namespace refluent {
@@ -18,11 +20,14 @@ Integers ascending(const Axes& axis, const Variable& x) {
   return axes;
 }
 
+/// `kept`, the reduction of `x` that keeps its axes, without them unless `keepdims`.
+Variable shaped(const Variable& kept, const Variable& x, const Axes& axis, bool keepdims) {
+  return keepdims ? kept : reshaped(kept, sizes_along(x, other_axes(ascending(axis, x), x.rank())));
+}
+
 Variable reduce(OpKind kind, const Variable& x, const Axes& axis, bool keepdims) {
   const Integers axes = ascending(axis, x);
-  if (axes.empty()) return identity(x);
-  const Variable kept = emit(kind, {x}, {{"axes", axes}});
-  return keepdims ? kept : reshaped(kept, sizes_along(x, other_axes(axes, x.rank())));
+  return axes.empty() ? identity(x) : shaped(emit(kind, {x}, {{"axes", axes}}), x, axis, keepdims);
 }
 
 /// `x` in the type that its sums and products have.
@@ -47,8 +52,26 @@ Variable cumulative(OpKind kind, const Variable& x, const CumulativeOptions& opt
   if (!options.axis && x.rank() > 1) refuse("it needs an axis for " + type_text(x));
   const Variable source = accumulated(x.rank() == 0 ? flattened(x) : x, options.dtype);
   const int axis = ir::normalize_axis(options.axis.value_or(0), source.rank());
-  const Variable result = emit(kind, {source}, {{"axis", axis}});
+  // The gradient of a running product multiplies the later factors, whose product may be out of range.
+  const bool widens = kind == OpKind::kCumulativeProd && is_float(source.dtype());
+  const Variable result = cast(emit(kind, {widens ? widened(source) : source}, {{"axis", axis}}), source.dtype());
   return options.include_initial ? concat({slice_of(source, axis, initial), result}, axis) : result;
+}
+
+/// The variance of `x` times `scale`, as float64, with the axes kept.
+Variable scaled_variance(const Variable& x, const SquaresScale& scale, const VarianceOptions& options) {
+  const Size count = reduced_count(x, options.axis);
+  const auto total = [&](const Variable& terms) { return reduce(OpKind::kSum, terms, options.axis, true); };
+  const auto average = [&](const Variable& terms) { return total(terms) / to_operand(count); };
+  Variable values = scale.applied(x);
+  // A shift changes no variance. This one cancels the rounding of the mean, so that equal elements give exactly 0: a
+  // tiny deviation in its place would have a gradient that is not small. The mean of equal widened values is exact.
+  if (x.dtype() == DType::kFloat64) values = values - stop_gradient(average(values));
+  const Variable squares = total(square(values - average(values)));
+  if (const std::optional<int64_t> known = count.known()) {
+    return squares / std::max(static_cast<double>(*known) - options.correction, 0.0);
+  }
+  return squares / maximum(widened(count.scalar()) - options.correction, 0);
 }
 
 }  // namespace
@@ -62,10 +85,17 @@ Variable prod(const Input& x, const SumOptions& options) {
   const Site site("prod", x.location);
   const Integers axes = ascending(options.axis, x);
   const Integers others = other_axes(axes, x.rank());
-  const Variable factors = merged(permuted(x, joined(others, axes)), static_cast<int>(others.size()), x.rank());
+  const Variable values = accumulated(x, options.dtype);
+  Variable factors = merged(permuted(values, joined(others, axes)), static_cast<int>(others.size()), x.rank());
+  if (is_float(values.dtype())) {
+    // No product of so few can leave the range of float64 on its way to a result that is in range.
+    const int64_t few = values.dtype() == DType::kFloat64 ? 2 : 7;
+    const bool is_safe = factors.size(-1).known().value_or(few + 1) <= few;
+    factors = is_safe ? widened(factors) : balanced_factors(widened(factors));
+  }
   const Variable running =
-      cumulative_prod(factors, {.axis = -1, .dtype = options.dtype, .include_initial = may_be_empty(x, axes)});
-  const Variable result = index(running, {kEllipsis, -1});
+      cumulative_prod(factors, {.axis = -1, .dtype = factors.dtype(), .include_initial = may_be_empty(x, axes)});
+  const Variable result = cast(index(running, {kEllipsis, -1}), values.dtype());
   return options.keepdims ? expand_dims(result, axes) : result;
 }
 
@@ -81,27 +111,30 @@ Variable min(const Input& x, const ReduceOptions& options) {
 
 Variable mean(const Input& x, const ReduceOptions& options) {
   const Site site("mean", x.location);
-  return reduce(OpKind::kSum, to_float(x), options.axis, options.keepdims) / to_operand(reduced_count(x, options.axis));
+  // Both ways to keep the sum in range are linear, which data parallelism and forward mode need to see.
+  const Variable values = to_float(x);
+  const Size count = reduced_count(x, options.axis);
+  const auto total = [&](const Variable& terms) { return reduce(OpKind::kSum, terms, options.axis, options.keepdims); };
+  if (values.dtype() != DType::kFloat64) return cast(total(widened(values)) / to_operand(count), values.dtype());
+  const auto bound = static_cast<double>(std::bit_ceil<uint64_t>(count.known().value_or(int64_t{1} << 32U)));
+  return total(values * (1 / bound)) / (widened(count.in(x.program())) * (1 / bound));
 }
 
 Variable var(const Input& x, const VarianceOptions& options) {
   const Site site("var", x.location);
   const Variable values = to_float(x);
-  const Variable deviations = values - mean(values, {.axis = options.axis, .keepdims = true});
-  const Variable total = reduce(OpKind::kSum, square(deviations), options.axis, options.keepdims);
-  const Size count = reduced_count(x, options.axis);
-  if (const std::optional<int64_t> known = count.known()) {
-    return total / std::max(static_cast<double>(*known) - options.correction, 0.0);
-  }
-  return total / maximum(cast(count.scalar(), total.dtype()) - options.correction, 0);
+  // The result is as large as a square, so only their sum needs room. The gradient meets the factor twice.
+  const SquaresScale scale(values, options.axis, 0x1p-40, 1);
+  const Variable variance = scale.removed(scale.removed(scaled_variance(values, scale, options)));
+  return shaped(cast(variance, values.dtype()), x, options.axis, options.keepdims);
 }
 
 Variable std(const Input& x, const VarianceOptions& options) {
   const Site site("std", x.location);
-  // A shift changes no variance. This one cancels the rounding of the mean, so that equal elements give exactly 0:
-  // a tiny result in its place would have a gradient that is not small.
-  const Variable shifted = x - stop_gradient(mean(x, {.axis = options.axis, .keepdims = true}));
-  return pow_flat_at_zero(var(shifted, options), 0.5);
+  const Variable values = to_float(x);
+  const SquaresScale scale(values, options.axis);
+  const Variable deviation = scale.removed(pow_flat_at_zero(scaled_variance(values, scale, options), 0.5));
+  return shaped(cast(deviation, values.dtype()), x, options.axis, options.keepdims);
 }
 
 Variable all(const Input& x, const ReduceOptions& options) {

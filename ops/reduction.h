@@ -39,7 +39,8 @@ struct VarianceOptions {
   double correction = 0;
 };
 
-/// The variance and its square root, whose gradient is 0 where it is 0.
+/// The variance and its square root, whose gradient is 0 where it is 0. Equal elements give exactly 0. Like `mean` and
+/// `prod`, these overflow only if their result does.
 Variable var(const Input& x, const VarianceOptions& options = {});
 Variable std(const Input& x, const VarianceOptions& options = {});
 
