@@ -38,23 +38,8 @@ Variable truncating_divide(const Operand& a, const Operand& b) {
   return is_float(result_type({a, b})) ? a / b : floor_divide(a - truncating_remainder(a, b), b);
 }
 
-Moments::Moments(const Variable& x, const Integers& axes)
-    : mean(refluent::mean(x, {.axis = axes, .keepdims = true})),
-      centred(x - mean),
-      variance(refluent::mean(square(centred), {.axis = axes, .keepdims = true})) {}
-
-Variable Moments::inverse_deviation(double epsilon) const { return reciprocal(sqrt(variance + epsilon)); }
-
-Variable standardized_groups(const Variable& x, int64_t groups, double epsilon) {
-  require(groups > 0, "the number of groups must be positive");
-  const Size count = x.size(1) / groups * ops::product(ops::sizes_along(x, axis_range(2, x.rank())));
-  return reshape(Moments(reshape(x, {x.size(0), groups, count}), {2}).standardized(epsilon), x.sizes());
-}
-
-Variable batch_normalized(const Variable& x, const Variable& weight, const Variable& bias, const Variable& mean,
-                          const Variable& variance, double epsilon, int axis) {
-  const Variable factor = weight / sqrt(variance + epsilon);
-  return affine(x, factor, bias - mean * factor, axis);
+Size scaled_size(Facts& facts, const Size& size, const Variable& scale) {
+  return facts.size(astype(as_scalar(size, scale) * scale, DType::kInt64));
 }
 
 Variable reshape_keeping_zeros(const Variable& x, Sizes sizes) {

@@ -57,20 +57,8 @@ Variable affine(const Variable& x, const Variable& weight, const Variable& bias,
 Variable truncating_divide(const Operand& a, const Operand& b);
 Variable truncating_remainder(const Operand& a, const Operand& b);
 
-/// The mean and the biased variance along some axes, which they keep.
-struct Moments {
-  Moments(const Variable& x, const Integers& axes);
-  Variable inverse_deviation(double epsilon) const;
-  Variable standardized(double epsilon) const { return centred * inverse_deviation(epsilon); }
-
-  Variable mean, centred, variance;
-};
-
-/// Standardises each group of channels of x[batch, channels, ...].
-Variable standardized_groups(const Variable& x, int64_t groups, double epsilon);
-/// Batch normalisation with given statistics.
-Variable batch_normalized(const Variable& x, const Variable& weight, const Variable& bias, const Variable& mean,
-                          const Variable& variance, double epsilon, int axis);
+/// floor(size * scale).
+Size scaled_size(Facts& facts, const Size& size, const Variable& scale);
 
 /// `reshape`, where a size of 0 keeps the size of that axis.
 Variable reshape_keeping_zeros(const Variable& x, Sizes sizes);

@@ -11,9 +11,9 @@ namespace {
 using internal::Images;
 
 /// The windows along one axis.
-class Windows {
+class AdaptiveWindows {
  public:
-  Windows(const Variable& x, int axis, const Size& count) : axis_(axis), count_(count) {
+  AdaptiveWindows(const Variable& x, int axis, const Size& count) : axis_(axis), count_(count) {
     const Size size = x.size(axis);
     if (count.known() == 1 || (size.known() && count.known() && *size.known() % *count.known() == 0)) return;
     const Program program = x.program();
@@ -75,7 +75,7 @@ Variable adaptive_avg_pool(int axes, const Variable& x, const PerAxis<Size>& out
   if (std::ranges::all_of(sizes, [](const Size& size) { return size.known() == 1; })) {  // One pass will do.
     return images.like_input(mean(means, {.axis = axis_range(2, 2 + axes), .keepdims = true}));
   }
-  for (int axis = 0; axis < axes; ++axis) means = Windows(means, 2 + axis, sizes[axis]).means(means);
+  for (int axis = 0; axis < axes; ++axis) means = AdaptiveWindows(means, 2 + axis, sizes[axis]).means(means);
   return images.like_input(means);
 }
 
@@ -87,7 +87,8 @@ Maxima adaptive_max_pool(int axes, const Variable& x, const PerAxis<Size>& outpu
   const Variable places = arange(x.program(), count_along(batch, axis_range(2, 2 + axes)));
   Maxima maxima{batch, broadcast_to(reshape(places, Sizes(whole.begin() + 2, whole.end())), whole)};
   // The last axis goes first, so that the first of equals in row-major order wins.
-  for (int axis = axes - 1; axis >= 0; --axis) maxima = Windows(maxima.values, 2 + axis, sizes[axis]).maxima(maxima);
+  for (int axis = axes - 1; axis >= 0; --axis)
+    maxima = AdaptiveWindows(maxima.values, 2 + axis, sizes[axis]).maxima(maxima);
   return {images.like_input(maxima.values), images.like_input(maxima.indices)};
 }
 

@@ -37,10 +37,4 @@ Images::Images(const Variable& x, int spatial_axes) : unbatched(x.rank() == spat
 
 Variable Images::like_input(const Variable& result) const { return unbatched ? squeeze(result, 0) : result; }
 
-ir::Attributes WindowPlacement::attributes() const {
-  ir::Integers padding = before;
-  padding.insert(padding.end(), after.begin(), after.end());
-  return {{"strides", strides}, {"dilations", dilations}, {"padding", padding}};
-}
-
 }  // namespace refluent::nn::internal

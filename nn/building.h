@@ -32,13 +32,4 @@ struct Images {
   bool unbatched;
 };
 
-/// Where the windows of a convolution or a pooling lie.
-struct WindowPlacement {
-  /// How many places a window spans along an axis, for a kernel of this size.
-  Size span(int axis, const Size& kernel) const { return ((kernel - 1) * dilations[axis]) + 1; }
-  ir::Attributes attributes() const;
-
-  ir::Integers strides, dilations, before, after;
-};
-
 }  // namespace refluent::nn::internal

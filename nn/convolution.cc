@@ -4,8 +4,10 @@
 
 #include "nn/arguments.h"
 #include "nn/building.h"
+#include "nn/windows.h"
 #include "ops/elementwise.h"
 #include "ops/manipulation.h"
+#include "ops/support.h"
 
 namespace refluent::nn {
 namespace {
@@ -13,7 +15,7 @@ namespace {
 using internal::for_each_axis;
 using internal::Images;
 using internal::require;
-using internal::WindowPlacement;
+using internal::WindowLayout;
 
 void require_filter(const Variable& x, const Variable& weight, int axes, int64_t groups, std::string_view channels) {
   internal::require_rank("the weight", weight, axes + 2, axes + 2,
@@ -32,11 +34,12 @@ Variable add_bias(const Variable& result, const Variable& given) {
   return result + along(bias, 1, result.rank());
 }
 
-WindowPlacement conv_window(const Variable& weight, int axes, const ConvOptions& options) {
+WindowLayout conv_layout(const Variable& weight, int axes, const ConvOptions& options) {
   const std::optional<std::string>& rule = options.padding.rule;
   const ir::Integers padding = rule ? ir::Integers(axes) : for_each_axis("padding", options.padding, axes, 0);
-  WindowPlacement window{for_each_axis("stride", options.stride, axes, 1),
-                         for_each_axis("dilation", options.dilation, axes, 1), padding, padding};
+  WindowLayout window{.strides = for_each_axis("stride", options.stride, axes, 1),
+                      .dilations = for_each_axis("dilation", options.dilation, axes, 1),
+                      .padding = joined(padding, padding)};
   if (!rule || rule == "valid") return window;
   require(rule == "same", "padding is '{}', but must be numbers, 'same' or 'valid'.", *rule);
   for (int axis = 0; axis < axes; ++axis) {
@@ -44,10 +47,9 @@ WindowPlacement conv_window(const Variable& weight, int axes, const ConvOptions&
     require(window.strides[axis] == 1, "padding 'same' needs a stride of 1, not {}.", window.strides[axis]);
     require(kernel != kUnknown, "padding 'same' needs the kernel's size, but the weight is {}.",
             internal::type_name(weight));
-    const int64_t total = window.dilations[axis] * (kernel - 1);
-    window.before[axis] = total / 2;
-    window.after[axis] = total - window.before[axis];
+    window.kernel.push_back(kernel);
   }
+  window.same = internal::SamePadding::kOddLast;
   return window;
 }
 
@@ -57,9 +59,8 @@ Variable conv(int axes, const Variable& input, const Variable& filter, const Var
   const Variable weight = beside(filter, x);
   const Images images(x, axes);
   require_filter(x, weight, axes, options.groups, "out, in / groups");
-  ir::Attributes attributes = conv_window(weight, axes, options).attributes();
-  attributes.set("groups", options.groups);
-  return images.like_input(add_bias(ir::emit(ir::OpKind::kConv, {images.batch, weight}, attributes), bias));
+  const WindowLayout layout = conv_layout(weight, axes, options);
+  return images.like_input(add_bias(internal::correlate(images.batch, weight, layout, options.groups), bias));
 }
 
 Variable conv_transpose(int axes, const Variable& given, const Variable& filter, const Variable& bias,
@@ -73,8 +74,9 @@ Variable conv_transpose(int axes, const Variable& given, const Variable& filter,
   internal::require_weight("the weight", weight, x, expected);
   const ir::Integers padding = for_each_axis("padding", options.padding, axes, 0);
   const ir::Integers extra = for_each_axis("output_padding", options.output_padding, axes, 0);
-  const WindowPlacement window{for_each_axis("stride", options.stride, axes, 1),
-                               for_each_axis("dilation", options.dilation, axes, 1), padding, padding};
+  const WindowLayout window{.strides = for_each_axis("stride", options.stride, axes, 1),
+                            .dilations = for_each_axis("dilation", options.dilation, axes, 1),
+                            .padding = joined(padding, padding)};
 
   Variable input = images.batch;
   Sizes sizes;
@@ -83,8 +85,8 @@ Variable conv_transpose(int axes, const Variable& given, const Variable& filter,
     require(extra[axis] < std::max(stride, window.dilations[axis]),
             "output_padding is {}, but must be less than the stride, {}, or the dilation, {}.", extra[axis], stride,
             window.dilations[axis]);
-    sizes.push_back(((input.size(2 + axis) - 1) * stride) + window.span(axis, weight.size(2 + axis)) +
-                    (extra[axis] - (2 * padding[axis])));
+    const Size span = ((weight.size(2 + axis) - 1) * window.dilations[axis]) + 1;
+    sizes.push_back(((input.size(2 + axis) - 1) * stride) + span + (extra[axis] - (2 * padding[axis])));
     input = internal::with_size_at_least(input, sizes.back(), 1,
                                          fmt::format("a padding of {} leaves nothing of the result.", padding[axis]));
     if (extra[axis] >= stride) {  // The result then has room for more windows than the input has places.

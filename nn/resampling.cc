@@ -6,12 +6,13 @@
 #include "nn/adaptive_pooling.h"
 #include "nn/arguments.h"
 #include "nn/building.h"
+#include "nn/resize.h"
 #include "ops/ops.h"
+#include "ops/support.h"
 
 namespace refluent::nn {
 namespace {
 
-using internal::as_float;
 using internal::require;
 
 Size scaled_size(const Size& size, double factor) {
@@ -22,29 +23,24 @@ Size scaled_size(const Size& size, double factor) {
   return astype(astype(size.scalar(), DType::kFloat64) * factor, DType::kInt64);
 }
 
-/// Resizes one axis. Samples are 1 / `factor` apart if that is given, and otherwise spread over the whole axis.
-Variable resize_axis(const Variable& x, int axis, const Size& count, std::optional<double> factor,
-                     const InterpolateOptions& options) {
+internal::Resampling resampling_of(const InterpolateOptions& options) {
+  using enum internal::Coordinates;
+  if (options.mode == Interpolation::kLinear) {
+    return {.filter = internal::Filter::kLinear,
+            .coordinates = options.align_corners ? kAlignCorners : kHalfPixel,
+            .multiplies = true};
+  }
+  return {.coordinates = options.mode == Interpolation::kNearest ? kAsymmetric : kCentres, .multiplies = true};
+}
+
+/// The scale that spaces the samples of an axis. Linear resizing copies one whose size stays, whatever the factor.
+Variable scale_of(const Variable& x, int axis, const Size& count, double factor, Interpolation mode) {
   const Program program = x.program();
   const Size size = x.size(axis);
-  // The nearest pixel is found in float32, as PyTorch finds it, and so is the same one in either precision.
-  const DType dtype = options.mode == Interpolation::kLinear ? x.dtype() : DType::kFloat32;
-  const auto ratio = [&](const Size& a, const Size& b) {
-    return as_float(program, a, dtype) / as_float(program, b, dtype);
-  };
-  const Variable steps = astype(arange(program, count), dtype);
-  const Variable spacing = factor ? ir::scalar(program, 1 / *factor, dtype) : ratio(size, count);
-  const Variable last = (size - 1).in(program);
-  const auto pixel_at = [&](const Variable& places) { return minimum(astype(places, DType::kInt64), last); };
-  if (options.mode == Interpolation::kNearest) return take(x, pixel_at(steps * spacing), axis);
-  if (options.mode == Interpolation::kNearestExact) return take(x, pixel_at((steps + 0.5) * spacing), axis);
-
-  const Variable places =
-      options.align_corners ? steps * ratio(size - 1, Size::max(count - 1, 1))
-                            : where(count.in(program) == size.in(program), steps, relu((steps + 0.5) * spacing - 0.5));
-  const Variable low = pixel_at(places);
-  const Variable share = along(minimum(places - astype(low, dtype), 1), axis, x.rank());
-  return take(x, low, axis) * (1 - share) + take(x, minimum(low + 1, last), axis) * share;
+  const bool is_linear = mode == Interpolation::kLinear;
+  const bool stays = is_linear && size.known() && size.known() == count.known();
+  Variable scale = ir::scalar(program, stays ? 1 : factor, DType::kFloat64);
+  return is_linear && !size.known() ? where(count.in(program) == size.scalar(), 1, scale) : scale;
 }
 
 /// Splits the last three axes into five, permutes those, and joins them into three again.
@@ -102,9 +98,10 @@ Variable interpolate(const Input& x, const InterpolateOptions& options) {
   // The last axis is the slowest to gather along, so it goes first, while an image that grows is still small.
   for (int axis = axes - 1; axis >= 0; --axis) {
     const bool spaced = by_factor && !options.recompute_scale_factor;
-    result = resize_axis(result, 2 + axis, sizes[axis], spaced ? std::optional(factors[axis]) : std::nullopt, options);
+    const Variable scale = spaced ? scale_of(x, 2 + axis, sizes[axis], factors[axis], options.mode) : Variable();
+    result = internal::resize_axis(result, 2 + axis, {sizes[axis], scale}, resampling_of(options));
   }
-  return result;
+  return fresh(result, x);
 }
 
 Variable pixel_shuffle(const Input& x, int64_t upscale_factor) {

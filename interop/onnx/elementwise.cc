@@ -156,7 +156,7 @@ constexpr Rule<Node> kRules[] = {
     {"Sign", "", unary<sign>},
     {"Sin", "", unary<sin>},
     {"Sinh", "", unary<sinh>},
-    {"Softplus", "", [](const Node& n) { return nn::softplus(n[0]); }},
+    {"Softplus", "", [](const Node& n) { return nn::softplus(n[0], {.threshold = kInfinity}); }},
     {"Softsign", "", unary<nn::softsign>},
     {"Sqrt", "", unary<sqrt>},
     {"Sub", "", binary<subtract>},

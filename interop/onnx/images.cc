@@ -1,20 +1,29 @@
 // Convolution, pooling and resampling.
+#include "interop/convolution.h"
+#include "interop/grid_sample.h"
 #include "interop/onnx/node.h"
-#include "interop/sampling.h"
-#include "interop/windows.h"
+#include "nn/resize.h"
 
 namespace refluent::importers::onnx {
 namespace {
 
-Window window_of(const Node& n) {
+using nn::internal::AxisResize;
+using nn::internal::Coordinates;
+using nn::internal::Filter;
+using nn::internal::Resampling;
+using nn::internal::Rounding;
+
+WindowLayout window_of(const Node& n) {
   const std::string rule = n.text("auto_pad", "NOTSET");
-  Window window{n.integers("kernel_shape"), n.integers("strides"), n.integers("dilations")};
+  WindowLayout window{n.integers("kernel_shape"), n.integers("strides"), n.integers("dilations")};
   if (rule == "NOTSET" || rule.empty()) window.padding = n.integers("pads");
   if (rule.starts_with("SAME")) window.same = rule == "SAME_UPPER" ? SamePadding::kOddLast : SamePadding::kOddFirst;
   window.ceil_mode = n.flag("ceil_mode");
   window.keeps_short_axis = true;  // As ONNX Runtime does, and converted Paddle models need.
   return window;
 }
+
+WindowLayout pooling_window(const Node& n) { return completed(window_of(n), n[0]); }
 
 Integers spatial_axes(const Variable& x) { return axis_range(2, x.rank()); }
 
@@ -27,26 +36,31 @@ Variable conv_transpose(const Node& n) {
 
 Variables max_pool(const Node& n) {
   const Variable& x = n[0];
-  Variables found = window_maxima(x, window_of(n), n.wants(1));
-  if (!n.wants(1)) return found;
-  Integers axes = spatial_axes(x);
-  if (n.flag("storage_order")) std::ranges::reverse(axes);
+  auto [values, places] = nn::internal::window_maxima(x, pooling_window(n));
+  if (!n.wants(1)) return {values};
+  if (n.flag("storage_order")) {  // Column-major.
+    Variable rest = std::exchange(places, zeros_like(places));
+    for (int axis = x.rank() - 1; axis >= 2; --axis) {
+      const Operand size = to_operand(x.size(axis));
+      places = places * size + rest % size;
+      rest = floor_divide(rest, size);
+    }
+  }
   Sizes planes(x.rank(), 1);
   planes[0] = x.size(0);
   planes[1] = x.size(1);
-  Variable places = reshape(arange(n.program, planes[0] * planes[1]), planes);
-  for (const int64_t axis : axes) places = places * to_operand(x.size(axis)) + found[axis - 1];
-  return {found[0], places};
+  const Size area = ops::count_along(x, spatial_axes(x));
+  return {values, reshape(arange(n.program, planes[0] * planes[1]), planes) * to_operand(area) + places};
 }
 
 Variable lp_pool(const Node& n) {
   const double p = n.real("p", 2);
-  return ops::pow_flat_at_zero(window_sums(pow(abs(n[0]), p), window_of(n)), 1 / p);
+  return ops::pow_flat_at_zero(nn::internal::window_sums(pow(abs(n[0]), p), pooling_window(n)), 1 / p);
 }
 
 // The indices count in the shape that the windows imply. A larger `output_shape` adds zeros at the ends.
 Variable max_unpool(const Node& n) {
-  const Window window = window_of(n);
+  const WindowLayout window = window_of(n);
   const size_t axes = spatial_axes(n[0]).size();
   require(window.kernel.size() == axes, "kernel_shape does not fit the input's rank");
   const auto item = [](const Integers& list, size_t i, int64_t fallback) {
@@ -99,7 +113,7 @@ Variable resize_axes(const Node& n, const Integers& axes, const std::vector<Axis
   for (size_t i = axes.size(); i-- > 0;) {
     const int axis = static_cast<int>(axes[i]);
     const AxisResize& change = changes[i];
-    const auto resized = [&] { return resize_axis(n.facts, x, axis, change, how); };
+    const auto resized = [&] { return nn::internal::resize_axis(x, axis, change, how); };
     const Variable same =
         change.scale.valid() ? change.scale == 1 : change.size.in(n.program) == to_operand(x.size(axis));
     if (change.start.valid() || n.facts.constant(same)) {
@@ -131,35 +145,56 @@ std::vector<AxisResize> by_sizes(const Node& n, const Integers& axes) {
   const auto real = [&](const Size& size) { return cast(n.program, to_operand(size), DType::kFloat32); };
   Variables ratios;
   for (size_t i = 0; i < axes.size(); ++i) ratios.push_back(real(changes[i].size) / real(n[0].size(axes[i])));
-  const Variable scale = policy == "not_larger" ? min(stack(ratios)) : max(stack(ratios));
+  const Variable scale = n.facts.folded(policy == "not_larger" ? min(stack(ratios)) : max(stack(ratios)));
   for (size_t i = 0; i < axes.size(); ++i) {
     changes[i] = {n.facts.size(astype(real(n[0].size(axes[i])) * scale + 0.5, DType::kInt64)), scale};
   }
   return changes;
 }
 
+Filter filter_of(const Node& n) {
+  const std::string mode = n.text("mode", "nearest");
+  return mode == "nearest" ? Filter::kNearest : mode == "cubic" ? Filter::kCubic : Filter::kLinear;
+}
+
+Coordinates coordinates_of(const Node& n) {
+  using enum Coordinates;
+  const std::string rule = n.text("coordinate_transformation_mode", "half_pixel");
+  if (rule == "half_pixel") return kHalfPixel;
+  if (rule == "half_pixel_symmetric") return kHalfPixelSymmetric;
+  if (rule == "pytorch_half_pixel") return kHalfPixelOrFirst;
+  // ONNX's reference does not round a shrunken size here. PyTorch does.
+  if (rule == "align_corners") return n.op.is_from_pytorch ? kAlignCorners : kAlignUnroundedCorners;
+  if (rule == "asymmetric") return kAsymmetric;
+  return rule == "tf_half_pixel_for_nn" ? kCentres : kCrop;
+}
+
+Rounding rounding_of(const Node& n) {
+  const std::string rule = n.text("nearest_mode", "round_prefer_floor");
+  if (rule == "floor") return Rounding::kDown;
+  if (rule == "ceil") return Rounding::kUp;
+  return rule == "round_prefer_ceil" ? Rounding::kHalfUp : Rounding::kHalfDown;
+}
+
 Variable upsample(const Node& n) {
   const Integers axes = axis_range(0, n[0].rank());
   const Variable scales = n.given(1) ? n[1] : asarray(n.program, Array::of(n.reals("scales")), DType::kFloat32);
-  return resize_axes(n, axes, by_scales(n, axes, scales), {n.text("mode", "nearest"), "asymmetric", "floor"});
+  return resize_axes(n, axes, by_scales(n, axes, scales), {filter_of(n), Coordinates::kAsymmetric, Rounding::kDown});
 }
 
 Variable resize(const Node& n) {
   if (n.op.opset < 11) return upsample(n);
-  std::string coordinates = n.text("coordinate_transformation_mode", "half_pixel");
-  // ONNX's reference does not round a shrunken size here. PyTorch does.
-  if (coordinates == "align_corners" && !n.op.is_from_pytorch) coordinates = "align_unrounded_corners";
-  const Resampling how{n.text("mode", "nearest"),
-                       coordinates,
-                       n.text("nearest_mode", "round_prefer_floor"),
-                       n.real("cubic_coeff_a", -0.75),
-                       n.flag("exclude_outside"),
-                       n.flag("antialias"),
-                       n.real("extrapolation_value", 0)};
+  const Resampling how{.filter = filter_of(n),
+                       .coordinates = coordinates_of(n),
+                       .rounding = rounding_of(n),
+                       .cubic_coefficient = n.real("cubic_coeff_a", -0.75),
+                       .excludes_outside = n.flag("exclude_outside"),
+                       .antialias = n.flag("antialias"),
+                       .extrapolation = n.real("extrapolation_value", 0)};
   const Integers axes = (n.has("axes") ? Axes(n.integers("axes")) : Axes()).resolve(n[0].rank());
   const bool has_sizes = n.given(3) && n[3].shape() != Shape{0};
   std::vector<AxisResize> changes = has_sizes ? by_sizes(n, axes) : by_scales(n, axes, n[2]);
-  if (how.coordinates == "tf_crop_and_resize") {
+  if (how.coordinates == Coordinates::kCrop) {
     const Variables region = unstack(reshape(n[1], {2 * axes.size()}));
     for (size_t i = 0; i < axes.size(); ++i) {
       changes[i].start = region[i];
@@ -190,7 +225,7 @@ Variable affine_grid(const Node& n) {
 constexpr Rule<Node> kRules[] = {
     {"AffineGrid", "align_corners", affine_grid},
     {"AveragePool", REFLUENT_WINDOW " ceil_mode count_include_pad",
-     [](const Node& n) { return window_means(n[0], window_of(n), n.flag("count_include_pad")); }},
+     [](const Node& n) { return nn::internal::window_means(n[0], pooling_window(n), n.flag("count_include_pad")); }},
     {"Col2Im", "dilations pads strides", col2im},
     {"Conv", REFLUENT_WINDOW " group",
      [](const Node& n) { return convolve(n[0], n[1], n.maybe(2), window_of(n), n.integer("group", 1)); }},

@@ -1,6 +1,7 @@
 // Products, normalisation and attention.
+#include "interop/convolution.h"
+#include "interop/norms.h"
 #include "interop/onnx/node.h"
-#include "interop/windows.h"
 #include "nn/softmax.h"
 
 namespace refluent::importers::onnx {
@@ -17,39 +18,33 @@ Variable gemm(const Node& n) {
 Variables batch_norm(const Node& n) {
   const Variable x = n[0].rank() == 1 ? expand_dims(n[0], 1) : n[0];
   const auto like_input = [&](const Variable& y) { return n[0].rank() == 1 ? squeeze(y, 1) : y; };
-  if (!n.flag("training_mode")) return {like_input(batch_normalized(x, n[1], n[2], n[3], n[4], epsilon(n), 1))};
-  const Moments moments(x, ops::other_axes({1}, x.rank()));
+  if (!n.flag("training_mode")) return {like_input(batch_normalized(x, n[1], n[2], n[3], n[4], epsilon(n)))};
+  const Integers axes = ops::other_axes({1}, x.rank());
   const double momentum = n.real("momentum", 0.9);
-  return {like_input(affine(moments.standardized(epsilon(n)), n[1], n[2], 1)),
-          n[3] * momentum + ops::flattened(moments.mean) * (1 - momentum),
-          n[4] * momentum + ops::flattened(moments.variance) * (1 - momentum)};
+  return {like_input(batch_normalized(x, n[1], n[2], {}, {}, epsilon(n))),
+          n[3] * momentum + mean(x, {axes}) * (1 - momentum), n[4] * momentum + var(x, {axes}) * (1 - momentum)};
 }
 
 Variables layer_norm(const Node& n) {
-  const Moments moments(n[0], axis_range(n.axis(-1), n[0].rank()));
-  const Variable factor = moments.inverse_deviation(epsilon(n));
-  return {affine(moments.centred * factor, n[1], n.maybe(2)), cast(moments.mean, DType::kFloat32),
-          cast(factor, DType::kFloat32)};
-}
-
-Variable rms_norm(const Node& n) {
-  const Variable power = mean(square(n[0]), {axis_range(n.axis(-1), n[0].rank()), true});
-  return n[0] * reciprocal(sqrt(power + epsilon(n))) * n[1];
+  const Variable result = layer_normalized(n[0], n.axis(-1), n[1], n.maybe(2), epsilon(n));
+  if (!n.wants(1) && !n.wants(2)) return {result};
+  const Integers axes = axis_range(n.axis(-1), n[0].rank());
+  return {result, cast(mean(n[0], {axes, true}), DType::kFloat32),
+          cast(reciprocal(sqrt(var(n[0], {axes, true}) + epsilon(n))), DType::kFloat32)};
 }
 
 // Before opset 21, the scale and the bias have one element for each group.
 Variable group_norm(const Node& n) {
-  const int64_t groups = n.integer("num_groups");
-  const Variable x = standardized_groups(n[0], groups, epsilon(n));
+  const Variable& x = n[0];
   const auto per_channel = [&](const Variable& v) {
     return n.op.opset < 21 ? repeat(v, to_operand(x.size(1) / v.size(0))) : v;
   };
-  return affine(x, per_channel(n[1]), per_channel(n[2]), 1);
+  return group_normalized(x, n.integer("num_groups"), per_channel(n[1]), per_channel(n[2]), epsilon(n));
 }
 
 Variable mean_variance_norm(const Node& n) {
-  const Moments moments(n[0], n.has("axes") ? n.integers("axes") : Integers{0, 2, 3});
-  return moments.centred / (sqrt(moments.variance) + 1e-9);
+  const Integers axes = n.has("axes") ? n.integers("axes") : Integers{0, 2, 3};
+  return (n[0] - mean(n[0], {axes, true})) / (refluent::std(n[0], {axes, true}) + 1e-9);
 }
 
 Variable lp_norm(const Node& n) {
@@ -62,7 +57,8 @@ Variable local_response_norm(const Node& n) {
   const int64_t size = n.integer("size");
   require(x.rank() >= 2, "the input must be [batch, channels, ...]");
   const Variable planes = expand_dims(ops::merged(square(x), 2, x.rank()), 1);
-  const Variable sums = window_sums(planes, {.kernel = {size, 1}, .padding = {(size - 1) / 2, 0, size / 2, 0}});
+  const WindowLayout channels{.kernel = {size, 1}, .padding = {(size - 1) / 2, 0, size / 2, 0}};
+  const Variable sums = nn::internal::window_sums(planes, completed(channels, planes));
   const double alpha = n.real("alpha", 1e-4) / static_cast<double>(size);
   return x / pow(reshape(sums, x.sizes()) * alpha + n.real("bias", 1), n.real("beta", 0.75));
 }
@@ -142,15 +138,14 @@ constexpr Rule<Node> kRules[] = {
     {"Gemm", "alpha beta transA transB", gemm},
     {"GroupNormalization", "epsilon num_groups stash_type=1", group_norm},
     {"InstanceNormalization", "epsilon",
-     [](const Node& n) {
-       return affine(Moments(n[0], axis_range(2, n[0].rank())).standardized(epsilon(n)), n[1], n[2], 1);
-     }},
+     [](const Node& n) { return instance_normalized(n[0], n[1], n[2], epsilon(n)); }},
     {"LRN", "alpha beta bias size", local_response_norm},
     {"LayerNormalization", "axis epsilon stash_type=1", layer_norm},
     {"LpNormalization", "axis p=1|2", lp_norm},
     {"MatMul", "", [](const Node& n) { return matmul(n[0], n[1]); }},
     {"MeanVarianceNormalization", "axes", mean_variance_norm},
-    {"RMSNormalization", "axis epsilon stash_type=1", rms_norm},
+    {"RMSNormalization", "axis epsilon stash_type=1",
+     [](const Node& n) { return rms_normalized(n[0], n.axis(-1), n[1], epsilon(n)); }},
     {"RotaryEmbedding", "interleaved num_heads rotary_embedding_dim", rotary_embedding},
 };
 

@@ -1,5 +1,6 @@
 // Reductions, running totals and losses.
 #include "interop/onnx/node.h"
+#include "nn/losses.h"
 #include "nn/softmax.h"
 
 namespace refluent::importers::onnx {
@@ -21,7 +22,15 @@ class Reducer {
     return apply(x, [](const Variable& y, const Integers& axes) { return prod(y, {axes, true, y.dtype()}); });
   }
 
+  Variable norm(const Variable& x) const {
+    return apply(known_ && !known_->empty() ? x : abs(x),
+                 [](const Variable& y, const Integers& axes) { return linalg::vector_norm(y, {axes, true}); });
+  }
+
   Variable mean(const Variable& x) const {
+    if (is_float(x.dtype())) {
+      return apply(x, [](const Variable& y, const Integers& axes) { return refluent::mean(y, {axes, true}); });
+    }
     const Size count = known_ ? ops::product(ops::sizes_along(x, *known_)) : Size(prod(where(flags_, shape(x), 1)));
     return truncating_divide(sum(x), as_scalar(count, x));
   }
@@ -70,7 +79,7 @@ Variable reduce(const Node& n) {
 }
 
 Variable l1(const Reducer& r, const Variable& x) { return r.sum(abs(x)); }
-Variable l2(const Reducer& r, const Variable& x) { return ops::pow_flat_at_zero(ops::to_float(r.sum(square(x))), 0.5); }
+Variable l2(const Reducer& r, const Variable& x) { return r.norm(ops::to_float(x)); }
 Variable log_sum(const Reducer& r, const Variable& x) { return log(r.sum(x)); }
 Variable greatest(const Reducer& r, const Variable& x) { return r.extremum(x, true); }
 Variable least(const Reducer& r, const Variable& x) { return r.extremum(x, false); }
@@ -103,13 +112,14 @@ Variable hardmax(const Input& x, int64_t axis) {
 }
 
 Variable likelihood_loss(const Node& n, const Variable& logs) {
-  const Variable counted = n.has("ignore_index") ? n[1] != n.integer("ignore_index") : ones_like(n[1], DType::kBool);
-  const Variable labels = where(counted, n[1], 0);
-  const Variable weights = n.given(2) ? where(counted, take(n[2], labels), 0) : cast(counted, logs.dtype());
-  Variable losses = where(counted, -squeeze(take_along_axis(logs, expand_dims(labels, 1), 1), 1) * weights, 0);
+  using enum nn::Reduction;
   const std::string reduction = n.text("reduction", "mean");
-  if (reduction == "none") return losses;
-  return reduction == "sum" ? sum(losses) : sum(losses) / sum(weights);
+  return nn::nll_loss(logs, n[1],
+                      {.weight = n.maybe(2),
+                       .ignore_index = n.integer("ignore_index", std::numeric_limits<int64_t>::min()),
+                       .reduction = reduction == "none"  ? kNone
+                                    : reduction == "sum" ? kSum
+                                                         : kMean});
 }
 
 Variables cross_entropy(const Node& n) {

@@ -1,10 +1,12 @@
 // Image layers, normalisation and recurrent layers.
+#include "interop/convolution.h"
+#include "interop/grid_sample.h"
+#include "interop/norms.h"
 #include "interop/paddle/node.h"
-#include "interop/sampling.h"
-#include "interop/windows.h"
 #include "nn/adaptive_pooling.h"
 #include "nn/recurrent.h"
 #include "nn/resampling.h"
+#include "nn/resize.h"
 
 namespace refluent::importers::paddle {
 namespace {
@@ -21,9 +23,9 @@ Variable on_images(const Node& n) {
   return has_channels_last(n) ? moveaxis(kLayer(n, moveaxis(x, -1, 1)), 1, -1) : kLayer(n, x);
 }
 
-Window window_of(const Node& n, const Variable& x) {
+WindowLayout window_of(const Node& n, const Variable& x) {
   const std::string rule = n.text("padding_algorithm", "EXPLICIT");
-  Window window{n.integers("ksize"), n.integers("strides"), n.integers("dilations")};
+  WindowLayout window{n.integers("ksize"), n.integers("strides"), n.integers("dilations")};
   if (rule == "SAME") {
     window.same = SamePadding::kOddLast;
     window.dilations.clear();
@@ -43,7 +45,7 @@ Variable conv(const Node& n, const Variable& x) {
 
 // `output_size` only chooses how much goes after the end of each axis.
 Variable conv_transpose(const Node& n, const Variable& x) {
-  const Window window = window_of(n, x);
+  const WindowLayout window = window_of(n, x);
   const Sizes sizes = n.sizes({}, "output_size");
   Integers extra = n.integers("output_padding");
   if (!sizes.empty()) extra = window.strides;
@@ -60,22 +62,26 @@ Variable pool(const Node& n, const Variable& x) {
     return (greatest ? max : mean)(x, {axis_range(2, x.rank()), true});
   }
   if (n.flag("adaptive")) return (greatest ? nn::adaptive_max_pool2d : nn::adaptive_avg_pool2d)(x, as_sizes(kernel));
-  Window window = window_of(n, x);
+  WindowLayout window = completed(window_of(n, x), x);
   window.ceil_mode = n.flag("ceil_mode");
   window.keeps_short_axis = true;
-  return greatest ? window_maxima(x, window)[0] : window_means(x, window, !n.flag("exclusive", true));
+  return greatest ? nn::internal::window_maxima(x, window).values
+                  : nn::internal::window_means(x, window, !n.flag("exclusive", true));
+}
+
+nn::internal::Resampling resampling_of(const Node& n) {
+  using enum nn::internal::Coordinates;
+  using enum nn::internal::Filter;
+  using enum nn::internal::Rounding;
+  const auto filter = n.op.type.starts_with("nearest") ? kNearest : n.op.type.starts_with("bicubic") ? kCubic : kLinear;
+  if (n.flag("align_corners", true)) return {filter, kAlignCorners, kHalfUp};
+  if (filter == kCubic || (filter == kLinear && n.integer("align_mode", 1) == 0)) return {filter, kHalfPixelOrFirst};
+  return {.filter = filter, .coordinates = kAsymmetric, .multiplies = true};
 }
 
 Variable interpolate(const Node& n, const Variable& images) {
   const int axes = images.rank() - 2;
   const bool aligned = n.flag("align_corners", true);
-  Resampling how{.mode = n.op.type.starts_with("nearest")   ? "nearest"
-                         : n.op.type.starts_with("bicubic") ? "cubic"
-                                                            : "linear",
-                 .rounding = aligned ? "round_prefer_ceil" : "floor"};
-  const bool centred = how.mode == "cubic" || (how.mode == "linear" && n.integer("align_mode", 1) == 0);
-  how.coordinates = aligned ? "align_corners" : centred ? "pytorch_half_pixel" : "by_ratio";
-
   Sizes sizes = n.sizes({"SizeTensor", "OutSize"}, "");
   Variables scales;
   if (sizes.empty() && (n.given("Scale") || (!n.reals("scale").empty() && n.reals("scale")[0] > 0))) {
@@ -90,7 +96,8 @@ Variable interpolate(const Node& n, const Variable& images) {
   const bool spaced_by_scale = !scales.empty() && !aligned && n.op.type.ends_with("_v2");
   Variable x = images;
   for (int axis = axes - 1; axis >= 0; --axis) {
-    x = resize_axis(n.facts, x, 2 + axis, {sizes[axis], spaced_by_scale ? scales[axis] : Variable()}, how);
+    const Variable scale = spaced_by_scale ? n.facts.folded(scales[axis]) : Variable();
+    x = nn::internal::resize_axis(x, 2 + axis, {sizes[axis], scale}, resampling_of(n));
   }
   return x;
 }
@@ -116,26 +123,26 @@ Variable per_channel(const Node& n, const Variable& x) { return affine(x, n.mayb
 
 // Paddle's predictor, too, uses the running statistics whatever mode the model was saved in.
 Variable batch_norm(const Node& n, const Variable& x) {
-  const Variable weight = n.given("Scale") ? n["Scale"] : ones_like(n["Mean"]);
-  const Variable bias = n.given("Bias") ? n["Bias"] : zeros_like(n["Mean"]);
-  return batch_normalized(x, weight, bias, n["Mean"], n["Variance"], epsilon(n), 1);
+  return batch_normalized(x, n.maybe("Scale"), n.maybe("Bias"), n["Mean"], n["Variance"], epsilon(n));
 }
 
 Variable group_norm(const Node& n, const Variable& x) {
-  return per_channel(n, standardized_groups(x, n.integer("groups"), epsilon(n)));
+  return group_normalized(x, n.integer("groups"), n.maybe("Scale"), n.maybe("Bias"), epsilon(n));
 }
 
 Variable instance_norm(const Node& n, const Variable& x) {
-  return per_channel(n, Moments(x, axis_range(2, x.rank())).standardized(epsilon(n)));
+  return instance_normalized(x, n.maybe("Scale"), n.maybe("Bias"), epsilon(n));
 }
 
 Variable layer_norm(const Node& n) {
   const Variable x = n.x();
-  const Integers axes = axis_range(axis_of(x, n.integer("begin_norm_axis", 1)), x.rank());
+  const int first = axis_of(x, n.integer("begin_norm_axis", 1));
+  // Paddle's weights are flat.
   const auto shaped = [&](const char* slot) {
-    return n.given(slot) ? reshape(n[slot], ops::sizes_along(x, axes)) : Variable();
+    if (!n.given(slot) || first == x.rank() - 1) return n.maybe(slot);
+    return reshape(n[slot], ops::sizes_along(x, axis_range(first, x.rank())));
   };
-  return affine(Moments(x, axes).standardized(epsilon(n)), shaped("Scale"), shaped("Bias"));
+  return layer_normalized(x, first, shaped("Scale"), shaped("Bias"), epsilon(n));
 }
 
 Variable pixel_shuffle(const Node& n, const Variable& x) {

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import refluent as rf
 from paddle_files import normal, op, variable, write_model
+from programs import evaluate
 
 ROOT = Path(__file__).parents[2]
 SLANET = Path(os.environ.get("REFLUENT_MODELS", "models")) / "paddle/slanet_while"
@@ -264,3 +265,21 @@ def test_convert_loses_nothing(tmp_path):
 def test_the_manual_lists_the_supported_ops(format, heading):
     section = (ROOT / "docs/import.md").read_text("utf-8").split(f"## {heading}\n")[1]
     assert re.search(r"```text\n(.*?)```", section, re.DOTALL)[1].split() == list(rf.supported_ops(format))
+
+
+@pytest.mark.parametrize(
+    ("kind", "attributes", "layer"),
+    [
+        ("layer_norm", {"begin_norm_axis": 3}, lambda x, w: rf.nn.layer_norm(x, (4,), w)),
+        ("group_norm", {"groups": 2}, lambda x, w: rf.nn.group_norm(x, 2, w)),
+        ("instance_norm", {}, lambda x, w: rf.nn.instance_norm(x, weight=w)),
+        ("batch_norm", {}, lambda x, w: rf.nn.batch_norm(x, w, w, w)),
+    ],
+)
+def test_a_norm_becomes_the_call_of_nn(tmp_path, kind, attributes, layer):
+    x, w, scope = normal(2, 4, 3, 4), np.abs(normal(4)), rf.Scope()
+    inputs = {"X": "x", "Scale": "w"} | ({"Mean": "w", "Variance": "w"} if kind == "batch_norm" else {})
+    norm = op(kind, inputs, {"Y": "y"}, **attributes)
+    program = rf.load_paddle(write_model(tmp_path, {"x": [-1, 4, 3, 4]}, ["y"], [norm], weights={"w": w}), scope)
+    assert f'"{kind}"' in str(program)
+    close(rf.Executor().run(program, {"x": x}, program.outputs, scope)[0], evaluate(layer, x, w))

@@ -362,3 +362,47 @@ def test_the_fine_tuning_example_moves_only_the_head():
     lines = output_of(sys.executable, ROOT / "examples/fine_tune.py", MODELS / "onnx/mnist8/mnist.onnx").splitlines()
     assert float(lines[0].split()[-1]) > 0.9
     assert lines[1] == "frozen weights that moved: 0 of 6"
+
+
+@pytest.mark.parametrize(
+    ("node", "call"),
+    [
+        ("Softmax(x)", "softmax"),
+        ("LogSoftmax<axis = 1>(x)", "log_softmax"),
+        ("LayerNormalization(x, w, b)", "layer_norm"),
+        ("LayerNormalization<axis = 1>(x, w, b)", "layer_norm"),
+        ("RMSNormalization(x, w)", "rms_norm"),
+        ("BatchNormalization(x, w, b, b, w)", "batch_norm"),
+        ("InstanceNormalization(x, w, b)", "instance_norm"),
+        ("GroupNormalization<num_groups = 2>(x, w, b)", "group_norm"),
+    ],
+)
+def test_a_norm_becomes_the_call_of_nn(save, node, call):
+    path = save(f"g (float[N,4,4] x) => (float[N,4,4] y) {{ y = {node} }}", 23, w=np.abs(normal(4)), b=normal(4))
+    program, _ = agrees(path, x=normal(3, 4, 4))
+    assert f'"{call}"' in str(program)
+
+
+def test_an_instance_norm_may_have_planes_of_one_pixel(save):
+    path = save("g (float[1,4,L] x) => (float[1,4,L] y) { y = InstanceNormalization(x, w, w) }", w=normal(4))
+    agrees(path, x=normal(1, 4, 1))
+
+
+@pytest.mark.parametrize("order", [0, 1])
+def test_pooling_with_padding_that_only_a_run_decides(save, order):
+    window = 'auto_pad = "SAME_LOWER", kernel_shape = [3, 2], strides = [2, 2]'
+    path = save(
+        f"""g (float[2,3,H,W] x) => (float[2,3,A,B] y, int64[2,3,A,B] places, float[2,3,A,B] z) {{
+            y, places = MaxPool<{window}, storage_order = {order}>(x)
+            z = AveragePool<{window}>(x)
+        }}"""
+    )
+    agrees(path, x=normal(2, 3, 6, 5))
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_resizing_spreads_no_nan_by_a_weight_of_zero(save, mode):
+    resize = f'Resize<mode = "{mode}", coordinate_transformation_mode = "align_corners">(x, , , sizes)'
+    program = rf.load_onnx(save(f"g (float[3] x) => (float[5] y) {{ y = {resize} }}", sizes=np.array([5])), rf.Scope())
+    (y,) = rf.Executor().run(program, {"x": np.float32([1, np.nan, 2])}, program.outputs)
+    np.testing.assert_array_equal(y, [1, np.nan, np.nan, np.nan, 2])
