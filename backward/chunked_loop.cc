@@ -1,7 +1,9 @@
 #include "backward/chunked_loop.h"
 
 #include <cmath>
+#include <utility>
 
+#include "backward/masks.h"
 #include "backward/step_cotangent.h"
 #include "control_flow/block_builder.h"
 #include "control_flow/call.h"
@@ -27,7 +29,13 @@ class ChunkedLoop {
  public:
   ChunkedLoop(const Program& program, const Op& op, const Variables& given, const Cotangents& cotangents)
       : program_(program), loop_(op), given_(given), steps_(steps_taken(program, op)), chunk_(chunk_length(steps_)) {
-    for (size_t i = 0; i < loop_.outputs; ++i) formulas_.emplace_back(op, cotangents[loop_.carries + i]);
+    for (size_t i = 0; i < loop_.outputs; ++i) {
+      const Cotangent& given = cotangents[loop_.carries + i];
+      const bool has_formula =
+          !given.masked() || (given.mask.rank() == given.value.rank() && StepCotangent(op, given.mask).exists());
+      formulas_.emplace_back(op, has_formula ? given.value : Variable());
+      formulas_.emplace_back(op, formulas_.back().exists() ? given.mask : Variable());
+    }
   }
 
   Values build() const {
@@ -116,29 +124,37 @@ class ChunkedLoop {
   // Each step keeps its index in the whole loop, and with it its random numbers.
   LoopValues run_steps(const Variables& initial, const Variables& sequences, const Size& first,
                        const Size& count) const {
-    return scan_over(
-        initial, sequences, count, /*over_chunks=*/false, [&](const Variable& index, const Variables& arguments) {
-          Copier copier(*Access::graph(program_));
-          Value* whole_index = Access::value(emit(OpKind::kAdd, {first.in(program_), index}));
-          whole_index->repeats = loop_.index();
-          copier.map(loop_.index(), whole_index);
-          const size_t own = loop_.carries + loop_.sequences;
-          for (size_t i = 0; i < own; ++i) copier.map(loop_.body.arguments[1 + i], Access::value(arguments[i]));
-          for (size_t i = 0; i < loop_.op.captures.size(); ++i) {
-            copier.map(loop_.op.captures[i], Access::value(given_[own + i]));
-          }
-          const Values results = copier.inline_block(loop_.body);
-          LoopValues step;
-          for (size_t i = 0; i < loop_.carries; ++i) step.carries.push_back(Access::variable(program_, results[i]));
-          std::span<const Variable> slices = std::span(arguments).subspan(own);
-          for (const StepCotangent& formula : formulas_) {
-            const Variable output = Access::variable(program_, results[loop_.carries + step.outputs.size()]);
-            step.outputs.push_back(formula.exists() ? with_cotangent(output, formula.build(program_, results, slices))
-                                                    : output);
-            slices = slices.subspan(formula.sequences().size());
-          }
-          return step;
-        });
+    return scan_over(initial, sequences, count, /*over_chunks=*/false,
+                     [&](const Variable& index, const Variables& arguments) {
+                       Copier copier(*Access::graph(program_));
+                       Value* whole_index = Access::value(emit(OpKind::kAdd, {first.in(program_), index}));
+                       whole_index->repeats = loop_.index();
+                       copier.map(loop_.index(), whole_index);
+                       const size_t own = loop_.carries + loop_.sequences;
+                       for (size_t i = 0; i < own; ++i)
+                         copier.map(loop_.body.arguments[1 + i], Access::value(arguments[i]));
+                       for (size_t i = 0; i < loop_.op.captures.size(); ++i) {
+                         copier.map(loop_.op.captures[i], Access::value(given_[own + i]));
+                       }
+                       const Values results = copier.inline_block(loop_.body);
+                       LoopValues step;
+                       for (size_t i = 0; i < loop_.carries; ++i)
+                         step.carries.push_back(Access::variable(program_, results[i]));
+                       std::span<const Variable> slices = std::span(arguments).subspan(own);
+                       const auto at_this_step = [&](const StepCotangent& formula) {
+                         const std::span<const Variable> own_slices =
+                             std::exchange(slices, slices.subspan(formula.sequences().size()));
+                         return formula.exists() ? formula.build(program_, results, own_slices) : Variable();
+                       };
+                       for (size_t i = 0; i < loop_.outputs; ++i) {
+                         Variable output = Access::variable(program_, results[loop_.carries + i]);
+                         const Variable cotangent = at_this_step(formulas_[2 * i]);
+                         const Variable mask = at_this_step(formulas_[(2 * i) + 1]);
+                         if (mask.valid()) output = where(as_flags(mask), output, 0);
+                         step.outputs.push_back(cotangent.valid() ? with_cotangent(output, cotangent) : output);
+                       }
+                       return step;
+                     });
   }
 
   const Program& program_;
@@ -146,7 +162,7 @@ class ChunkedLoop {
   const Variables& given_;
   const Size steps_;
   const Size chunk_;
-  std::vector<StepCotangent> formulas_;  // One for each output.
+  std::vector<StepCotangent> formulas_;  // For each output, its cotangent and then its mask.
 };
 
 }  // namespace

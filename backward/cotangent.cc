@@ -29,15 +29,15 @@ Cotangent Cotangent::only_where(const Variable& condition) const {
           narrows_scalar ? mask_intersection(arrived, condition) : scalar_mask()};
 }
 
-Cotangent Cotangent::summed_to(const Variable& sum) const {
+Cotangent Cotangent::summed_to(const Variable& sum, bool keeps_unknown_axes) const {
   if (!masks_elements()) return already_masked(sum, mask);
   const auto is_summed = [&](int from_end) { return -from_end > sum.rank() || sum.shape().end()[from_end] == 1; };
   const Variable& given = rows && is_summed(rows->axis) ? rows->mask : mask;
   if (!given.valid()) return already_masked(sum, arrived);
-  // Where sizes are not known, only a run can tell whether the sum has kept an axis.
   bool fits = given.rank() <= sum.rank();
   for (int axis = -given.rank(); fits && axis < 0; ++axis) {
-    fits = given.shape().end()[axis] == 1 || sum.shape().end()[axis] > 1;
+    const int64_t size = sum.shape().end()[axis];
+    fits = given.shape().end()[axis] == 1 || (size == kUnknown ? keeps_unknown_axes : size != 1);
   }
   return already_masked(sum, arrived, fits ? given : reduce_mask(given, value, sum));
 }

@@ -46,8 +46,9 @@ struct Cotangent {
   Cotangent with_value(const Variable& other, bool is_applied) const;
   /// The same, masked also where `condition` is false.
   Cotangent only_where(const Variable& condition) const;
-  /// The masks of a sum of this gradient over some axes, on `sum`, which broadcasts to its shape.
-  Cotangent summed_to(const Variable& sum) const;
+  /// The masks of a sum of this gradient over some axes, on `sum`, which broadcasts to its shape. An axis of
+  /// unknown size may turn out to be one of those, unless `keeps_unknown_axes`.
+  Cotangent summed_to(const Variable& sum, bool keeps_unknown_axes = false) const;
 };
 
 using Cotangents = std::vector<Cotangent>;

@@ -173,7 +173,8 @@ std::optional<Cotangent::Rows> rows_of(const Vjp& v, const Cotangent& given) {
   const int rank = v.x.rank();
   if (v.op.kind == kGather && v.input(1).rank() == v.op.attributes.integer("batch")) {
     if (!given.masked()) return Cotangent::Rows{v.axis() - rank, {}};
-    return Cotangent::Rows{v.axis() - rank, expand_dims(spread_along(given.mask, v.grad, {}), v.axis())};
+    const Variable flags = broadcast_to(as_flags(given.mask), mask_sizes(given.mask, v.grad));
+    return Cotangent::Rows{v.axis() - rank, expand_dims(flags, v.axis())};
   }
   if (v.op.kind != kPermute || !given.rows) return std::nullopt;
   const int axis = static_cast<int>(v.op.attributes.integers("axes")[rank + given.rows->axis]);

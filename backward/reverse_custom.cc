@@ -79,7 +79,7 @@ class MaskedCopier {
   Cotangent through_linear(const Op& op, const Variable& result) const {
     const Cotangent first = copy_of(op.inputs[0]);
     if (op.kind == kAdd || op.kind == kSubtract) return with_masks_of_sum(first, copy_of(op.inputs[1]), result);
-    if (op.kind == kSum || op.kind == kReduceTo) return first.summed_to(result);
+    if (op.kind == kSum || op.kind == kReduceTo) return first.summed_to(result, op.kind == kSum);
     if (op.kind == kWhere) {
       const Variable if_true = flags_of(op.inputs[1]);
       return already_masked(result, {}, where(first.value, if_true, flags_of(op.inputs[2])));

@@ -1,7 +1,7 @@
 // The gradient of a loop is a scan in the other direction. The forward loop stacks its carries, as ordinary outputs;
 // each step of the gradient repeats the forward step from them, and sweeps the copy.
 #include "backward/chunked_loop.h"
-#include "backward/mask_rules.h"
+#include "backward/loop_masks.h"
 #include "backward/masks.h"
 #include "backward/sweep.h"
 #include "control_flow/block_builder.h"
@@ -17,29 +17,6 @@ namespace {
 
 // A float32 sum of more terms than this loses digits that matter.
 constexpr int64_t kLongestNarrowSum = 4096;
-
-// Whether the mask of a stack tells more than which steps had a say.
-bool masks_within_steps(const Cotangent& stack) {
-  if (!stack.masks_elements()) return false;
-  const int rank = stack.value.rank();
-  return std::ranges::any_of(axis_range(1, rank), [&](int axis) { return varies_along(stack.mask, axis, rank); });
-}
-
-// Whether a step of the gradient can meet a mask of elements, from the loop's results or of its own making.
-bool meets_masks(const Reversal& reversal) {
-  const Loop loop(reversal.op);
-  bool found = false;
-  for (size_t i = 0; i < reversal.cotangents.size(); ++i) {
-    found |= i < loop.carries ? reversal.cotangents[i].masks_elements() : masks_within_steps(reversal.cotangents[i]);
-  }
-  walk(loop.body, [&](const Op& op) {
-    if (found || !drops_elements(op)) return;
-    found = std::ranges::any_of(op.inputs, [&](const Value* operand) {
-      return operand->type.rank() > 0 && reversal.activity.hazard(operand) >= least_hazard_to_mask(op);
-    });
-  });
-  return found;
-}
 
 class LoopReversal {
  public:
@@ -59,7 +36,8 @@ class LoopReversal {
     Origins sources;
     for (const Carried& carried : carried_) {
       const Value* carry = forward_.carry(carried.index);
-      const Hazard hazard = carried.mask.value.valid() ? activity.hazard(carry) : Hazard::kNone;
+      const bool keeps_masks = carried.mask.value.valid() || carry->type.rank() == 0;
+      const Hazard hazard = keeps_masks ? activity.hazard(carry) : Hazard::kNone;
       sources.push_back({copier_(forward_.carry(carried.index)), hazard});
     }
     Values sequences;
@@ -105,26 +83,18 @@ class LoopReversal {
   Slot add_carry(const Variable& initial) { return {builder_.carry(initial), carries_++}; }
 
   void begin_carries() {
-    const bool may_mask = meets_masks(reversal_);
+    const std::vector<CarriedMasks> masks = foresee_masks(reversal_);
     for (size_t i = 0; i < forward_.carries; ++i) {
-      const bool feeds_later_steps = reversal_.activity.contains(forward_.carry(i));
-      if (!feeds_later_steps && !reversal_.activity.contains(forward_.last(i))) continue;
+      if (!reversal_.activity.contains(forward_.carry(i)) && !reversal_.activity.contains(forward_.last(i))) continue;
       const Cotangent& last = reversal_.cotangents[i];
       const Variable initial = sweep_.variable(forward_.initial(i));
-      const bool sure = feeds_later_steps && last.present() && !last.scalar_mask().valid();
       Carried& carried = carried_.emplace_back(i, add_carry(last.settled_or_zeros(initial)));
-      if (!sure) carried.arrived = add_carry(last.presence(program_));
-      if (!may_mask || initial.rank() == 0 || !needs_carried_mask(i)) continue;
+      if (masks[i].scalar) carried.arrived = add_carry(last.presence(program_));
+      if (!masks[i].elements) continue;
       carried.mask = add_carry(last.whole_mask(initial));
       carried.uniform_mask = spread_over(carried.arrived.value, initial);
       carried.mask_read = identity(carried.mask.value);
     }
-  }
-
-  // A mask from step to step is as large as the carry, so a step whose slopes are all bounded goes without.
-  bool needs_carried_mask(size_t i) const {
-    const Activity& activity = reversal_.activity;
-    return activity.hazard(forward_.next(i)) == Hazard::kAnywhere || has_hazard(forward_.initial(i));
   }
 
   bool has_hazard(const Value* value) const { return reversal_.activity.hazard(value) != Hazard::kNone; }
@@ -149,11 +119,7 @@ class LoopReversal {
     for (size_t i = forward_.carries; i < reversal_.cotangents.size(); ++i) {
       const Cotangent& all = reversal_.cotangents[i];
       if (!all.present()) continue;
-      Variable mask;
-      if (all.masks_elements()) {
-        mask = spread_along(all.mask, all.value, {0});
-        mask = builder_.slice(masks_within_steps(all) ? mask : reshaped(mask, {all.value.size(0)}));
-      }
+      const Variable mask = all.masks_elements() ? builder_.slice(spread_along(all.mask, all.value, {0})) : Variable();
       seeds[i] = already_masked(builder_.slice(all.settled()), all.scalar_mask(), mask);
     }
     return seeds;

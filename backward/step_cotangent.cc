@@ -7,9 +7,9 @@
 
 namespace refluent::ir {
 
-StepCotangent::StepCotangent(const Op& loop, const Cotangent& cotangent) {
-  if (!cotangent.present() || cotangent.masked()) return;
-  Value* whole = Access::value(cotangent.value);
+StepCotangent::StepCotangent(const Op& loop, const Variable& given) {
+  if (!given.valid()) return;
+  Value* whole = Access::value(given);
   const auto is_stack = [&](const Value* value) {
     return value->op == &loop && static_cast<size_t>(value->index) >= Loop(loop).carries &&
            value->type.rank() == whole->type.rank();

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backward/cotangent.h"
 #include "graph/ir.h"
+#include "program/program.h"
 
 namespace refluent::ir {
 
@@ -9,7 +9,8 @@ namespace refluent::ir {
 /// an elementwise function of the stack itself, which would otherwise have to be stored.
 class StepCotangent {
  public:
-  StepCotangent(const Op& loop, const Cotangent& cotangent);
+  /// `given` is the cotangent's value or its mask, and may be not valid.
+  StepCotangent(const Op& loop, const Variable& given);
 
   /// False if the cotangent is no such function, or needs no stack as it is.
   bool exists() const { return !ops_.empty(); }

@@ -189,6 +189,46 @@ def test_a_last_carry_that_nobody_reads_makes_no_nan():
     assert_close(evaluate_by_name(build, b=2.0), [3, 1.5, -0.25])
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda a, b: [rf.sqrt(b - 4), a + 9],
+        lambda a, b: [rf.sqrt(rf.maximum(a, b - 1) - 4 + 2 * rf.astype(a < 4, a.dtype)), b],
+        lambda a, b: [rf.cond(a > 1, lambda: rf.sqrt(a - 4), lambda: b), b],
+    ],
+)
+def test_a_step_that_the_next_one_ignores_stays_out(step):
+    """The first step takes the root of 0, which the second does not read."""
+
+    def build(x):
+        a, _ = step(*step(x, x))
+        [looped, _], _ = rf.scan(lambda c, _: (step(*c), []), [x, x], [], length=2)
+        return *tower(a, x, 2), *tower(looped, x, 2)
+
+    got = evaluate_by_name(build, x=4.0)
+    assert np.isfinite(got).all()
+    assert_close(got[3:], got[:3])
+
+
+def test_a_recomputed_loop_masks_its_outputs_without_storing_them():
+    def build(recompute):
+        with rf.Program() as program:
+            x = rf.data("x", [256], "float64")
+            _, [logs] = rf.scan(lambda c, _: ([c[0] * 0.999], [rf.log(c[0])]), [x], [], length=900, recompute=recompute)
+            return program, {x: np.linspace(0, 9, 256)}, rf.gradients(rf.relu(logs) ** 2, [x])
+
+    assert_close(rf.Executor().run(*build(True)), rf.Executor().run(*build(False)))
+    assert rf.profile(*build(True), steps=1).peak_bytes < 900 * 256 * 8 / 3
+
+
+def test_dropping_steps_of_an_rnn_leaves_its_weights_gradient_a_plain_sum():
+    with rf.Program() as program:
+        x, w = rf.data("x", [9, 4, 4]), rf.parameter("w", [4, 4])
+        _, [states] = rf.scan(lambda h, s: ([new := rf.tanh(h[0] @ w + s[0])], [new]), [x[0]], [x])
+        rf.gradients(states[-1], [w])
+    assert str(program).count("where(") == 1  # For the slope of tanh, and none for the product.
+
+
 def ops_of_gradient(function):
     with rf.Program() as program:
         x = rf.data("x", [8, 6])
