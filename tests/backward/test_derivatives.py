@@ -116,7 +116,17 @@ def test_they_work_inside_a_loop_and_on_parameters():
     assert_allclose(moved, [[3, 12], [30, 120]])
 
 
-@pytest.mark.parametrize("derivative", [rf.jacobian, rf.hessian, lambda y, x: rf.jvp([y], [x], [x])])
+@pytest.mark.parametrize(
+    "derivative",
+    [
+        rf.jacobian,
+        rf.hessian,
+        lambda y, x: rf.jvp([y], [x], [x]),
+        lambda y, x: rf.jvp([y], [x], [1.0]),
+        lambda y, x: rf.gradients([y], [x], [np.ones(2)]),
+        lambda y, x: rf.jacobian([y, 1.0], [x]),
+    ],
+)
 def test_a_refusal_names_the_cut_and_changes_nothing(derivative):
     with rf.Program() as program:
         x = rf.data("x", [2])

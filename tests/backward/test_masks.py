@@ -1,5 +1,7 @@
 """An element that had no say in the result has no gradient, whatever its slope, in reverse and forward mode alike."""
 
+import os
+
 import numpy as np
 import pytest
 import refluent as rf
@@ -110,6 +112,64 @@ def test_an_infinite_slope_behind_a_dropped_element_changes_no_derivative(name, 
         got = rf.Executor(device).run(program, feed | {"x": np.where(idle, 0, feed["x"])}, fetch)
         assert_close(got, want)
         assert_close([got[2], got[3]], [np.sum(got[1] * feed["direction"]), got[4]])
+
+
+# These keep the shape, so that they can follow each other.
+STAGES = [
+    lambda y, z: y * z,
+    lambda y, z: y[::-1] + z[:1],
+    lambda y, z: y.at[np.array([0, -1, 0])].set(z[-1]),
+    lambda y, z: y.at[:, np.array([1, 1])].add(z[:, :2]),
+    lambda y, z: rf.maximum(y, 0.9371 * z + 0.0137),
+    lambda y, z: rf.relu(y - 0.5371) * rf.max(z, axis=0),
+    lambda y, z: rf.sort(y + rf.arange(6) / 7.3, axis=1) * rf.sum(z, axis=1, keepdims=True),
+    lambda y, z: rf.cumulative_sum(y, axis=0) / (2 + z * z),
+    lambda y, z: rf.cumulative_prod(y, axis=1),
+    lambda y, z: rf.concat([y[:, :2], z[:, 2:]], axis=1),
+    lambda y, z: rf.reshape(y.T, rf.shape(z)),
+    lambda y, z: rf.where(FLAGS[0], y, z[:, :1]),
+    lambda y, z: rf.nn.log_softmax(y, axis=1)[:, np.array([0, 0, 2, 2, 5, 5])],
+    lambda y, z: z * rf.nn.cross_entropy(y, rf.arange(rf.shape(y)[0]) % 2 * -100, reduction="none")[:, None],
+    lambda y, z: rf.nn.layer_norm(y + z[0] + rf.arange(6), (6,)),
+    lambda y, z: y @ (z.T @ z),
+    lambda y, z: doubled(y) * z[0, 0],
+]
+
+
+def random_stage(rng, depth=0):
+    if depth == 2 or rng.random() < 0.6:
+        stage = STAGES[rng.integers(len(STAGES))]
+        return lambda y, z: rf.sin(stage(y, z))
+    first, second, length = random_stage(rng, depth + 1), random_stage(rng, depth + 1), rng.integers(4)
+
+    def loop(y, z, recompute=False):
+        def step(c, _):
+            return [second(*c), first(c[1], z)], [c[0] * z]
+
+        [last, _], [stack] = rf.scan(step, [y, z], [], length=length, recompute=recompute)
+        return rf.sin(last + rf.sum(stack[1:, ..., :1], axis=0)) if length else last
+
+    return rng.choice(
+        [
+            loop,
+            lambda y, z: loop(y, z, recompute=True),
+            lambda y, z: rf.cond(y[0, 0] > 0.3, lambda: first(y, z), lambda: second(z, y)),
+            lambda y, z: rf.recompute(lambda given: [first(second(given[0], z), y)], [y])[0],
+        ]
+    )
+
+
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("REFLUENT_SEEDS", "0:40").split(":"))))
+def test_no_mask_hides_an_element_that_has_a_say(seed):
+    rng = np.random.default_rng(seed)
+    feed = {"x": rng.uniform(0.1, 2, (rng.choice([1, 3, 4]), 6))}
+    with rf.Program() as program:
+        x = rf.data("x", [[None, 6], [None, None], feed["x"].shape][seed % 3], "float64")
+        y = z = rf.sqrt(x)
+        for _ in range(3):
+            y, z = random_stage(rng)(y, z), y
+        y = rf.sum(y[-1:, 1:4]) + z[0, 0]
+    rf.check_gradients(program, y, [x], feed, order=2)
 
 
 TIES = {
