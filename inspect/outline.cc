@@ -45,6 +45,14 @@ bool holds_other_calls(const Op& owner) {
   return found;
 }
 
+// True of an optimizer's assignments, and false of the user's own, which at most convert what they are given.
+bool computes_what_it_assigns(const Op& assign) {
+  const Op* maker = assign.inputs[0]->op;
+  const auto is_own = [&] { return maker != nullptr && maker->source == assign.source; };
+  while (is_own() && maker->operands().size() == 1) maker = maker->inputs[0]->op;
+  return is_own() && !maker->operands().empty();
+}
+
 class Outliner {
  public:
   explicit Outliner(const ir::Graph& graph) : graph_(graph), live_(graph, values_to_show(graph)) {
@@ -54,6 +62,9 @@ class Outliner {
     used_.insert(graph.outputs.begin(), graph.outputs.end());
     walk(*graph.root(), [&](const Op& op) {
       if (op.kind == OpKind::kGradient) passes_.insert(op.source.get());
+      if (op.kind == OpKind::kAssign && !op.attributes.flag("statistic") && computes_what_it_assigns(op)) {
+        optimizers_.insert(op.source.get());
+      }
       note_uses(op);
     });
     for (const ir::NamedGradient& entry : graph.gradients) {
@@ -114,7 +125,7 @@ class Outliner {
   // The bookkeeping of a backward pass or an optimizer. Arrows pass through it.
   bool is_plumbing(const Op& op) const {
     if (op.source->forward) return structural_.contains(origin(op));
-    return passes_.contains(op.source.get()) || op.source->function == "apply_gradients";
+    return passes_.contains(op.source.get()) || optimizers_.contains(op.source.get());
   }
 
   size_t add_node(Role role, size_t box, const Op& op, std::string title) {
@@ -130,7 +141,9 @@ class Outliner {
     inputs.insert(inputs.end(), read.begin(), read.end());
     inputs.insert(inputs.end(), op.captures.begin(), op.captures.end());
     for (const Value* output : op.outputs) node_of_[output] = node;
-    if (!op.outputs.empty()) label(node, op, op.outputs[0]);
+    // Of a sort's two results, the user may have only the second.
+    const auto shown = std::ranges::find_if(op.outputs, [&](const Value* output) { return is_used(output); });
+    if (!op.outputs.empty()) label(node, op, shown != op.outputs.end() ? *shown : op.output());
   }
 
   // A call's last op gives its result.
@@ -151,7 +164,7 @@ class Outliner {
       const std::string title = of != gradient_of_.end() ? name_of(of->second) + "@GRAD" : op.source->function;
       return add_node(Role::kFinishedGradient, box, op, op.output()->names.empty() ? title : name_of(op.output()));
     }
-    if (op.kind == OpKind::kAssign && !is_optimizer_state(op) && (is_plumbing(op) || op.source->function == "assign")) {
+    if (op.kind == OpKind::kAssign && !is_optimizer_state(op) && !op.attributes.flag("statistic")) {
       return add_node(is_plumbing(op) ? Role::kUpdate : Role::kCall, box, op, "update " + op.attributes.text("name"));
     }
     const Value* argument = op.kind == OpKind::kIdentity && op.inputs[0]->op == nullptr ? op.inputs[0] : nullptr;
@@ -322,6 +335,7 @@ class Outliner {
   std::unordered_set<std::string_view> optimizer_state_;
   std::unordered_set<const Value*> used_;  // By the user's own calls.
   std::set<const Source*> passes_;
+  std::set<const Source*> optimizers_;
   std::set<const Source*> structural_;  // The calls that are boxes, or their ports.
   std::unordered_map<const Value*, const Value*> gradient_of_;
   std::unordered_map<const Value*, size_t> node_of_;

@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "graph/calls.h"
 #include "graph/messages.h"
 #include "nn/losses.h"
 #include "ops/ops.h"
@@ -45,6 +46,19 @@ struct Scores {
   std::optional<int> class_axis = std::nullopt;
 };
 
+bool is_softmax(const Op& op) {
+  return op.kind == kCall && ir::find_call(op.attributes.text("name")) == ir::find_call("softmax");
+}
+
+int axis_of_softmax(const Op& call) {
+  if (call.attributes.has("axis")) return static_cast<int>(call.attributes.integer("axis"));
+  // Files of version 1 give their calls no attributes.
+  for (const Op* op : call.blocks[0]->ops) {
+    if (op->kind == kSum) return static_cast<int>(op->attributes.integers("axes")[0]);
+  }
+  return call.inputs[0]->type.rank() - 1;
+}
+
 // A second softmax would still train, but slowly, and to a loss that means nothing.
 Scores scores_of(const Variable& output) {
   const ir::Value* value = Access::value(output);
@@ -55,13 +69,10 @@ Scores scores_of(const Variable& output) {
     moves.push_back(value->op);
   }
   const Op* call = value->op;
-  if (call == nullptr || call->kind != kCall || call->attributes.text("name") != "softmax") return {output};
+  if (call == nullptr || !is_softmax(*call)) return {output};
 
   Variable logits = Access::variable(output.program(), call->inputs[0]);
-  std::optional<int> axis = logits.rank() - 1;
-  for (const Op* op : call->blocks[0]->ops) {
-    if (op->kind == kSum) axis = static_cast<int>(op->attributes.integers("axes")[0]);
-  }
+  std::optional<int> axis = axis_of_softmax(*call);
   for (const Op* move : std::views::reverse(moves)) {
     if (move->kind == kReshape) {
       logits = reshape(logits, Access::variable(output.program(), move->output()).sizes());

@@ -71,7 +71,7 @@ void require_same_control(const Value* gradient, const ValueSet& local) {
 bool is_running_statistic(const ir::Graph& graph, const ir::Parameter& parameter) {
   return std::ranges::all_of(graph.ops, [&](const Op& op) {
     return op.kind != ir::OpKind::kAssign || op.attributes.text("name") != parameter.name() ||
-           op.source->function == "batch_norm" || op.source->function == "instance_norm";
+           op.attributes.flag("statistic");
   });
 }
 

@@ -80,7 +80,7 @@ Stepper::Stepper(const Program& program, const Objective& objective, const Input
   const ir::Site site("train", "", 0);
   ir::Graph& graph = *Access::graph(program);
   // Batch norm has no variance to use in one row.
-  if (std::ranges::any_of(graph.ops, [](const ir::Op& op) { return op.source->function == "batch_norm"; })) {
+  if (std::ranges::any_of(graph.ops, is_batch_norm)) {
     least_rows_ = 2;
   }
   std::optional<Reduction> declared;

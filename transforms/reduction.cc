@@ -2,10 +2,13 @@
 // rows, and one pass over the ops can tell how each value depends on them. Whatever it cannot follow is unknown.
 #include "transforms/reduction.h"
 
+#include <optional>
+#include <unordered_set>
 #include <utility>
 
 #include "base/error.h"
 #include "graph/dependencies.h"
+#include "graph/edits.h"
 #include "graph/op_table.h"
 #include "passes/specialize.h"
 #include "program/builder.h"
@@ -61,20 +64,19 @@ Form product(Form a, Form b) {
   return is_size(a) && is_size(b) ? kOfCount : kOther;
 }
 
-bool is_linear(ir::OpKind kind) {
-  constexpr std::array kLinear = {kBarrier, kNegative, kAsType, kReshape, kBroadcastTo,
-                                  kPermute, kSlice,    kSum,    kReduceTo};
-  return std::ranges::count(kLinear, kind) > 0;
-}
+// The user's calls that built a batch norm.
+using Calls = std::unordered_set<const ir::Source*>;
 
-bool is_batch_norm(const ir::Source* source) {
-  while (source->forward) source = source->forward.get();
-  return source->function == "batch_norm";
+// The axis along which an op combines or moves elements, if it has one.
+std::optional<int64_t> working_axis(const Op& op) {
+  if (op.attributes.has("axis")) return op.attributes.integer("axis");
+  return op.kind == kSetAt || op.kind == kLastOccurrence || op.kind == kSearchSorted ? std::optional(0) : std::nullopt;
 }
 
 class Analysis {
  public:
-  explicit Analysis(const ir::Graph& function) : meanings_(function.values.size()) {}
+  Analysis(const ir::Graph& function, Calls batch_norms)
+      : meanings_(function.values.size()), batch_norms_(std::move(batch_norms)) {}
 
   Meaning& operator[](const Value* value) { return meanings_[value->id]; }
 
@@ -86,7 +88,8 @@ class Analysis {
         run_loop(ir::Loop(*op));
       } else {
         const bool learns = std::ranges::any_of(op->inputs, [&](const Value* input) { return (*this)[input].learns; });
-        (*this)[op->output()] = {form_of(*op), learns && is_float(op->output()->type.dtype)};
+        const Form shared = form_of(*op);
+        for (const Value* output : op->outputs) (*this)[output] = {shared, learns && is_float(output->type.dtype)};
       }
     }
   }
@@ -98,6 +101,12 @@ class Analysis {
   Form form(const Value* value) { return (*this)[value].form; }
   Meaning either(const Value* a, const Value* b) {
     return {join(form(a), form(b)), (*this)[a].learns || (*this)[b].learns};
+  }
+
+  bool is_of_batch_norm(const Op& op) const {
+    const ir::Source* source = op.source.get();
+    while (source->forward) source = source->forward.get();
+    return batch_norms_.contains(source);
   }
 
   Form form_of(const Op& op) {
@@ -115,7 +124,7 @@ class Analysis {
 
     const int64_t axes = unknown_axes(op.output());
     // Its statistics are per rank by definition.
-    if (is_batch_norm(op.source.get())) return axes > 0 ? kRows : kFixed;
+    if (is_of_batch_norm(op)) return axes > 0 ? kRows : kFixed;
     if (axes > 1 || mixes_rows(op)) return kOther;
     if (axes == 1 && all(op.operands(), [](Form form) { return is_fixed(form) || form == kRows; })) return kRows;
 
@@ -128,9 +137,9 @@ class Analysis {
 
   // Such as a slice, a sort or a running sum along the rows.
   bool mixes_rows(const Op& op) {
-    if (!op.attributes.has("axis")) return false;
+    if (!working_axis(op)) return false;
     const Shape& shape = op.inputs[0]->type.shape;
-    const int64_t axis = op.attributes.integer("axis");
+    const int64_t axis = *working_axis(op);
     if (op.kind != kConcat) return axis < std::ssize(shape) && shape[axis] == kUnknown;
     const auto has_rows = [&](const Value* piece) { return piece->type.shape[axis] == kUnknown; };
     return std::ranges::any_of(op.inputs, has_rows) && !std::ranges::all_of(op.inputs, has_rows);
@@ -139,7 +148,8 @@ class Analysis {
   Form arithmetic(const Op& op) {
     const Value* x = op.inputs[0];
     const bool is_exact = is_float(op.output()->type.dtype) || !is_float(x->type.dtype);
-    if (is_linear(op.kind)) return is_exact && op.output()->type.dtype != DType::kBool ? form(x) : kOther;
+    if (has(op.kind, ir::Trait::kLinear) && op.operands().size() == 1)
+      return is_exact && op.output()->type.dtype != DType::kBool ? form(x) : kOther;
     switch (op.kind) {
       case kAdd:
       case kSubtract:
@@ -205,41 +215,46 @@ class Analysis {
   }
 
   std::vector<Meaning> meanings_;
+  Calls batch_norms_;
 };
 
 // Specialising renumbers values. A barrier before each divisor carries its number across.
 void tag_divisors(ir::Graph& graph, ir::Block& block) {
-  for (Op* op : std::exchange(block.ops, {})) {
-    for (ir::Block* inner : op->blocks) tag_divisors(graph, *inner);
-    if (op->kind == kDivide) {
-      op->inputs[1] =
-          graph.append(&block, kBarrier, {op->inputs[1]}, {{"tag", op->inputs[1]->id}}, op->source)->output();
-    }
-    block.ops.push_back(op);
-  }
+  ir::rewrite(block, [&](ir::Rewrite& visit) {
+    Op& op = visit.op;
+    for (ir::Block* inner : op.blocks) tag_divisors(graph, *inner);
+    if (op.kind != kDivide) return;
+    op.inputs[1] = graph.append(&block, kBarrier, {op.inputs[1]}, {{"tag", op.inputs[1]->id}}, op.source)->output();
+  });
 }
 
 }  // namespace
+
+bool is_batch_norm(const Op& op) { return op.kind == kCall && op.attributes.text("name") == "batch_norm"; }
 
 Reduced find_reduction(const Program& program, const Value* value, const Inputs& inputs, const ir::Values& alike) {
   // In a test clone a parameter keeps its first version, so one step's rows have no say in the next step's weights.
   const Program clone = program.clone({.for_test = true});
   ir::Graph& graph = *ir::Access::graph(clone);
-  for (const Value* same : alike) {
-    Op& op = *graph.values[same->id].op;
-    op.kind = kAllReduce;
-    op.inputs.resize(1);
-  }
-  tag_divisors(graph, *graph.root());
-
   passes::Fragment fragment{.graph = &graph, .results = {&graph.values[value->id]}};
-  const ir::Liveness live(graph, fragment.results);
   std::vector<passes::Fact> facts;
   std::vector<Meaning> given;
+  // As arguments, these hide what they were computed from.
+  ir::Replacements arguments;
+  for (const Value* same : alike) {
+    arguments[&graph.values[same->id]] = fragment.arguments.emplace_back(graph.add_argument(graph.root(), same->type));
+    facts.push_back({same->type});
+    given.push_back({kFixed, true});
+  }
+  replace_uses(*graph.root(), arguments);
+  replace(fragment.results, arguments);
+  tag_divisors(graph, *graph.root());
+
+  const ir::Liveness live(graph, fragment.results);
   bool has_fixed_rows = false;
   for (Op* op : graph.root()->ops) {
     if (!live.contains(op)) continue;
-    if (op->kind != kData && op->kind != kParameter && op->kind != kRandomKey) {
+    if (!has(op->kind, ir::Trait::kGiven)) {
       fragment.ops.push_back(op);
       continue;
     }
@@ -265,7 +280,11 @@ Reduced find_reduction(const Program& program, const Value* value, const Inputs&
     return {};  // The first step will say what is wrong, with the sizes that it really has.
   }
   const ir::Block& root = *function->root();
-  Analysis analysis(*function);
+  Calls batch_norms;
+  ir::walk(*graph.root(), [&](const Op& op) {
+    if (is_batch_norm(op)) batch_norms.insert(op.source.get());
+  });
+  Analysis analysis(*function, std::move(batch_norms));
   for (const Value* argument : root.arguments) analysis[argument] = given[argument->index];
   analysis.run(root);
 

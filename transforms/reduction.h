@@ -32,4 +32,7 @@ struct Reduced {
 Reduced find_reduction(const Program& program, const ir::Value* value, const Inputs& inputs,
                        const ir::Values& alike = {});
 
+/// Whether the op is a call of `nn::batch_norm`, whose statistics are each rank's own by definition.
+bool is_batch_norm(const ir::Op& op);
+
 }  // namespace refluent::training
