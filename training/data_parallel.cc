@@ -199,8 +199,8 @@ class Rewriter {
 // Decides how each gradient is combined, from the loss that it is the gradient of.
 class Losses {
  public:
-  Losses(const Program& program, const Objective& objective, const Inputs& inputs, std::optional<Reduction> declared)
-      : program_(program), objective_(objective), inputs_(inputs), declared_(declared) {}
+  Losses(const Program& program, const SharedValues& shared, const Inputs& inputs, std::optional<Reduction> declared)
+      : program_(program), shared_(shared), inputs_(inputs), declared_(declared) {}
 
   Reduction reduction_for(const Value* gradient) {
     const Values losses(gradient->op->inputs.begin() + 1, gradient->op->inputs.end());
@@ -237,13 +237,13 @@ class Losses {
   Reduction shown_by(const Value* loss) {
     const auto [entry, is_new] = found_.try_emplace(loss, Reduction::kUnknown);
     if (!is_new || loss->block != Access::graph(program_)->root()) return entry->second;
-    const Reduced reduced = find_reduction(program_, loss, inputs_, objective_.gradients);
+    const Reduced reduced = find_reduction(program_, loss, inputs_, shared_.gradients);
     totals.insert(reduced.totals.begin(), reduced.totals.end());
-    return entry->second = loss == objective_.attached ? Reduction::kMean : reduced.reduction;
+    return entry->second = loss == shared_.mean_loss ? Reduction::kMean : reduced.reduction;
   }
 
   Program program_;
-  const Objective& objective_;
+  const SharedValues& shared_;
   const Inputs& inputs_;
   std::optional<Reduction> declared_;
   Reductions found_;
@@ -259,20 +259,20 @@ bool communicates(const ir::Graph& graph) {
   return std::ranges::any_of(graph.ops, [](const Op& op) { return op.kind == ir::OpKind::kAllReduce; });
 }
 
-ir::Replacements make_data_parallel(const Program& program, const Objective& objective, const Inputs& inputs,
+ir::Replacements make_data_parallel(const Program& program, const SharedValues& shared, const Inputs& inputs,
                                     const Variable& share, std::optional<Reduction> declared) {
   ir::Graph& graph = *Access::graph(program);
   const bool is_by_hand = communicates(graph);
-  const Values gradients = is_by_hand ? Values() : objective.gradients;
+  const Values gradients = is_by_hand ? Values() : shared.gradients;
   const ValueSet local = local_values(graph, inputs, {gradients.begin(), gradients.end()});
 
   Reductions reductions;
-  Losses losses(program, objective, inputs, declared);
+  Losses losses(program, shared, inputs, declared);
   for (const Value* gradient : gradients) require_same_control(gradient, local);
   for (const Value* statistic : local_state(graph, local)) reductions[statistic] = Reduction::kMean;
   for (const Value* gradient : gradients) reductions[gradient] = losses.reduction_for(gradient);
-  for (const Metric& metric : objective.metrics) {
-    if (!is_by_hand) losses.note_totals(metric.value);
+  for (const Value* metric : shared.metrics) {
+    if (!is_by_hand) losses.note_totals(metric);
   }
 
   Rewriter rewriter(program, share);

@@ -1,8 +1,8 @@
 // Turns a program for one process into one that each rank runs on its part of the batch.
 #pragma once
 
+#include <optional>
 #include "graph/edits.h"
-#include "training/objective.h"
 #include "transforms/reduction.h"
 
 namespace refluent::training {
@@ -14,9 +14,19 @@ Variable weighted(const Variable& x, const Variable& share, Reduction reduction)
 /// True if the program has an all_reduce, and so sees to its own gradients.
 bool communicates(const ir::Graph& graph);
 
+/// What ranks must agree on in a step.
+struct SharedValues {
+  /// The gradients that the updates read, as opposed to those on the way to another gradient.
+  ir::Values gradients;
+  /// Values that the caller will combine itself, with `weighted`.
+  ir::Values metrics;
+  /// A loss that is known to be a mean over the rows, or null.
+  const ir::Value* mean_loss = nullptr;
+};
+
 /// Makes every rank store the same state after each step: by combining the gradients, and averaging running statistics.
 /// It refuses a program in which something else would let ranks drift apart. Returns what now stands for each gradient.
-ir::Replacements make_data_parallel(const Program& program, const Objective& objective, const Inputs& inputs,
+ir::Replacements make_data_parallel(const Program& program, const SharedValues& shared, const Inputs& inputs,
                                     const Variable& share, std::optional<Reduction> declared);
 
 }  // namespace refluent::training

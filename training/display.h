@@ -3,23 +3,22 @@
 
 #include <chrono>
 
-#include "training/checkpoint.h"
-#include "training/report.h"
+#include "training/observer.h"
 
 namespace refluent::training {
 
-class Display {
+class Display : public Observer {
  public:
   Display(int64_t epochs, int64_t rows);
   Display(const Display&) = delete;
   Display& operator=(const Display&) = delete;
   /// Takes the bar away, so that an error starts on a clean line.
-  ~Display();
+  ~Display() override;
 
   /// It takes every step's metrics, and shows their mean as often as a person can follow.
-  void step(const Progress& progress, const Report& latest, double rows_per_second);
-  void epoch(int64_t number, const Report& metrics, const Report& evaluated, double rows_per_second);
-  void line(const std::string& text);
+  void step(const Progress& progress, const Report& latest, double rows_per_second) override;
+  void epoch(int64_t number, const Report& metrics, const Report& evaluated, double rows_per_second) override;
+  void line(const std::string& text) override;
 
  private:
   int64_t epochs_;

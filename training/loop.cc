@@ -2,7 +2,6 @@
 
 #include "base/random.h"
 #include "graph/messages.h"
-#include "training/display.h"
 #include "training/log.h"
 #include "training/ranks.h"
 
@@ -16,20 +15,19 @@ double seconds_since(Clock::time_point start) { return std::chrono::duration<dou
 
 class Loop {
  public:
-  Loop(const Job& job, const Progress& start)
-      : job_(job), schedule_(job.options.schedule), progress_(start), saved_(start) {
+  Loop(const Job& job, const Progress& start, Observer& observer)
+      : job_(job), schedule_(job.options.schedule), observer_(observer), progress_(start), saved_(start) {
     if (!leads_) return;
-    display_.emplace(schedule_.epochs, job.data.rows());
     if (job.options.log) log_.emplace(*job.options.log, start);
     if (start.steps == 0) return;
-    display_->line(start.epochs < schedule_.epochs
+    observer_.line(start.epochs < schedule_.epochs
                        ? fmt::format("resuming after step {}", start.steps)
                        : fmt::format("'{}' has finished epoch {} already", job.checkpoint->path(), start.epochs));
   }
 
   int run() {
     try {
-      while (progress_.epochs < schedule_.epochs && signal_ == 0) run_epoch();
+      while (progress_.epochs < schedule_.epochs && stop_ == 0) run_epoch();
     } catch (const SharedError& error) {
       throw SharedError(rescue_from(error));
     } catch (const Error& error) {
@@ -37,11 +35,9 @@ class Loop {
     }
     if (progress_.epochs >= schedule_.epochs) return 0;
     save();
-    if (leads_) {
-      display_->line(fmt::format("stopped after step {}{}", progress_.steps,
-                                 job_.checkpoint != nullptr ? "; add --resume to go on" : ""));
-    }
-    return signal_;
+    observer_.line(fmt::format("stopped after step {}{}", progress_.steps,
+                               job_.checkpoint != nullptr ? "; add --resume to go on" : ""));
+    return stop_;
   }
 
  private:
@@ -52,9 +48,9 @@ class Loop {
     const Clock::time_point start = Clock::now();
     const int64_t first_row = progress_.rows;
     const auto rate = [&] { return static_cast<double>(progress_.rows - first_row) / seconds_since(start); };
-    while (progress_.rows < rows && signal_ == 0) {
+    while (progress_.rows < rows && stop_ == 0) {
       const Report metrics = step({progress_.rows, std::min(schedule_.batch_size, rows - progress_.rows)}, order);
-      if (leads_) display_->step(progress_, metrics, rate());
+      observer_.step(progress_, metrics, rate());
     }
     if (progress_.rows < rows) return;
     const Log::Record record{"epoch", progress_.epochs + 1, progress_.steps, rows, seconds_since(start)};
@@ -69,7 +65,7 @@ class Loop {
       log_->write({"eval", record.epoch, record.step, job_.evaluation->rows(), seconds_since(evaluation_start)},
                   *evaluated);
     }
-    if (leads_) display_->epoch(record.epoch, trained, *evaluated, rows_per_second);
+    observer_.epoch(record.epoch, trained, *evaluated, rows_per_second);
     progress_ = {.epochs = record.epoch, .steps = progress_.steps};
     save();
   }
@@ -79,7 +75,7 @@ class Loop {
     doing_ = Doing::kStep;
     const Outcome outcome = job_.stepper.train(job_.data, order, batch, job_.scope);
     doing_ = Doing::kOther;
-    signal_ = outcome.signal;
+    stop_ = outcome.stop;
     progress_.rows += batch.count;
     ++progress_.steps;
     add(outcome, batch.count, progress_.tallies);
@@ -92,7 +88,7 @@ class Loop {
     return metrics;
   }
 
-  // Gives nothing if a signal cuts it short. A resumed job then begins with it.
+  // Gives nothing if a request to stop cuts it short. A resumed job then begins with it.
   std::optional<Report> evaluate() {
     if (job_.evaluation == nullptr) return Report();
     // Its draws are counted apart, so that evaluating leaves no trace in the checkpoint.
@@ -100,10 +96,10 @@ class Loop {
     Tallies tallies;
     doing_ = Doing::kEvaluation;
     for (int64_t row = 0; row < job_.evaluation->rows(); row += schedule_.batch_size) {
-      if (signal_ != 0) return std::nullopt;
+      if (stop_ != 0) return std::nullopt;
       const Stretch batch{row, std::min(schedule_.batch_size, job_.evaluation->rows() - row)};
       const Outcome outcome = job_.stepper.evaluate(*job_.evaluation, batch, scope);
-      signal_ = outcome.signal;
+      stop_ = outcome.stop;
       add(outcome, batch.count, tallies);
     }
     doing_ = Doing::kOther;
@@ -161,17 +157,17 @@ class Loop {
 
   const Job& job_;
   const Schedule& schedule_;
+  Observer& observer_;
   const bool leads_ = leads();
-  std::optional<Display> display_;
   std::optional<Log> log_;
   Progress progress_;
   Progress saved_;
   Doing doing_ = Doing::kOther;
-  int signal_ = 0;
+  int stop_ = 0;
 };
 
 }  // namespace
 
-int run_epochs(const Job& job, const Progress& start) { return Loop(job, start).run(); }
+int run_epochs(const Job& job, const Progress& start, Observer& observer) { return Loop(job, start, observer).run(); }
 
 }  // namespace refluent::training

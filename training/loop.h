@@ -2,6 +2,7 @@
 #pragma once
 
 #include "training/checkpoint.h"
+#include "training/observer.h"
 #include "training/step.h"
 
 namespace refluent::training {
@@ -15,8 +16,8 @@ struct Job {
   LoopOptions options;
 };
 
-/// Trains from `start`, on every rank; rank 0 alone reports and writes. Returns the signal that stopped it, or 0. If a
+/// Trains from `start`, on every rank; rank 0 alone writes. Returns the request that stopped it, or 0. If a
 /// step fails, the state from before that step is saved first.
-int run_epochs(const Job& job, const Progress& start);
+int run_epochs(const Job& job, const Progress& start, Observer& observer);
 
 }  // namespace refluent::training

@@ -1,6 +1,7 @@
 #include "training/step.h"
 
 #include <unordered_set>
+#include <utility>
 
 #include "distributed/distributed.h"
 #include "graph/dependencies.h"
@@ -9,7 +10,6 @@
 #include "program/builder.h"
 #include "training/data_parallel.h"
 #include "training/ranks.h"
-#include "training/stop.h"
 
 namespace refluent::training {
 namespace {
@@ -19,19 +19,16 @@ using ir::Value;
 
 // No name that a user is likely to have given.
 constexpr const char* kShare = "@share";
-constexpr const char* kSignal = "@signal";
+constexpr const char* kStops = "@stops";
 constexpr std::string_view kNotFinite = "a loss or a gradient is not finite";
 
 Variable total_of(const Variable& x) { return astype(sum(x), DType::kFloat64); }
 
-// A summary holds a count for each stop signal, the metrics, and whatever else was asked for.
-Outcome read_summary(const Array& summary, size_t metrics) {
+// A summary holds each rank's reason to stop, the metrics, and whatever else was asked for.
+Outcome read_summary(const Array& summary, size_t ranks, size_t metrics) {
   const std::span<double> numbers = summary.values<double>();
-  Outcome outcome;
-  for (size_t i = 0; i < kStopSignals.size(); ++i) outcome.signal = numbers[i] > 0 ? kStopSignals[i] : outcome.signal;
-  const std::span<double> found = numbers.subspan(kStopSignals.size(), metrics);
-  outcome.metrics.assign(found.begin(), found.end());
-  return outcome;
+  const std::span<double> found = numbers.subspan(ranks, metrics);
+  return {{found.begin(), found.end()}, static_cast<int>(std::ranges::max(numbers.first(ranks)))};
 }
 
 // check_numerics looks only for NaN. This follows an infinity back from the watched values to the op that made it.
@@ -71,8 +68,9 @@ std::string find_infinity(const Executor& executor, const Variables& watched, co
 }  // namespace
 
 Stepper::Stepper(const Program& program, const Objective& objective, const Inputs& inputs,
-                 const std::optional<std::string>& reduction, const ExecutorOptions& executor)
+                 const std::optional<std::string>& reduction, const ExecutorOptions& executor, StopRequest stop_request)
     : program_(program),
+      stop_request_(std::move(stop_request)),
       fixed_(inputs.fixed),
       options_(executor),
       executor_(executor),
@@ -96,9 +94,12 @@ Stepper::Stepper(const Program& program, const Objective& objective, const Input
   }
 
   const Variable share = program.data(kShare, {}, DType::kFloat64);
-  if (ranks_.size() > 1) ir::replace(metrics, make_data_parallel(program, objective, inputs, share, declared));
+  if (ranks_.size() > 1) {
+    const SharedValues shared{objective.gradients, metrics, objective.attached};
+    ir::replace(metrics, make_data_parallel(program, shared, inputs, share, declared));
+  }
 
-  Variables parts = {program.data(kSignal, {std::ssize(kStopSignals)}, DType::kFloat64)};
+  Variables parts = {program.data(kStops, {ranks_.size()}, DType::kFloat64)};
   for (size_t i = 0; i < metrics.size(); ++i) {
     const Variable total = total_of(Access::variable(program, metrics[i]));
     parts.push_back(weighted(total, share, reported_[i].adds_up ? Reduction::kSum : Reduction::kMean));
@@ -139,7 +140,7 @@ void Stepper::require_fit(const Dataset& data, int64_t batch_size, bool trains) 
 
   for (const Value* input : graph.inputs) {
     const std::string name = ir::name_of(input);
-    if (!live.contains(input) || fixed_.contains(name) || name == kShare || name == kSignal) continue;
+    if (!live.contains(input) || fixed_.contains(name) || name == kShare || name == kStops) continue;
     const formats::StoredArray* array = data.find(name);
     if (array == nullptr) {
       ir::fail("the input '{0}' ({1}) is in neither {2} nor --feed. Give it as {2} {0}=FILE or --feed {0}=VALUE.", name,
@@ -175,15 +176,15 @@ Feed Stepper::feed_for(const Dataset& data, const Order& order, Stretch batch) c
   Feed feed = data.batch(order, part.count > 0 || is_by_hand_ ? part : part_of(batch, 0, ranks_.size(), least_rows_));
   feed.insert(fixed_.begin(), fixed_.end());
   feed[kShare] = Array::scalar(static_cast<double>(part.count) / static_cast<double>(batch.count));
-  const Array signals = feed[kSignal] = Array::zeros(DType::kFloat64, {std::ssize(kStopSignals)});
-  for (size_t i = 0; i < kStopSignals.size(); ++i) signals.values<double>()[i] = caught_signal() == kStopSignals[i];
+  const Array stops = feed[kStops] = Array::zeros(DType::kFloat64, {ranks_.size()});
+  stops.values<double>()[ranks_.rank()] = stop_request_();
   return feed;
 }
 
 Outcome Stepper::train(const Dataset& data, const Order& order, Stretch batch, const Scope& scope) const {
   const Feed feed = feed_for(data, order, batch);
   try {
-    return read_summary(executor_.run(program_, feed, {train_summary_}, scope)[0], reported_.size());
+    return read_summary(executor_.run(program_, feed, {train_summary_}, scope)[0], ranks_.size(), reported_.size());
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kCheck || error.source() != ir::Access::value(train_summary_)->op->source) throw;
   }
@@ -192,7 +193,7 @@ Outcome Stepper::train(const Dataset& data, const Order& order, Stretch batch, c
 
 Outcome Stepper::evaluate(const Dataset& data, Stretch batch, const Scope& scope) const {
   const Feed feed = feed_for(data, Order(data.rows(), std::nullopt), batch);
-  return read_summary(executor_.run(test_, feed, {test_summary_}, scope)[0], reported_.size());
+  return read_summary(executor_.run(test_, feed, {test_summary_}, scope)[0], ranks_.size(), reported_.size());
 }
 
 std::string Stepper::replay(const Feed& feed, const Scope& scope) const {

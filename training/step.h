@@ -1,6 +1,8 @@
 // One batch, on every rank.
 #pragma once
 
+#include <functional>
+
 #include "kernels/communicator.h"
 #include "training/objective.h"
 #include "transforms/reduction.h"
@@ -10,14 +12,17 @@ namespace refluent::training {
 /// What a step found. It is the same on every rank.
 struct Outcome {
   std::vector<double> metrics;  // Of the whole batch.
-  int signal = 0;               // One that some rank has caught, or 0.
+  int stop = 0;                 // The greatest of the ranks' requests to stop.
 };
+
+/// Asked before each step. A positive number, such as that of a signal, ends the job on every rank after that step.
+using StopRequest = std::function<int()>;
 
 class Stepper {
  public:
   /// It rewrites the program.
   Stepper(const Program& program, const Objective& objective, const Inputs& inputs,
-          const std::optional<std::string>& reduction, const ExecutorOptions& executor);
+          const std::optional<std::string>& reduction, const ExecutorOptions& executor, StopRequest stop_request);
 
   struct Reported {
     std::string name;
@@ -40,6 +45,7 @@ class Stepper {
   std::string replay(const Feed& feed, const Scope& scope) const;
 
   Program program_;
+  StopRequest stop_request_;
   Program test_;
   Feed fixed_;
   ExecutorOptions options_;

@@ -2,6 +2,8 @@
 
 #include <atomic>
 #include <chrono>
+#include <csignal>
+#include <initializer_list>
 
 namespace refluent::training {
 namespace {
@@ -27,7 +29,7 @@ void note(int signal) {
 }  // namespace
 
 void catch_stop_signals() {
-  for (const int signal : kStopSignals) {
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     // `nohup` asks for a hang-up to be ignored.
     if (std::signal(signal, note) == SIG_IGN && signal == SIGHUP) std::signal(signal, SIG_IGN);
   }
