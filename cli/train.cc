@@ -2,13 +2,13 @@
 
 #include "base/file.h"
 #include "cli/commands.h"
+#include "cli/display.h"
 #include "cli/feeds.h"
 #include "cli/setup.h"
+#include "cli/stop.h"
 #include "graph/messages.h"
-#include "training/display.h"
 #include "training/loop.h"
 #include "training/ranks.h"
-#include "training/stop.h"
 
 namespace refluent::cli {
 namespace {
@@ -26,8 +26,7 @@ class Preparation {
         evaluation_(arguments.evaluation.empty() ? std::optional<Dataset>()
                                                  : open_dataset("--eval", arguments.evaluation, arguments)),
         stepper_(model_.program, training::make_objective(model_.program, model_.scope, data_, arguments.objective),
-                 {data_.shapes(), fixed_.arrays}, arguments.objective.reduction, arguments.executor,
-                 training::caught_signal),
+                 {data_.shapes(), fixed_.arrays}, arguments.objective.reduction, arguments.executor, caught_signal),
         options_(arguments.loop) {
     stepper_.require_fit(data_, options_.schedule.batch_size, /*trains=*/true);
     if (evaluation_) stepper_.require_fit(*evaluation_, options_.schedule.batch_size, /*trains=*/false);
@@ -82,9 +81,9 @@ int prepare_and_run(TrainArguments arguments) {
 
   const training::Job job = prepared->job();
   const training::Progress start = arguments.loop.resume ? job.checkpoint->resume(job.scope) : training::Progress();
-  training::catch_stop_signals();
+  catch_stop_signals();
   const std::unique_ptr<training::Observer> observer =
-      training::leads() ? std::make_unique<training::Display>(job.options.schedule.epochs, job.data.rows())
+      training::leads() ? std::make_unique<Display>(job.options.schedule.epochs, job.data.rows())
                         : std::make_unique<training::Observer>();
   const int signal = training::run_epochs(job, start, *observer);
   return signal == 0 ? 0 : kStoppedBySignal + signal;

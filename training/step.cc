@@ -8,14 +8,15 @@
 #include "graph/messages.h"
 #include "ops/ops.h"
 #include "program/builder.h"
-#include "training/data_parallel.h"
 #include "training/ranks.h"
+#include "transforms/data_parallel.h"
 
 namespace refluent::training {
 namespace {
 
 using ir::Access;
 using ir::Value;
+using transforms::Reduction;
 
 // No name that a user is likely to have given.
 constexpr const char* kShare = "@share";
@@ -67,25 +68,25 @@ std::string find_infinity(const Executor& executor, const Variables& watched, co
 
 }  // namespace
 
-Stepper::Stepper(const Program& program, const Objective& objective, const Inputs& inputs,
+Stepper::Stepper(const Program& program, const Objective& objective, const transforms::Inputs& inputs,
                  const std::optional<std::string>& reduction, const ExecutorOptions& executor, StopRequest stop_request)
     : program_(program),
       stop_request_(std::move(stop_request)),
       fixed_(inputs.fixed),
       options_(executor),
       executor_(executor),
-      is_by_hand_(communicates(*Access::graph(program))) {
+      is_by_hand_(transforms::communicates(*Access::graph(program))) {
   const ir::Site site("train", "", 0);
   ir::Graph& graph = *Access::graph(program);
   // Batch norm has no variance to use in one row.
-  if (std::ranges::any_of(graph.ops, is_batch_norm)) {
+  if (std::ranges::any_of(graph.ops, transforms::is_batch_norm)) {
     least_rows_ = 2;
   }
   std::optional<Reduction> declared;
   if (reduction) declared = *reduction == "sum" ? Reduction::kSum : Reduction::kMean;
   ir::Values metrics;
   for (const Metric& metric : objective.metrics) {
-    Reduction found = find_reduction(program, metric.value, inputs, objective.gradients).reduction;
+    Reduction found = transforms::find_reduction(program, metric.value, inputs, objective.gradients).reduction;
     if (found == Reduction::kUnknown && declared && std::ranges::count(objective.losses, metric.value) > 0) {
       found = *declared;
     }
@@ -95,14 +96,14 @@ Stepper::Stepper(const Program& program, const Objective& objective, const Input
 
   const Variable share = program.data(kShare, {}, DType::kFloat64);
   if (ranks_.size() > 1) {
-    const SharedValues shared{objective.gradients, metrics, objective.attached};
-    ir::replace(metrics, make_data_parallel(program, shared, inputs, share, declared));
+    const transforms::SharedValues shared{objective.gradients, metrics, objective.attached};
+    ir::replace(metrics, transforms::make_data_parallel(program, shared, inputs, share, declared));
   }
 
   Variables parts = {program.data(kStops, {ranks_.size()}, DType::kFloat64)};
   for (size_t i = 0; i < metrics.size(); ++i) {
     const Variable total = total_of(Access::variable(program, metrics[i]));
-    parts.push_back(weighted(total, share, reported_[i].adds_up ? Reduction::kSum : Reduction::kMean));
+    parts.push_back(transforms::weighted(total, share, reported_[i].adds_up ? Reduction::kSum : Reduction::kMean));
   }
   test_summary_ = summarize(parts);
 
@@ -120,7 +121,7 @@ Stepper::Stepper(const Program& program, const Objective& objective, const Input
   }
   Variable probe = program.zeros({}, DType::kFloat64);
   for (const Variable& value : watched_) probe += total_of(value);
-  parts.push_back(weighted(probe, share, Reduction::kSum));
+  parts.push_back(transforms::weighted(probe, share, Reduction::kSum));
   const Variable summary = summarize(parts);
   // A check fails the run before its commit, which overwrites the parameters.
   train_summary_ = check(summary, isfinite(index(summary, {-1})), std::string(kNotFinite));

@@ -21,7 +21,7 @@ using StopRequest = std::function<int()>;
 class Stepper {
  public:
   /// It rewrites the program.
-  Stepper(const Program& program, const Objective& objective, const Inputs& inputs,
+  Stepper(const Program& program, const Objective& objective, const transforms::Inputs& inputs,
           const std::optional<std::string>& reduction, const ExecutorOptions& executor, StopRequest stop_request);
 
   struct Reported {

@@ -13,7 +13,7 @@
 #include "passes/specialize.h"
 #include "program/builder.h"
 
-namespace refluent::training {
+namespace refluent::transforms {
 namespace {
 
 using ir::Op;
@@ -297,4 +297,4 @@ Reduced find_reduction(const Program& program, const Value* value, const Inputs&
   return mean;
 }
 
-}  // namespace refluent::training
+}  // namespace refluent::transforms

@@ -7,7 +7,7 @@
 #include "executor/executor.h"
 #include "graph/ir.h"
 
-namespace refluent::training {
+namespace refluent::transforms {
 
 enum class Reduction : uint8_t {
   kMean,  // Also a value that the rows have no say in, and a mean plus such a value.
@@ -35,4 +35,4 @@ Reduced find_reduction(const Program& program, const ir::Value* value, const Inp
 /// Whether the op is a call of `nn::batch_norm`, whose statistics are each rank's own by definition.
 bool is_batch_norm(const ir::Op& op);
 
-}  // namespace refluent::training
+}  // namespace refluent::transforms

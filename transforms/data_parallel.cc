@@ -1,4 +1,4 @@
-#include "training/data_parallel.h"
+#include "transforms/data_parallel.h"
 
 #include <unordered_set>
 #include <utility>
@@ -10,7 +10,7 @@
 #include "ops/ops.h"
 #include "program/builder.h"
 
-namespace refluent::training {
+namespace refluent::transforms {
 namespace {
 
 using ir::Access;
@@ -281,4 +281,4 @@ ir::Replacements make_data_parallel(const Program& program, const SharedValues& 
   return rewriter.finish();
 }
 
-}  // namespace refluent::training
+}  // namespace refluent::transforms

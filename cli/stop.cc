@@ -1,11 +1,11 @@
-#include "training/stop.h"
+#include "cli/stop.h"
 
 #include <atomic>
 #include <chrono>
 #include <csignal>
 #include <initializer_list>
 
-namespace refluent::training {
+namespace refluent::cli {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -39,4 +39,4 @@ void catch_stop_signals() {
 
 int caught_signal() { return caught; }
 
-}  // namespace refluent::training
+}  // namespace refluent::cli

@@ -5,9 +5,9 @@
 
 #include "training/observer.h"
 
-namespace refluent::training {
+namespace refluent::cli {
 
-class Display : public Observer {
+class Display : public training::Observer {
  public:
   Display(int64_t epochs, int64_t rows);
   Display(const Display&) = delete;
@@ -16,8 +16,9 @@ class Display : public Observer {
   ~Display() override;
 
   /// It takes every step's metrics, and shows their mean as often as a person can follow.
-  void step(const Progress& progress, const Report& latest, double rows_per_second) override;
-  void epoch(int64_t number, const Report& metrics, const Report& evaluated, double rows_per_second) override;
+  void step(const training::Progress& progress, const training::Report& latest, double rows_per_second) override;
+  void epoch(int64_t number, const training::Report& metrics, const training::Report& evaluated,
+             double rows_per_second) override;
   void line(const std::string& text) override;
 
  private:
@@ -25,8 +26,8 @@ class Display : public Observer {
   int64_t rows_;
   bool is_terminal_;
   std::chrono::steady_clock::time_point next_;
-  Report recent_;
+  training::Report recent_;
   int64_t recent_steps_ = 0;
 };
 
-}  // namespace refluent::training
+}  // namespace refluent::cli

@@ -1,4 +1,4 @@
-#include "training/display.h"
+#include "cli/display.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -10,10 +10,12 @@
 #include "base/file.h"
 #include "graph/messages.h"
 
-namespace refluent::training {
+namespace refluent::cli {
 namespace {
 
 using ir::print;
+using training::Progress;
+using training::Report;
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kBetweenBars(100);
@@ -104,4 +106,4 @@ void Display::line(const std::string& text) {
   if (!is_terminal_) next_ = Clock::now() + kBetweenLines;
 }
 
-}  // namespace refluent::training
+}  // namespace refluent::cli

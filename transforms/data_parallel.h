@@ -5,7 +5,7 @@
 #include "graph/edits.h"
 #include "transforms/reduction.h"
 
-namespace refluent::training {
+namespace refluent::transforms {
 
 /// This rank's part of a value of the whole batch, so that the parts add up to it. `share` is the float64 fraction of
 /// the batch's rows that the rank has. With none, its part is zeros, whatever it computed.
@@ -29,4 +29,4 @@ struct SharedValues {
 ir::Replacements make_data_parallel(const Program& program, const SharedValues& shared, const Inputs& inputs,
                                     const Variable& share, std::optional<Reduction> declared);
 
-}  // namespace refluent::training
+}  // namespace refluent::transforms
