@@ -40,7 +40,7 @@ class Preparation {
                        evaluation_ ? evaluation_->rows() : 0, schedule.batch_size, schedule.epochs, schedule.seed);
   }
 
-  training::Job job() const {
+  training::TrainingJob job() const {
     return {stepper_,     data_,   evaluation_ ? &*evaluation_ : nullptr, checkpoint_ ? &*checkpoint_ : nullptr,
             model_.scope, options_};
   }
@@ -79,7 +79,7 @@ int prepare_and_run(TrainArguments arguments) {
   training::on_every_rank([&] { prepared.emplace(arguments); });
   training::require_agreement(prepared->describe());
 
-  const training::Job job = prepared->job();
+  const training::TrainingJob job = prepared->job();
   const training::Progress start = arguments.loop.resume ? job.checkpoint->resume(job.scope) : training::Progress();
   catch_stop_signals();
   const std::unique_ptr<training::Observer> observer =

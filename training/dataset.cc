@@ -31,7 +31,7 @@ int64_t Order::operator[](int64_t place) const {
   return static_cast<int64_t>(number);
 }
 
-Stretch part_of(Stretch batch, int rank, int ranks, int64_t least) {
+RowRange part_of(RowRange batch, int rank, int ranks, int64_t least) {
   const int64_t busy = std::clamp<int64_t>(batch.count / least, 1, ranks);
   if (rank >= busy) return {batch.first, 0};
   const int64_t first = batch.count * rank / busy;
@@ -67,7 +67,7 @@ std::map<std::string, Shape> Dataset::shapes() const {
   return shapes;
 }
 
-Feed Dataset::batch(const Order& order, Stretch places) const {
+Feed Dataset::batch(const Order& order, RowRange places) const {
   std::vector<int64_t> rows(places.count);
   for (int64_t i = 0; i < places.count; ++i) rows[i] = order[places.first + i];
   Feed feed;

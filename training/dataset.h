@@ -26,13 +26,13 @@ class Order {
 };
 
 /// Places in an order.
-struct Stretch {
+struct RowRange {
   int64_t first = 0;
   int64_t count = 0;
 };
 
 /// One rank's part of a batch, which may be empty. No part that has rows has fewer than `least`, unless the batch has.
-Stretch part_of(Stretch batch, int rank, int ranks, int64_t least);
+RowRange part_of(RowRange batch, int rank, int ranks, int64_t least);
 
 /// Arrays that have one row, along axis 0, for each example. They stay as their files store them.
 class Dataset {
@@ -48,7 +48,7 @@ class Dataset {
   std::map<std::string, Shape> shapes() const;
 
   /// Those rows of each array. One of no axes, such as a learning rate, is given whole.
-  Feed batch(const Order& order, Stretch places) const;
+  Feed batch(const Order& order, RowRange places) const;
 
  private:
   formats::StoredArrays arrays_;

@@ -13,9 +13,9 @@ using Tallies = std::map<std::string, Tally>;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
-class Loop {
+class EpochLoop {
  public:
-  Loop(const Job& job, const Progress& start, Observer& observer)
+  EpochLoop(const TrainingJob& job, const Progress& start, Observer& observer)
       : job_(job), schedule_(job.options.schedule), observer_(observer), progress_(start), saved_(start) {
     if (!leads_) return;
     if (job.options.log) log_.emplace(*job.options.log, start);
@@ -70,10 +70,10 @@ class Loop {
     save();
   }
 
-  Report step(Stretch batch, const Order& order) {
+  Report step(RowRange batch, const Order& order) {
     const Clock::time_point start = Clock::now();
     doing_ = Doing::kStep;
-    const Outcome outcome = job_.stepper.train(job_.data, order, batch, job_.scope);
+    const StepOutcome outcome = job_.stepper.train(job_.data, order, batch, job_.scope);
     doing_ = Doing::kOther;
     stop_ = outcome.stop;
     progress_.rows += batch.count;
@@ -97,8 +97,8 @@ class Loop {
     doing_ = Doing::kEvaluation;
     for (int64_t row = 0; row < job_.evaluation->rows(); row += schedule_.batch_size) {
       if (stop_ != 0) return std::nullopt;
-      const Stretch batch{row, std::min(schedule_.batch_size, job_.evaluation->rows() - row)};
-      const Outcome outcome = job_.stepper.evaluate(*job_.evaluation, batch, scope);
+      const RowRange batch{row, std::min(schedule_.batch_size, job_.evaluation->rows() - row)};
+      const StepOutcome outcome = job_.stepper.evaluate(*job_.evaluation, batch, scope);
       stop_ = outcome.stop;
       add(outcome, batch.count, tallies);
     }
@@ -106,7 +106,7 @@ class Loop {
     return summary(tallies);
   }
 
-  void add(const Outcome& outcome, int64_t rows, Tallies& tallies) const {
+  void add(const StepOutcome& outcome, int64_t rows, Tallies& tallies) const {
     for (size_t i = 0; i < outcome.metrics.size(); ++i) {
       const auto& [name, adds_up] = job_.stepper.reported()[i];
       tallies[name].total += outcome.metrics[i] * static_cast<double>(adds_up ? 1 : rows);
@@ -155,7 +155,7 @@ class Loop {
 
   enum class Doing : uint8_t { kStep, kEvaluation, kSaving, kOther };
 
-  const Job& job_;
+  const TrainingJob& job_;
   const Schedule& schedule_;
   Observer& observer_;
   const bool leads_ = leads();
@@ -168,6 +168,8 @@ class Loop {
 
 }  // namespace
 
-int run_epochs(const Job& job, const Progress& start, Observer& observer) { return Loop(job, start, observer).run(); }
+int run_epochs(const TrainingJob& job, const Progress& start, Observer& observer) {
+  return EpochLoop(job, start, observer).run();
+}
 
 }  // namespace refluent::training

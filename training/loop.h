@@ -7,7 +7,7 @@
 
 namespace refluent::training {
 
-struct Job {
+struct TrainingJob {
   const Stepper& stepper;
   const Dataset& data;
   const Dataset* evaluation;     // Or null.
@@ -18,6 +18,6 @@ struct Job {
 
 /// Trains from `start`, on every rank; rank 0 alone writes. Returns the request that stopped it, or 0. If a
 /// step fails, the state from before that step is saved first.
-int run_epochs(const Job& job, const Progress& start, Observer& observer);
+int run_epochs(const TrainingJob& job, const Progress& start, Observer& observer);
 
 }  // namespace refluent::training

@@ -26,7 +26,7 @@ constexpr std::string_view kNotFinite = "a loss or a gradient is not finite";
 Variable total_of(const Variable& x) { return astype(sum(x), DType::kFloat64); }
 
 // A summary holds each rank's reason to stop, the metrics, and whatever else was asked for.
-Outcome read_summary(const Array& summary, size_t ranks, size_t metrics) {
+StepOutcome read_summary(const Array& summary, size_t ranks, size_t metrics) {
   const std::span<double> numbers = summary.values<double>();
   const std::span<double> found = numbers.subspan(ranks, metrics);
   return {{found.begin(), found.end()}, static_cast<int>(std::ranges::max(numbers.first(ranks)))};
@@ -171,8 +171,8 @@ void Stepper::require_rows(const Dataset& data, int64_t batch_size, const Value*
   }
 }
 
-Feed Stepper::feed_for(const Dataset& data, const Order& order, Stretch batch) const {
-  const Stretch part = part_of(batch, ranks_.rank(), ranks_.size(), least_rows_);
+Feed Stepper::feed_for(const Dataset& data, const Order& order, RowRange batch) const {
+  const RowRange part = part_of(batch, ranks_.rank(), ranks_.size(), least_rows_);
   // Many programs fail on no rows. So an idle rank repeats rank 0's, and its share of 0 discards the results.
   Feed feed = data.batch(order, part.count > 0 || is_by_hand_ ? part : part_of(batch, 0, ranks_.size(), least_rows_));
   feed.insert(fixed_.begin(), fixed_.end());
@@ -182,7 +182,7 @@ Feed Stepper::feed_for(const Dataset& data, const Order& order, Stretch batch) c
   return feed;
 }
 
-Outcome Stepper::train(const Dataset& data, const Order& order, Stretch batch, const Scope& scope) const {
+StepOutcome Stepper::train(const Dataset& data, const Order& order, RowRange batch, const Scope& scope) const {
   const Feed feed = feed_for(data, order, batch);
   try {
     return read_summary(executor_.run(program_, feed, {train_summary_}, scope)[0], ranks_.size(), reported_.size());
@@ -192,7 +192,7 @@ Outcome Stepper::train(const Dataset& data, const Order& order, Stretch batch, c
   throw SharedError(fmt::format("{}, and {}", kNotFinite, replay(feed, scope)));
 }
 
-Outcome Stepper::evaluate(const Dataset& data, Stretch batch, const Scope& scope) const {
+StepOutcome Stepper::evaluate(const Dataset& data, RowRange batch, const Scope& scope) const {
   const Feed feed = feed_for(data, Order(data.rows(), std::nullopt), batch);
   return read_summary(executor_.run(test_, feed, {test_summary_}, scope)[0], ranks_.size(), reported_.size());
 }

@@ -10,7 +10,7 @@
 namespace refluent::training {
 
 /// What a step found. It is the same on every rank.
-struct Outcome {
+struct StepOutcome {
   std::vector<double> metrics;  // Of the whole batch.
   int stop = 0;                 // The greatest of the ranks' requests to stop.
 };
@@ -34,13 +34,13 @@ class Stepper {
   void require_fit(const Dataset& data, int64_t batch_size, bool trains) const;
 
   /// If a loss or a gradient is not finite, it changes nothing and throws a `SharedError` that says where that arose.
-  Outcome train(const Dataset& data, const Order& order, Stretch batch, const Scope& scope) const;
+  StepOutcome train(const Dataset& data, const Order& order, RowRange batch, const Scope& scope) const;
   /// Runs the test clone, which changes nothing but the count of its draws.
-  Outcome evaluate(const Dataset& data, Stretch batch, const Scope& scope) const;
+  StepOutcome evaluate(const Dataset& data, RowRange batch, const Scope& scope) const;
 
  private:
   void require_rows(const Dataset& data, int64_t batch_size, const ir::Value* input) const;
-  Feed feed_for(const Dataset& data, const Order& order, Stretch batch) const;
+  Feed feed_for(const Dataset& data, const Order& order, RowRange batch) const;
   Variable summarize(const std::vector<Variable>& parts) const;
   std::string replay(const Feed& feed, const Scope& scope) const;
 
