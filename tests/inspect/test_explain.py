@@ -165,3 +165,15 @@ def test_the_command_line_prints_the_same_table(tmp_path):
     assert explain("--of", "loss").stdout == f"{rf.explain(program, 'loss')}\n"
     assert explain("--of", "loss", "--feed", "x=[[1,2],[3,4]]").stdout == f"{rf.explain(program, 'loss', FEED)}\n"
     assert (explain().returncode, explain("--of", "los").returncode) == (2, 1)
+
+
+def test_it_follows_sorts_and_updates_of_rows():
+    with rf.Program() as program:
+        names = ["values", "places", "overwritten", "added"]
+        a, b, c, d = (rf.parameter(name, [2], init=np.array([2.0, 1.0])) for name in names)
+        both = np.array([1, 0])
+        loss = rf.sum(rf.sort(a) * rf.argsort(b) + c.at[both].set(a).at[both].add(d))
+    rows = rf.explain(program, loss, feed={})
+    assert rows["values"].norm == pytest.approx(5**0.5) and rows["added"].norm == pytest.approx(2**0.5)
+    assert not rows["places"].reached and "argsort" in rows["places"].reason
+    assert rows["overwritten"].norm == 0 and "it became zero at" in rows["overwritten"].reason

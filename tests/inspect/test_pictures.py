@@ -56,6 +56,24 @@ def test_a_node_is_a_call_and_a_box_is_a_block(tmp_path):
     assert rf.Program.load(tmp_path / "model.pb").to_dot() == picture.text
 
 
+def test_an_optimizers_arithmetic_is_hidden_but_the_users_is_not():
+    with rf.Program() as program:
+        w, best = rf.parameter("w", [3]), rf.parameter("best", [3], trainable=False)
+        rf.optim.Adam(clip_norm=1.0).apply_gradients(rf.append_backward(rf.sum(w)))
+        rf.assign(best, rf.maximum(best, w))
+        rf.assign(rf.parameter("count", [2], trainable=False), 0)
+    picture = Picture(program)
+    assert picture.titles(PURPLE) == ["w@GRAD", "∇ sum"]
+    assert {"update w", "maximum", "update best", "update count"} < set(picture.titles())
+    assert "apply_gradients" not in picture.text
+
+
+def test_a_sort_shows_the_result_that_the_user_has():
+    with rf.Program() as program:
+        rf.argsort(rf.data("x", [3]), name="order")
+    assert Picture(program).titles("i64[3]") == ["order = argsort"]
+
+
 def test_a_composite_with_a_loop_in_it_is_one_node():
     with rf.Program() as program:
         weights = rf.parameter("a", [8, 3]), rf.parameter("b", [8, 2]), rf.parameter("c", [8])

@@ -144,8 +144,11 @@ def test_a_reduction_that_the_program_does_not_show_is_demanded():
         lambda x, y, labels: mean(x, y, labels) + total(x, y, labels),
         lambda x, y, labels: mean(x - rf.mean(x, axis=0), y, labels),
         lambda x, y, labels: rf.mean(rf.tanh(dense(x, "embed", 2) @ dense(x, "embed", 2).T)),
+        lambda x, y, labels: mean(x, rf.astype(rf.argsort(y), "float64"), labels),
+        lambda x, y, labels: mean(x.at[np.array([0])].set(0.0), y, labels),
+        lambda x, y, labels: mean(x.at[np.array([0])].add(1.0), y, labels),
     ],
-    ids=["root", "maximum", "mean and sum", "centred", "pairs"],
+    ids=["root", "maximum", "mean and sum", "centred", "pairs", "places", "one row set", "one row added to"],
 )
 def test_a_loss_that_is_neither_is_not_guessed_at(loss):
     write_model(loss)
@@ -193,6 +196,11 @@ def test_batch_norm_is_per_rank_and_its_statistics_are_averaged(data):
     variances = [len(part) * part.var(axis=0, ddof=1) for part in np.split(data["x"], [11])]
     np.testing.assert_allclose(state("state")["variance"], sum(variances) / 23)
     np.testing.assert_allclose(state("state")["mean"], data["x"].mean(axis=0))
+
+
+def test_so_it_is_without_running_statistics():
+    write_model(lambda x, y, labels: mean(rf.nn.batch_norm(x, None, None, training=True), y, labels))
+    assert "warning" not in train("--checkpoint state", 2).stderr
 
 
 def ranks_of(job):
