@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <set>
+#include <unordered_set>
 
 #include "graph/messages.h"
 #include "graph/op_table.h"

@@ -1,6 +1,7 @@
 // Which slopes can be infinite or NaN. Zero times such a slope is NaN, so only these make a mask worth its cost.
 #pragma once
 
+#include <cstdint>
 #include <unordered_map>
 
 #include "graph/ir.h"

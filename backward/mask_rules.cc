@@ -1,6 +1,7 @@
 #include "backward/mask_rules.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "backward/masks.h"
 #include "graph/op_table.h"
@@ -42,6 +43,24 @@ Variable through_rule(const Vjp& v, size_t operand, const Variable& mask, const 
 // A loop adds up a step's masks in place only if they have the whole shape, as its gradients do.
 Variable through_indexing(const Vjp& v, size_t operand, const Variable& mask, const Integers& axes) {
   return through_rule(v, operand, mask, is_in_loop(v) ? axis_range(0, v.grad.rank()) : axes);
+}
+
+// The mask of one of a few pieces is a constant, so that `mask_union` can see when together they leave nothing out.
+Variable through_slice(const Vjp& v, const Variable& mask) {
+  constexpr int64_t kMostPieces = 16;
+  constexpr int64_t kLongestConstant = 1 << 14;
+  if (!v.op.size_operands().empty()) return through_indexing(v, 0, mask, {v.axis()});
+  const int64_t size = v.x.shape()[v.axis()];
+  const Integers& range = v.op.attributes.integers("sizes");
+  if (mask.valid() || size == kUnknown || size > std::min(kLongestConstant, range[1] * kMostPieces)) {
+    return through_rule(v, 0, mask, {v.axis()});
+  }
+  Shape shape(v.x.rank() - v.axis(), 1);
+  shape[0] = size;
+  const Array flags = Array::zeros(DType::kBool, shape);
+  const int64_t step = v.op.attributes.integer("step");
+  for (int64_t i = 0; i < range[1]; ++i) flags.values<bool>()[range[0] + (i * step)] = true;
+  return v.x.program().constant(flags);
 }
 
 // Adding and removing axes of size 1 keeps a small mask small.
@@ -145,8 +164,7 @@ Variable mask_of(const Vjp& v, size_t operand, const Variable& mask) {
     case kPermute:
       return through_rule(v, operand, mask, {});
     case kSlice:
-      return v.op.size_operands().empty() ? through_rule(v, operand, mask, {v.axis()})
-                                          : through_indexing(v, operand, mask, {v.axis()});
+      return through_slice(v, mask);
     case kUnslice:
     case kConcat:
     case kCumulativeSum:

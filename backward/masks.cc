@@ -1,5 +1,9 @@
 #include "backward/masks.h"
 
+#include <algorithm>
+#include <functional>
+#include <span>
+
 #include "ops/elementwise.h"
 #include "ops/support.h"
 
@@ -15,6 +19,17 @@ bool is_inverse(const Variable& a, const Variable& b) {
 
 bool holds_counts(const Variable& mask) { return mask.dtype() != DType::kBool; }
 
+bool is_constant_flags(const Variable& mask) {
+  return !holds_counts(mask) && constant_of(Access::value(mask)) != nullptr;
+}
+
+Variable constant_union(const Variable& a, const Variable& b) {
+  const Array either = constant_of(Access::value(a))->copy();
+  const std::span<bool> flags = either.values<bool>();
+  std::ranges::transform(flags, constant_of(Access::value(b))->values<bool>(), flags.begin(), std::logical_or());
+  return std::ranges::count(flags, false) == 0 ? Variable() : a.program().constant(either);
+}
+
 }  // namespace
 
 Variable as_flags(const Variable& mask) { return holds_counts(mask) ? mask > 0 : mask; }
@@ -24,6 +39,7 @@ Variable as_counts(const Variable& mask) { return holds_counts(mask) ? mask : as
 Variable mask_union(const Variable& a, const Variable& b) {
   if (!a.valid() || !b.valid() || is_inverse(a, b) || is_inverse(b, a)) return {};
   if (a.is(b)) return a;
+  if (is_constant_flags(a) && is_constant_flags(b) && a.shape() == b.shape()) return constant_union(a, b);
   return holds_counts(a) && holds_counts(b) ? a + b : as_flags(a) | as_flags(b);
 }
 

@@ -4,8 +4,6 @@
 // A variable that is not valid is true everywhere.
 #pragma once
 
-#include <functional>
-
 #include "graph/ir.h"
 #include "program/program.h"
 

@@ -1,5 +1,6 @@
 // The gradient of a call that has a gradient block is a copy of that block.
 #include <algorithm>
+#include <unordered_map>
 
 #include "backward/masks.h"
 #include "backward/sweep.h"

@@ -1,6 +1,7 @@
 #include "transforms/linearity.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "graph/dependencies.h"
 #include "graph/op_table.h"

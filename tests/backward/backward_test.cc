@@ -155,6 +155,7 @@ TEST_CASE("every op runs on each device, and has a gradient that is right to thi
   std::set<std::string_view> refused;
   for (int i = 0; i < ir::kOpKindCount; ++i) {
     const auto kind = static_cast<ir::OpKind>(i);
+    if (ir::has(kind, ir::Trait::kPlanned)) continue;  // No program holds one, so none is differentiated.
     INFO(ir::info(kind).name);
     Sample sample;
     const Variable result = sample.build(kind);

@@ -307,5 +307,6 @@ def test_there_is_no_mask_where_every_slope_is_finite():
     assert ops_of_gradient(lambda x: (2 * x + 1)[1:, ROWS]) == {"where": 0, "scatter_add": 1, "less": 0}
     assert ops_of_gradient(lambda x: (rf.sqrt(x) @ x.T)[1:]) == {"where": 0, "scatter_add": 0, "less": 0}
     assert ops_of_gradient(lambda x: rf.relu(rf.tanh(x))) == {"where": 1, "scatter_add": 0, "less": 0}
+    assert ops_of_gradient(lambda x: (y := rf.sqrt(x))[:, :2] + y[:, 2:4] + y[:, 4:])["where"] == 0
     assert ops_of_gradient(write_rows) == {"where": 0, "scatter_add": 1, "less": 0}
     assert ops_of_gradient(lambda x: rf.sqrt(x)[ROWS]) == {"where": 1, "scatter_add": 2, "less": 1}
