@@ -4,9 +4,13 @@ package(default_visibility = layers_above("kernels"))
 
 cc_library(
     name = "kernels",
-    srcs = ["device.cc"],
+    srcs = [
+        "device.cc",
+        "row_calls.cc",
+    ],
     hdrs = [
         "device.h",
+        "row_calls.h",
         "stream.h",
     ],
     deps = ["//graph"],

@@ -1,5 +1,7 @@
 #include "nn/normalization.h"
 
+#include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "nn/arguments.h"
@@ -16,24 +18,76 @@ using internal::require;
 
 void require_eps(double eps) { require(eps >= 0, "eps is {}, but must not be negative.", eps); }
 
-/// A mean that keeps its axes. It is 0 for no elements, as a NaN would reach the weights' gradients.
-Variable average(const Variable& x, const ir::Integers& axes) {
-  const Variable count = as_float(x.program(), Size::max(count_along(x, axes), 1), x.dtype());
-  return sum(x, {.axis = axes, .keepdims = true}) * reciprocal(count);
+Variable total(const Variable& x, const ir::Integers& axes) { return sum(x, {.axis = axes, .keepdims = true}); }
+
+/// One over the number of elements along some axes. A mean of none is 0, as a NaN would reach the weights' gradients.
+Variable share_of_each(const Variable& x, const ir::Integers& axes) {
+  return reciprocal(as_float(x.program(), Size::max(count_along(x, axes), 1), x.dtype()));
 }
 
-struct Moments {
-  Moments(const Variable& x, const ir::Integers& axes)
-      : mean(average(x, axes)), centred(x - mean), variance(average(square(centred), axes)) {}
+/// A mean that keeps its axes.
+Variable average(const Variable& x, const ir::Integers& axes) { return total(x, axes) * share_of_each(x, axes); }
 
-  Variable mean, centred, variance;
-};
+/// The first element along some axes, which it keeps. It is 0 if there is none.
+Variable first_along(Variable x, const ir::Integers& axes) {
+  for (const int64_t axis : axes) x = slice(x, static_cast<int>(axis), {0, 1});
+  return total(x, axes);
+}
 
-/// A factor, so that the whole array is multiplied rather than divided.
-Variable inverse_deviation(const Variable& variance, double eps) { return reciprocal(sqrt(variance + eps)); }
+/// The factor that brings a magnitude, or `least` if that is greater, to about 1. It is finite and not zero.
+Variable unit_scale(const Variable& magnitude, double least) {
+  const double tiny =
+      ir::dispatch_float(magnitude.dtype(), []<typename T>(T) -> double { return std::numeric_limits<T>::min(); });
+  return reciprocal(minimum(maximum(magnitude, std::max(least, tiny)), 1 / tiny));
+}
+
+/// No sum on the way can overflow. It has no gradient.
+Variable mean_magnitude(const Variable& x, const ir::Integers& axes) {
+  return total(abs(stop_gradient(x) * share_of_each(x, axes)), axes);
+}
 
 Variable times(const Variable& x, const Variable& weight) { return weight.valid() ? x * weight : x; }
 Variable plus(const Variable& x, const Variable& bias) { return bias.valid() ? x + bias : x; }
+
+/// The mean and variance of `x`, in two passes that neither magnify the mean's rounding nor leave the type's range.
+///
+/// They are taken of the deviations from a pivot, times a scale that brings those to about 1. The pivot is the mean as
+/// first rounded, counted from a member so that equal values have no deviation at all, and the residue is what that
+/// rounding missed. No result depends on the pivot or the scale, so they need no gradient at any order.
+struct Moments {
+  /// Unless it `centres`, the mean is taken to be 0.
+  Moments(const Variable& x, const ir::Integers& axes, double eps, bool centres = true) {
+    if (centres) {
+      const Variable first = first_along(stop_gradient(x), axes);
+      const Variable shares = (stop_gradient(x) - first) * share_of_each(x, axes);
+      const Variable offset = total(shares, axes);
+      const Variable spread = total(abs(shares), axes);
+      pivot = where(isfinite(spread), first + offset, 0);
+      scale = unit_scale(spread, std::sqrt(eps));
+      deviations = (x - pivot) * scale;
+      residue = average(deviations, axes);
+      const Variable excess = average(square(deviations), axes) - square(residue);
+      scaled_variance = where(excess < 0, 0, excess);
+    } else {
+      scale = unit_scale(mean_magnitude(x, axes), std::sqrt(eps));
+      deviations = x * scale;
+      scaled_variance = average(square(deviations), axes);
+    }
+    inverse = reciprocal(sqrt(scaled_variance + square(scale * std::sqrt(eps))));
+  }
+
+  Variable mean() const { return pivot + residue / scale; }
+  Variable variance() const { return scaled_variance / scale / scale; }
+
+  /// With a weight and a bias for each channel, or none. The whole array takes only a product and a sum.
+  Variable standardised(const Variable& weight = {}, const Variable& bias = {}) const {
+    const Variable factor = times(inverse, weight);
+    return plus(deviations * factor, residue.valid() ? plus(-residue * factor, bias) : bias);
+  }
+
+  Variable pivot, scale;
+  Variable deviations, residue, scaled_variance, inverse;  // All at that scale.
+};
 
 void require_channel_weights(const Variable& x, const Variable& weight, const Variable& bias) {
   internal::require_float("the input", x);
@@ -61,6 +115,52 @@ Variable fitted(Variable x, int first, const Variables& weights) {
   }
   return x;
 }
+
+/// Layer or RMS norm, which differ in whether they centre the rows and add a bias. Each is a call of graph/calls.h
+/// whose gradient is another. Higher orders come from the body of that.
+struct RowNorm {
+  /// Any of the `weights` may be left out.
+  Variable build(const std::string& name, const Variable& x, const Variables& weights) const {
+    const Program program = x.program();
+    Variables arguments = {fitted(x, static_cast<int>(axes[0]), weights)};
+    const Sizes sizes = arguments[0].sizes();
+    for (const Variable& weight : weights) {
+      const int neutral = arguments.size() == 1 ? 1 : 0;
+      arguments.push_back(
+          weight.valid() ? weight : full(program, Sizes(sizes.begin() + axes[0], sizes.end()), neutral, x.dtype()));
+    }
+    const ir::Attributes attributes = {{"eps", Array::scalar(eps)}};
+    const auto body = [&](const Variables& inside) {
+      const Variable weighted = Moments(inside[0], axes, eps, centres).standardised() * inside[1];
+      return Variables{centres ? weighted + inside[2] : weighted};
+    };
+    const auto backward_body = [&](const Variables& inside) { return backward(inside[0], inside[1], inside[2]); };
+    const auto gradient = [&](const Variables& inside, const Variables& /*outputs*/, const Variables& gradients) {
+      return ir::call(program, name + "_backward", backward_body, {inside[0], gradients[0], inside[1]},
+                      {.attributes = attributes});
+    };
+    return ir::call(program, name, body, arguments, {.gradient = gradient, .attributes = attributes}).front();
+  }
+
+  Variables backward(const Variable& x, const Variable& gradient, const Variable& weight) const {
+    const Moments moments(x, axes, eps, centres);
+    const Variable standardised = moments.standardised();
+    const Variable weighted = gradient * weight;
+    const Variable centred = centres ? weighted - average(weighted, axes) : weighted;
+    const auto over_rows = [&](const Variable& terms) {
+      return axes[0] == 0 ? terms : sum(terms, {.axis = axis_range(0, static_cast<int>(axes[0]))});
+    };
+    Variables gradients = {
+        (centred - standardised * average(weighted * standardised, axes)) * (moments.inverse * moments.scale),
+        over_rows(gradient * standardised)};
+    if (centres) gradients.push_back(over_rows(gradient));
+    return gradients;
+  }
+
+  ir::Integers axes;
+  double eps;
+  bool centres;
+};
 
 /// Batch or instance norm: they differ only in whether the statistics span axis 0.
 struct ChannelNorm {
@@ -95,7 +195,7 @@ struct ChannelNorm {
   }
 
   Variable with_running_statistics(const Variable& x, const Variable& weight, const Variable& bias) const {
-    const Variable factor = times(inverse_deviation(running_var, options.eps), weight);
+    const Variable factor = times(reciprocal(sqrt(running_var + options.eps)), weight);
     return plus((x - along(running_mean, 1, x.rank())) * along(factor, 1, x.rank()), along(bias, 1, x.rank()));
   }
 
@@ -103,15 +203,16 @@ struct ChannelNorm {
     const Size count = count_along(x, axes);
     const std::string too_few = "each statistic would be taken over one value, which has no variance.";
     require(count.known() != 1, "{} The input is {}.", too_few, internal::type_name(x));
-    const Moments moments(x, axes);
-    const Variable variance = count.known() ? moments.variance : check(moments.variance, count.scalar() != 1, too_few);
+    Moments moments(x, axes, options.eps);
+    if (!count.known()) moments.inverse = check(moments.inverse, count.scalar() != 1, too_few);
     if (running_mean.valid()) {
       const Variable samples = as_float(x.program(), Size::max(count, 2), x.dtype());
-      track(running_mean, moments.mean, x);
+      const Variable variance =
+          count.known() ? moments.variance() : check(moments.variance(), count.scalar() != 1, too_few);
+      track(running_mean, moments.mean(), x);
       track(running_var, variance * (samples / (samples - 1)), x);
     }
-    const Variable factor = times(inverse_deviation(variance, options.eps), along(weight, 1, x.rank()));
-    return plus(moments.centred * factor, along(bias, 1, x.rank()));
+    return moments.standardised(along(weight, 1, x.rank()), along(bias, 1, x.rank()));
   }
 
   /// Moves a running statistic towards a new one, unless `x` is empty.
@@ -157,11 +258,7 @@ Variable layer_norm(const Input& x, const Shape& normalized_shape, const Variabl
   allow_weight("the weight", weight, x, normalized_shape);
   allow_weight("the bias", bias, x, normalized_shape);
   require_eps(options.eps);
-  return composite(
-      "layer_norm", {fitted(x, static_cast<int>(axes[0]), {weight, bias}), weight, bias}, [&](const Variables& inside) {
-        const Moments moments(inside[0], axes);
-        return plus(times(moments.centred * inverse_deviation(moments.variance, options.eps), inside[1]), inside[2]);
-      });
+  return RowNorm{axes, options.eps, true}.build("layer_norm", x, {weight, bias});
 }
 
 Variable group_norm(const Input& x, int64_t num_groups, const Variable& weight, const Variable& bias,
@@ -178,9 +275,8 @@ Variable group_norm(const Input& x, int64_t num_groups, const Variable& weight, 
     const auto grouped = [&](const Variable& vector) {
       return vector.valid() ? reshape(vector, {num_groups, channels, 1}) : vector;
     };
-    const Moments moments(reshape(input, {input.size(0), num_groups, channels, places}), {2, 3});
-    const Variable factor = times(inverse_deviation(moments.variance, options.eps), grouped(inside[1]));
-    return reshape(plus(moments.centred * factor, grouped(inside[2])), input.sizes());
+    const Moments moments(reshape(input, {input.size(0), num_groups, channels, places}), {2, 3}, options.eps);
+    return reshape(moments.standardised(grouped(inside[1]), grouped(inside[2])), input.sizes());
   });
 }
 
@@ -189,12 +285,10 @@ Variable rms_norm(const Input& x, const Shape& normalized_shape, const Variable&
   const ir::Site site("rms_norm", x.location);
   const ir::Integers axes = normalized_axes(x, normalized_shape);
   allow_weight("the weight", weight, x, normalized_shape);
-  const double eps = options.eps.value_or(x.dtype() == DType::kFloat32 ? std::numeric_limits<float>::epsilon()
-                                                                       : std::numeric_limits<double>::epsilon());
+  const double eps = options.eps.value_or(
+      ir::dispatch_float(x.dtype(), []<typename T>(T) -> double { return std::numeric_limits<T>::epsilon(); }));
   require_eps(eps);
-  return composite("rms_norm", {fitted(x, static_cast<int>(axes[0]), {weight}), weight}, [&](const Variables& inside) {
-    return times(inside[0] * inverse_deviation(average(square(inside[0]), axes), eps), inside[1]);
-  });
+  return RowNorm{axes, eps, false}.build("rms_norm", x, {weight});
 }
 
 Variable normalize(const Input& x, const NormalizeOptions& options) {
@@ -202,8 +296,14 @@ Variable normalize(const Input& x, const NormalizeOptions& options) {
   internal::require_float("the input", x);
   require_eps(options.eps);
   return composite("normalize", {x}, [&](const Variables& inside) {
-    const Variable norm = linalg::vector_norm(inside[0], {.axis = options.axis, .keepdims = true, .ord = options.p});
-    return inside[0] * reciprocal(clip(norm, {.min = options.eps}));
+    // The norm itself, and the powers of it that derivatives divide by, could leave the type's range. One of order 0
+    // counts, and does not scale; one below that follows the least magnitude.
+    const Variable scale = options.p > 0
+                               ? unit_scale(mean_magnitude(inside[0], options.axis.resolve(x.rank())), options.eps)
+                               : ir::scalar(x.program(), 1, x.dtype());
+    const Variable scaled = inside[0] * scale;
+    const Variable norm = linalg::vector_norm(scaled, {.axis = options.axis, .keepdims = true, .ord = options.p});
+    return scaled * reciprocal(clip(norm, {.min = scale * options.eps}));
   });
 }
 

@@ -32,17 +32,25 @@ struct Rows {
 };
 
 using Forward = Variable (*)(const Rows& rows, const Variable& x);
-using Backward = Variable (*)(const Rows& rows, const Variable& y, const Variable& gradient);
 
-/// A call whose gradient needs only its result.
+struct Backward {
+  const char* name;
+  Variable (*body)(const Rows& rows, const Variable& y, const Variable& gradient);
+};
+
+/// A call of graph/calls.h whose gradient is another, which needs only the result. Higher orders come from its body.
 Variable along_rows(const std::string& name, const Variable& x, int64_t axis, Forward forward, Backward backward) {
   internal::require_float("the input", x);
   const Rows rows{ir::normalize_axis(axis, x.rank())};
-  const auto body = [&](const Variables& arguments) { return Variables{forward(rows, arguments[0])}; };
-  const auto gradient = [&](const Variables& /*arguments*/, const Variables& outputs, const Variables& gradients) {
-    return Variables{backward(rows, outputs[0], gradients[0])};
+  const ir::Attributes attributes = {{"axis", rows.axis}};
+  const auto body = [&](const Variables& inside) { return Variables{forward(rows, inside[0])}; };
+  const auto backward_body = [&](const Variables& inside) {
+    return Variables{backward.body(rows, inside[0], inside[1])};
   };
-  return ir::call(x.program(), name, body, {x}, {.gradient = gradient}).front();
+  const auto gradient = [&](const Variables& /*arguments*/, const Variables& outputs, const Variables& gradients) {
+    return ir::call(x.program(), backward.name, backward_body, {outputs[0], gradients[0]}, {.attributes = attributes});
+  };
+  return ir::call(x.program(), name, body, {x}, {.gradient = gradient, .attributes = attributes}).front();
 }
 
 Variable softmax_gradient(const Rows& rows, const Variable& y, const Variable& gradient) {
@@ -57,7 +65,7 @@ Variable softmax(const Input& x, int64_t axis) {
     const Variable weights = exp(scores - rows.peak(scores));
     return weights * reciprocal(rows.total(weights));
   };
-  return along_rows("softmax", x, axis, forward, softmax_gradient);
+  return along_rows("softmax", x, axis, forward, {"softmax_backward", softmax_gradient});
 }
 
 Variable internal::masked_softmax(const Variable& x, int64_t axis) {
@@ -67,7 +75,7 @@ Variable internal::masked_softmax(const Variable& x, int64_t axis) {
     const Variable weights = exp(scores - where(hidden, 0, peak));
     return weights * where(hidden, 0, reciprocal(rows.total(weights)));
   };
-  return along_rows("masked_softmax", x, axis, forward, softmax_gradient);
+  return along_rows("masked_softmax", x, axis, forward, {"softmax_backward", softmax_gradient});
 }
 
 Variable log_softmax(const Input& x, int64_t axis) {
@@ -79,7 +87,7 @@ Variable log_softmax(const Input& x, int64_t axis) {
   const auto backward = [](const Rows& rows, const Variable& y, const Variable& gradient) {
     return gradient - exp(y) * rows.total(gradient);
   };
-  return along_rows("log_softmax", x, axis, forward, backward);
+  return along_rows("log_softmax", x, axis, forward, {"log_softmax_backward", backward});
 }
 
 }  // namespace refluent::nn

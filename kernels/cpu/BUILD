@@ -37,6 +37,7 @@ cc_library(
         "regions/tile_arithmetic.cc",
         "regions/tile_copies.cc",
         "regions/tile_reductions.cc",
+        "rows/row_kernels.cc",
     ],
     deps = [
         ":thread_pool",

@@ -27,6 +27,10 @@ Compiled compile_random(const Request& request, const Pool& pool);
 /// Floats only. Gives nothing if a window is empty, or the windows are too many to list.
 std::optional<Compiled> compile_window_arg_max(const Request& request, const Pool& pool);
 
+/// For kFused.
+bool has_row_kernel(const ir::Signature& call);
+Compiled compile_rows(const Request& request, const Pool& pool);
+
 /// A kernel that calls a function with its pointers.
 template <typename Function>
 std::unique_ptr<Kernel> make_kernel(Function function) {

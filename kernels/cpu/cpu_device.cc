@@ -58,6 +58,7 @@ constexpr auto kKernels = std::to_array<Entry>({
     {kConvInputGradient, for_floats<compile_convolution>},
     {kConvFilterGradient, for_floats<compile_convolution>},
     {kWindowArgMax, for_floats<compile_window_arg_max>},
+    {kFused, for_floats<compile_rows>},
 });
 
 class CpuDevice final : public Device {
@@ -70,6 +71,8 @@ class CpuDevice final : public Device {
     std::optional<Compiled> compiled = compile_fast(request);
     return compiled ? std::move(*compiled) : compile_reference(request);
   }
+
+  bool has_kernel(const ir::Signature& call) const override { return has_row_kernel(call); }
 
  private:
   std::optional<Compiled> compile_fast(const Request& request) const {

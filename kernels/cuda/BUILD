@@ -8,6 +8,7 @@ embedded_text(
         "//base:random.h",
         "prelude/elementwise.cuh",
         "prelude/along_axes.cuh",
+        "prelude/rows.cuh",
         "prelude/indexing.cuh",
         "prelude/windows.cuh",
     ],

@@ -31,6 +31,10 @@ void add_last_occurrence(Launches& launches, const Request& request);
 void add_window_arg_max(Launches& launches, const Request& request);
 void add_all_reduce(Launches& launches, const Request& request, Communicator& ranks);
 
+/// For kFused.
+bool has_row_kernel(const ir::Signature& call);
+void add_rows(Launches& launches, const Request& request);
+
 /// A library that is started on its first use, and serves one stream. It is given only requests with no empty operand.
 class Library {
  public:

@@ -65,6 +65,7 @@ constexpr auto kKernels = std::to_array<Entry>({
     {kConvFilterGradient, product<&Libraries::cudnn, start_cudnn>},
     {kWindowArgMax, generated<add_window_arg_max>},
     {kAllReduce, all_reduce},
+    {kFused, generated<add_rows>},
 });
 
 class CudaDevice final : public Device {
@@ -73,6 +74,8 @@ class CudaDevice final : public Device {
       : stream_(std::make_shared<GpuStream>(Gpu::open(options.ranks->local_rank()))), libraries_{options} {}
 
   Stream* stream() override { return stream_.get(); }
+
+  bool has_kernel(const ir::Signature& call) const override { return has_row_kernel(call); }
 
   Compiled compile(const Region& region) override {
     std::vector<Layout> operands = region.inputs;
