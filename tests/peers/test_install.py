@@ -1,5 +1,6 @@
 """`./dev install`, used as the manual says, with the system's compiler."""
 
+import re
 import shutil
 import subprocess
 
@@ -55,6 +56,61 @@ def test_the_headers_need_only_the_standard_library(prefix):
     included = {line.split()[1] for line in lines if line.startswith("#include")}
     assert all(name[1:-1].replace("_", "").isalpha() or (prefix / "include" / name[1:-1]).exists() for name in included)
     assert not (prefix / "include/refluent/graph/ir.h").exists()
+
+
+def declared_names(header):
+    """Yields each namespace, class, constant and function of a header, and whether the library must define it."""
+    text = re.sub(r'//.*|^#(.*\\\n)*.*|"[^"\n]*"|= \{[^{}]*\}', "", header.read_text(), flags=re.MULTILINE)
+    scopes = []  # None stands for a function's body.
+    for statement, end in re.findall(r"([^;{}]*)([;{}])", text):
+        if end == "}":
+            scopes.pop()
+            continue
+        opened = end == "{" and re.search(r"\b(?:namespace|class|struct) ([\w:]+)[^()]*$", statement)
+        name = opened or re.search(r"(operator[^\w\s(]+(?=\()|(?<![\w<])~?\w+(?=\()|\bk[A-Z]\w*)", statement)
+        if name and None not in scopes:
+            is_declaration = end == ";" and re.search(r"\)( const)?( override)?$", statement)
+            yield "::".join([*scopes, name[1]]), bool(is_declaration) and "using " not in statement
+        if end == "{":
+            scopes.append(opened[1] if opened else None)
+
+
+def symbols_of(file, *options):
+    return set(subprocess.check_output(["nm", "--just-symbols", *options, file], text=True).splitlines())
+
+
+def exports(prefix, *options):
+    return symbols_of(prefix / "lib/librefluent.so", "--dynamic", "--defined-only", *options)
+
+
+def qualified_name(symbol):
+    """Of a mangled name. A constructor or an operator gives its scope."""
+    parts, rest = [], re.sub(r"^_Z(T[ISV])?NK?", "", symbol)
+    while length := re.match(r"\d+", rest):
+        stop = length.end() + int(length[0])
+        parts.append(rest[length.end() : stop])
+        rest = rest[stop:]
+    return "::".join(parts) or symbol
+
+
+def test_the_library_exports_what_the_headers_declare_and_no_more(prefix):
+    names = [entry for header in prefix.glob("include/refluent/**/*.h") for entry in declared_names(header)]
+    public = [entry for entry in names if "::ir" not in entry[0]] + [("refluent::ir::refuse_dtype", True)]
+    needed = {name for name, is_defined in public if is_defined}
+    assert {"refluent::tanh", "refluent::Program::load", "refluent::optim::SGD::update"} < needed
+    demangled = exports(prefix, "--demangle")
+    assert needed - {re.sub(r"\[abi:\w+\]|\(.*", "", symbol) for symbol in demangled} == set()
+    assert {"typeinfo for refluent::Error", "typeinfo for refluent::optim::Optimizer"} < demangled
+    assert {qualified_name(symbol) for symbol in exports(prefix)} - {name for name, _ in public} == set()
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs GCC")
+def test_every_inline_function_of_the_headers_links(prefix, tmp_path):
+    (tmp_path / "all.cc").write_text("#include <refluent.h>\n")
+    compiler = ["g++", "-std=c++20", "-fkeep-inline-functions", f"-I{prefix}/include", "-c", "all.cc"]
+    subprocess.run(compiler, cwd=tmp_path, check=True)
+    called = {symbol for symbol in symbols_of(tmp_path / "all.o", "--undefined-only") if "8refluent" in symbol}
+    assert called and called <= exports(prefix)
 
 
 def test_the_licences_go_with_the_binaries(prefix):
