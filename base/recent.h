@@ -29,6 +29,13 @@ class Recent {
     return entries_.front().second;
   }
 
+  /// Drops the values whose keys `is_stale` picks.
+  template <typename Predicate>
+  void erase_if(const Predicate& is_stale) {
+    std::erase_if(places_, [&](const auto& place) { return is_stale(place.first); });
+    std::erase_if(entries_, [&](const Entry& entry) { return is_stale(entry.first); });
+  }
+
  private:
   using Entry = std::pair<Key, Value>;
 

@@ -39,10 +39,14 @@ Array ArrayPool::allocate(DType dtype, const Shape& shape) {
   try {
     return memory_->allocate(dtype, shape);
   } catch (const Error&) {
-    const std::scoped_lock lock(shelf_->mutex);
-    shelf_->clear();
+    clear();
   }
   return memory_->allocate(dtype, shape);
+}
+
+void ArrayPool::clear() {
+  const std::scoped_lock lock(shelf_->mutex);
+  shelf_->clear();
 }
 
 Array ArrayPool::take(DType dtype, Shape shape) {

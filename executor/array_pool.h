@@ -16,6 +16,8 @@ class ArrayPool {
   Array take(DType dtype, Shape shape);
   /// New memory, which does not come back. If a device has too little, the pool first gives up what it keeps.
   Array allocate(DType dtype, const Shape& shape);
+  /// Frees the memory that has come back.
+  void clear();
 
  private:
   struct Shelf;

@@ -8,6 +8,26 @@ void Context::use(std::unique_ptr<kernels::Device> chosen) {
   if (stream != nullptr) pool = ArrayPool(&stream->memory());
 }
 
+void Context::require_arena(size_t bytes) {
+  arena_needed = std::max(arena_needed, bytes);
+  if (arena.valid() && arena.byte_size() >= bytes) return;
+  arena = {};
+  arena = pool.allocate(DType::kBool, {static_cast<int64_t>(bytes)});
+}
+
+void Context::count_run() {
+  constexpr int kRunsInWindow = 16;
+  constexpr size_t kTrifle = size_t{4} << 20U;
+  if (++runs_counted < kRunsInWindow) return;
+  runs_counted = 0;
+  if (arena.byte_size() > (4 * std::exchange(arena_needed, 0)) + kTrifle) release();
+}
+
+void Context::release() {
+  arena = {};
+  pool.clear();
+}
+
 Array Context::on_host(const Array& array) const { return is_remote(array) ? stream->download({&array, 1})[0] : array; }
 
 Array Context::on_device(const Array& array) {

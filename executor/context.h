@@ -22,7 +22,17 @@ struct Context {
   const RunOptions* options = nullptr;  // Of the run in progress.
   std::chrono::steady_clock::time_point last_poll;
 
+  /// The most that any plan has needed of the arena in the last few runs, and how many those are.
+  size_t arena_needed = 0;
+  int runs_counted = 0;
+
   void use(std::unique_ptr<kernels::Device> chosen);
+  bool fuses() const { return !disabled_passes.contains("fuse"); }
+  void require_arena(size_t bytes);
+  /// Comes between runs. It gives the arena back if recent runs have all needed far less.
+  void count_run();
+  /// Gives back all the memory that is kept for later runs.
+  void release();
 
   // With a stream, an array of a run may lie on either side. Only through these may its elements be touched.
   bool is_remote(const Array& array) const { return stream != nullptr && stream->memory().holds(array); }

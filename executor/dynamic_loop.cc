@@ -42,12 +42,10 @@ Array empty_stack(const Context& context, const ir::Graph& graph, const Loop& lo
 
 int64_t checked_length(const Context& context, const Loop& loop, const Arrays& inputs) {
   const int64_t length = loop.length == ir::kFromOperand ? context.on_host(inputs.back()).item<int64_t>() : loop.length;
-  if (length < 0) ir::fail_at(loop.op.source, "it cannot take {} steps", length);
+  require_length(loop.op.source, length, kUnknown);
   for (size_t i = 0; i < loop.sequences; ++i) {
-    const Array& sequence = inputs[loop.carries + i];
-    if (sequence.valid() && sequence.shape()[0] != length) {
-      ir::fail_at(loop.op.source, "it takes {} steps, but a sequence has {}", length, sequence.shape()[0]);
-    }
+    if (const Array& sequence = inputs[loop.carries + i]; sequence.valid())
+      require_length(loop.op.source, length, sequence.shape()[0]);
   }
   return length;
 }
@@ -60,6 +58,13 @@ Array copy_of(Context& context, const Array& array) {
 }
 
 }  // namespace
+
+void require_length(const std::shared_ptr<const ir::Source>& loop, int64_t length, int64_t of_sequence) {
+  if (length < 0) ir::fail_at(loop, "it cannot take {} steps", length);
+  if (of_sequence != kUnknown && of_sequence != length) {
+    ir::fail_at(loop, "it takes {} steps, but a sequence has {}", length, of_sequence);
+  }
+}
 
 Array stack(Context& context, const Arrays& steps) {
   Shape shape = steps[0].shape();

@@ -1,5 +1,6 @@
 #include "executor/executor.h"
 
+#include <atomic>
 #include <mutex>
 
 #include "executor/prepared_run.h"
@@ -41,7 +42,62 @@ struct Executor::State {
     auto operator<=>(const Key&) const = default;
   };
 
-  std::mutex mutex;
+  // A program may end at any time and on any thread, even in a callback of a run of this executor. It then cannot
+  // wait for the run, so it leaves word, and whoever holds the turn acts on that.
+  struct Watch {
+    ~Watch() {
+      const std::shared_ptr<State> state = executor.lock();
+      if (!state) return;
+      *has_ended = true;
+      state->has_news = true;
+      state->tidy();
+    }
+    std::weak_ptr<State> executor;
+    std::shared_ptr<std::atomic<bool>> has_ended;
+  };
+
+  // One run's hold on the executor.
+  class Turn {
+   public:
+    explicit Turn(State& state) : state_(state), lock_(state.mutex) {
+      if (std::exchange(state.is_running, true)) ir::fail("an executor cannot start a run from within one of its own");
+    }
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn() {
+      state_.is_running = false;
+      lock_.unlock();
+      if (state_.has_news) state_.tidy();
+    }
+
+   private:
+    State& state_;
+    std::unique_lock<std::recursive_mutex> lock_;
+  };
+
+  static void watch(const std::shared_ptr<State>& state, ir::Graph& graph) {
+    if (state->watched.contains(graph.identity)) return;
+    const auto watch = std::make_shared<Watch>(state, std::make_shared<std::atomic<bool>>(false));
+    // Several executors may be running the program at once.
+    static std::mutex dependents_mutex;
+    const std::scoped_lock lock(dependents_mutex);
+    std::erase_if(graph.dependents, [](const auto& entry) { return entry.first.expired(); });
+    graph.dependents[state] = watch;
+    state->watched[graph.identity] = watch->has_ended;
+  }
+
+  void tidy() noexcept {
+    const std::unique_lock turn(mutex, std::try_to_lock);
+    if (!turn || is_running || !has_news.exchange(false)) return;
+    std::erase_if(watched, [](const auto& entry) { return entry.second->load(); });
+    jobs.erase_if([&](const Key& key) { return !watched.contains(key.identity); });
+    context.release();
+  }
+
+  std::recursive_mutex mutex;
+  bool is_running = false;
+  std::atomic<bool> has_news = false;
+  std::map<uint64_t, std::shared_ptr<std::atomic<bool>>> watched;  // Whether each program has ended.
   bool checks_numerics = false;
   execution::Context context;
   // A job points into its program, but is used only while a run that was given that very program is in progress.
@@ -80,12 +136,17 @@ std::vector<Fetched> Executor::run(const Program& program, const Feed& feed, con
     }
   }
 
-  const std::scoped_lock lock(state_->mutex);
+  const State::Turn turn(*state_);
   execution::Context& context = state_->context;
+  context.count_run();
   context.options = &options;
   context.last_poll = std::chrono::steady_clock::now();
   const auto prepare = [&] {
     ir::NameFinder names(graph);
+    State::watch(state_, graph);
+    // A program only grows, so no run can ask for the plans of an earlier revision again.
+    state_->jobs.erase_if(
+        [&](const State::Key& old) { return old.identity == key.identity && old.revision != key.revision; });
     std::vector<ir::Values> fetches;
     for (const auto& item : key.fetches) fetches.push_back(resolve(graph, names, item));
     return std::make_unique<execution::PreparedRun>(context, program, fetches, options.commit, state_->checks_numerics);

@@ -1,5 +1,6 @@
 #include "executor/plan_execution.h"
 
+#include "executor/dynamic_loop.h"
 #include "graph/messages.h"
 #include "graph/op_table.h"
 
@@ -8,11 +9,11 @@ namespace {
 
 class Execution {
  public:
-  Execution(Plan& plan, Context& context, Arrays& results, size_t bytes)
+  Execution(Plan& plan, Context& context, size_t bytes)
       : plan_(plan),
         context_(context),
         stream_(context.stream),
-        results_(results),
+        stacks_(plan.stacks.size()),
         buffers_(plan.buffers.data()),
         traced_(static_cast<bool>(context.options->trace)),
         bytes_(bytes) {}
@@ -22,7 +23,7 @@ class Execution {
       if (step.kernel) {
         traced_ ? call_traced(step) : call(step);
       } else if (step.loop) {
-        run_loop(*step.loop);
+        run_loop(*step.loop, step.source);
       } else if (step.cond) {
         run(is_true(at(step.cond->flag)) ? step.cond->if_true : step.cond->if_false);
       } else {
@@ -31,13 +32,32 @@ class Execution {
     }
   }
 
- private:
-  bool is_true(std::byte* flag) const { return stream_ == nullptr ? *flag != std::byte{0} : read_back(flag); }
-
-  bool read_back(std::byte* flag) const {
-    const Array remote(DType::kBool, {}, flag);
-    return *stream_->download({&remote, 1})[0].bytes() != std::byte{0};
+  // The steps that a stack holds, in memory that no other result shares.
+  Array take_stack(int place) {
+    Filled& stack = stacks_[place];
+    Shape shape = stack.room.shape();
+    shape[0] = stack.steps;
+    Array steps(stack.room.dtype(), shape, stack.room.bytes(), std::make_shared<Array>(stack.room));
+    if (!std::exchange(stack.is_taken, true)) return steps;
+    Array copy = context_.pool.take(steps.dtype(), shape);
+    context_.copy(copy.bytes(), steps);
+    return copy;
   }
+
+ private:
+  struct Filled {
+    Array room;
+    int64_t steps = 0;
+    bool is_taken = false;
+  };
+
+  template <typename T>
+  T read(std::byte* scalar) const {
+    if (stream_ == nullptr) return *reinterpret_cast<const T*>(scalar);
+    const Array remote(dtype_of<T>(), {}, scalar);
+    return stream_->download({&remote, 1})[0].item<T>();
+  }
+  bool is_true(std::byte* flag) const { return read<bool>(flag); }
 
   std::byte* at(const Address& address) const { return buffers_[address.buffer] + address.bytes; }
 
@@ -88,52 +108,62 @@ class Execution {
     }
   }
 
-  void run_loop(LoopStep& loop) {
+  int64_t checked_length(const LoopStep& loop, const std::shared_ptr<const ir::Source>& source) const {
+    const int64_t length = loop.length_at ? read<int64_t>(at(*loop.length_at)) : loop.length;
+    require_length(source, length, loop.sequence_length);
+    for (const int stack : loop.stacks_read) require_length(source, length, stacks_[stack].steps);
+    return length;
+  }
+
+  void run_loop(LoopStep& loop, const std::shared_ptr<const ir::Source>& source) {
+    const int64_t length = loop.is_dynamic() ? checked_length(loop, source) : loop.length;
     for (const LoopStep::Carry& carry : loop.carries) {
       buffers_[carry.current] = at(carry.one_half);
       buffers_[carry.next] = at(carry.other_half);
     }
-    for (const LoopStep::Growing& stack : loop.growing) allocate(stack);
+    for (const LoopStep::Growing& top : loop.growing)
+      reserve(top.stack, loop.is_while ? plan_.stacks[top.stack].capacity : length);
 
     int64_t index = 0;
     if (stream_ == nullptr) buffers_[loop.index] = reinterpret_cast<std::byte*>(&index);
     const bool stores_index = stream_ != nullptr && loop.index >= 0;
     int64_t count = 0;
-    for (; count < loop.length && (!loop.is_while || is_true(buffers_[loop.carries[0].current])); ++count) {
-      index = loop.reverse ? loop.length - 1 - count : count;
+    for (; count < length && (!loop.is_while || is_true(buffers_[loop.carries[0].current])); ++count) {
+      index = loop.reverse ? length - 1 - count : count;
       if (stores_index) stream_->store(buffers_[loop.index], index);
       for (const LoopStep::Cursor& cursor : loop.cursors)
         buffers_[cursor.buffer] = at(cursor.first) + (index * cursor.step_bytes);
-      for (LoopStep::Growing& stack : loop.growing) make_room(stack, count);
+      for (const LoopStep::Growing& top : loop.growing) buffers_[top.buffer] = step_of(top.stack, index);
       run(loop.body);
       for (const LoopStep::Carry& carry : loop.carries) std::swap(buffers_[carry.current], buffers_[carry.next]);
       if (++steps_taken_ % kStepsBetweenPolls == 0 && !recording_) context_.poll();
     }
     if (stream_ == nullptr) buffers_[loop.index] = nullptr;
 
-    for (const LoopStep::Growing& stack : loop.growing) {
-      const auto whole = std::make_shared<Array>(results_[stack.result]);
-      Shape shape = whole->shape();
-      shape[0] = count;
-      results_[stack.result] = Array(whole->dtype(), std::move(shape), whole->bytes(), whole);
+    for (const LoopStep::Growing& top : loop.growing) {
+      stacks_[top.stack].steps = count;
+      buffers_[plan_.stacks[top.stack].buffer] = stacks_[top.stack].room.bytes();
     }
   }
 
-  void allocate(const LoopStep::Growing& stack) {
-    ir::Type type = plan_.results[stack.result].type;
-    type.shape[0] = stack.capacity;
-    results_[stack.result] = context_.pool.take(type.dtype, std::move(type.shape));
+  // An outer loop's next step finds the room that the last one left.
+  void reserve(int stack, int64_t steps) {
+    Array& room = stacks_[stack].room;
+    if (room.valid() && room.shape()[0] >= steps) return;
+    ir::Type type = plan_.stacks[stack].step;
+    type.shape.insert(type.shape.begin(), steps);
+    room = context_.pool.take(type.dtype, std::move(type.shape));
   }
 
-  void make_room(LoopStep::Growing& stack, int64_t count) {
-    Array& array = results_[stack.result];
-    if (count == array.shape()[0]) {
-      const Array full = array;
-      allocate({.result = stack.result, .capacity = 2 * count});
-      context_.copy(array.bytes(), full);
-      stack.capacity = std::min(2 * count, kMaxRememberedSteps);
+  std::byte* step_of(int stack, int64_t index) {
+    const Array& room = stacks_[stack].room;
+    if (index == room.shape()[0]) {
+      const Array full = room;
+      reserve(stack, 2 * index);
+      context_.copy(room.bytes(), full);
+      plan_.stacks[stack].capacity = std::min(2 * index, kMaxRememberedSteps);
     }
-    buffers_[stack.buffer] = array.bytes() + (array.byte_size() / array.shape()[0] * count);
+    return room.bytes() + (room.byte_size() / room.shape()[0] * index);
   }
 
   // Reading the clock costs as much as a small step.
@@ -143,7 +173,7 @@ class Execution {
   Plan& plan_;
   Context& context_;
   kernels::Stream* stream_;
-  Arrays& results_;
+  std::vector<Filled> stacks_;
   std::byte** buffers_;
   bool traced_;
   size_t bytes_;
@@ -155,10 +185,7 @@ class Execution {
 }  // namespace
 
 Arrays run_plan(Context& context, Plan& plan, const Arrays& arguments) {
-  if (!context.arena.valid() || context.arena.byte_size() < plan.arena_bytes) {
-    context.arena = {};
-    context.arena = context.pool.allocate(DType::kBool, {static_cast<int64_t>(plan.arena_bytes)});
-  }
+  context.require_arena(plan.arena_bytes);
   if (plan.bound_arena != context.arena.bytes()) {
     plan.bound_arena = context.arena.bytes();
     for (const auto& [buffer, offset] : plan.arena_offsets) plan.buffers[buffer] = context.arena.bytes() + offset;
@@ -175,13 +202,14 @@ Arrays run_plan(Context& context, Plan& plan, const Arrays& arguments) {
     plan.buffers[plan.results[i].buffer] = arrays[i].bytes();
     bytes += arrays[i].byte_size();
   }
-  Execution(plan, context, arrays, bytes).run(plan.steps);
+  Execution execution(plan, context, bytes);
+  execution.run(plan.steps);
+  for (size_t i = 0; i < plan.results.size(); ++i) {
+    if (plan.results[i].stack >= 0) arrays[i] = execution.take_stack(plan.results[i].stack);
+  }
   return arrays;
 }
 
-void commit_plan(Context& context, Plan& plan) {
-  Arrays none;
-  Execution(plan, context, none, plan.arena_bytes).run(plan.commit_steps);
-}
+void commit_plan(Context& context, Plan& plan) { Execution(plan, context, plan.arena_bytes).run(plan.commit_steps); }
 
 }  // namespace refluent::execution

@@ -3,6 +3,8 @@
 #include <ranges>
 
 #include "executor/dynamic_loop.h"
+#include "executor/split.h"
+#include "lowering/plannable.h"
 #include "passes/pipeline.h"
 
 namespace refluent::execution {
@@ -11,85 +13,10 @@ namespace {
 using ir::Op;
 using ir::Value;
 using ir::Values;
-using ValueSet = std::unordered_set<const Value*>;
 
 constexpr size_t kCachedShapes = 128;
-
-Values everything_read(const Op& op) {
-  Values values = op.inputs;
-  values.insert(values.end(), op.captures.begin(), op.captures.end());
-  return values;
-}
-
-// Costs nothing to repeat, and the later stage simplifies better if it sees it.
-bool is_literal(const Op& op) {
-  return op.kind == ir::OpKind::kConstant ||
-         (op.kind == ir::OpKind::kBroadcastTo && is_plannable(op) && constant_of(op.inputs[0]) != nullptr);
-}
-
-// A function's ops, as: a plan of as little as decides the first unknown sizes; the branches and loops that are then
-// ready but cannot be planned whole; and the rest.
-struct Split {
-  explicit Split(const ir::Graph& function) {
-    const ir::Block& root = *function.root();
-    const ValueSet deciders = passes::size_deciders(passes::fragment_of(function, root));
-    ValueSet ready(root.arguments.begin(), root.arguments.end());
-    ValueSet needed;
-    std::unordered_set<const Op*> is_driven;
-    for (Op* op : root.ops) {
-      const Values read = everything_read(*op);
-      if (!std::ranges::all_of(read, [&](const Value* value) { return ready.contains(value); })) continue;
-      if (is_plannable(*op)) {
-        ready.insert(op->outputs.begin(), op->outputs.end());
-        continue;
-      }
-      Values sizes(op->size_operands().begin(), op->size_operands().end());
-      std::ranges::copy_if(op->captures, std::back_inserter(sizes), [&](const Value* value) {
-        return deciders.contains(value) && constant_of(value) == nullptr && value->op != nullptr;
-      });
-      if (!sizes.empty()) {
-        needed.insert(sizes.begin(), sizes.end());
-      } else if (is_plannable(*op, true)) {
-        needed.insert(op->outputs.begin(), op->outputs.end());
-      } else {
-        needed.insert(read.begin(), read.end());
-        is_driven.insert(driven.emplace_back(op));
-      }
-    }
-
-    for (Op* op : std::views::reverse(root.ops)) {
-      const bool is_needed =
-          std::ranges::any_of(op->outputs, [&](const Value* value) { return needed.contains(value); });
-      if (is_needed) {
-        planned.push_back(op);
-        for (const Value* value : everything_read(*op)) needed.insert(value);
-      }
-      if (is_literal(*op) || (!is_needed && !is_driven.contains(op))) rest.push_back(op);
-    }
-    std::ranges::reverse(planned);
-    std::ranges::reverse(rest);
-  }
-
-  std::vector<Op*> planned;
-  std::vector<Op*> driven;
-  std::vector<Op*> rest;
-};
-
-// What `ops` and `results` use and `ops` do not define, each once.
-Values inputs_of(const std::vector<Op*>& ops, const Values& results) {
-  Values inputs;
-  ValueSet known;
-  const auto note = [&](const Values& values) {
-    std::ranges::copy_if(values, std::back_inserter(inputs),
-                         [&](const Value* value) { return known.insert(value).second; });
-  };
-  for (const Op* op : ops) {
-    note(everything_read(*op));
-    known.insert(op->outputs.begin(), op->outputs.end());
-  }
-  note(results);
-  return inputs;
-}
+constexpr size_t kCachedPatterns = 16;
+constexpr size_t kGenericsForPattern = 16;
 
 }  // namespace
 
@@ -125,6 +52,8 @@ struct Runner::Stage {
                              : run_dynamic_loop(context, *function, op, inputs, captures,
                                                 std::vector(op.outputs.size(), true), body));
     }
+    if (first_half)
+      define(first_half->fragment_.results, first_half->run(look_up(first_half->fragment_.arguments)).results);
     return look_up(rest->fragment_.arguments);
   }
 
@@ -132,13 +61,20 @@ struct Runner::Stage {
   Plan plan;
   Values plan_results;
   std::vector<Driven> driven;
+  std::unique_ptr<Runner> first_half;
   std::unique_ptr<Runner> rest;
 };
 
-Runner::Runner(Context& context, passes::Fragment fragment, Overwrites overwrites)
-    : context_(context), fragment_(std::move(fragment)), overwrites_(std::move(overwrites)), stages_(kCachedShapes) {
-  const ValueSet deciders = passes::size_deciders(fragment_);
-  for (const Value* argument : fragment_.arguments) decides_sizes_.push_back(deciders.contains(argument));
+Runner::Runner(Context& context, passes::Fragment fragment, Overwrites overwrites, size_t varying)
+    : context_(context),
+      fragment_(std::move(fragment)),
+      overwrites_(std::move(overwrites)),
+      stages_(kCachedShapes),
+      generics_(kCachedPatterns) {
+  const auto deciders = passes::size_deciders(fragment_);
+  for (const Value* argument : fragment_.arguments) {
+    decides_sizes_.push_back(decides_sizes_.size() >= varying && deciders.contains(argument));
+  }
 }
 
 Runner::~Runner() = default;
@@ -167,24 +103,71 @@ Runner::Stage& Runner::stage_for(const Arrays& arguments) {
   return *stages_.get(key_, [&] { return compile(arguments); });
 }
 
-std::unique_ptr<Runner::Stage> Runner::compile(const Arrays& arguments) const {
+std::vector<passes::Fact> Runner::facts_of(const Arrays& arguments) const {
   std::vector<passes::Fact> facts;
-  std::unordered_map<const Value*, size_t> places;
   for (size_t i = 0; i < arguments.size(); ++i) {
     facts.push_back({ir::type_of(arguments[i]), decides_sizes_[i] ? context_.on_host(arguments[i]).copy() : Array()});
-    places[fragment_.arguments[i]] = i;
+  }
+  return facts;
+}
+
+// Each size that the fragment leaves open becomes a symbol, unless it is below 2. Equal ones become the same symbol.
+std::optional<Plan> Runner::bind_generic(std::vector<passes::Fact> facts) {
+  if (context_.disabled_passes.contains("symbolic_sizes")) return std::nullopt;
+  const auto symbols = std::make_shared<ir::Symbols>();
+  ir::Integers inputs;
+  std::map<int64_t, int64_t> by_size;
+  const auto open = [&](int64_t size) {
+    if (size < 2) return size;
+    const auto [entry, is_new] = by_size.try_emplace(size);
+    if (is_new) entry->second = symbols->add_input(inputs.emplace_back(size));
+    return entry->second;
+  };
+  ir::Integers pattern;
+  for (size_t i = 0; i < facts.size(); ++i) {
+    passes::Fact& fact = facts[i];
+    for (int axis = 0; axis < fact.type.rank(); ++axis) {
+      int64_t& size = fact.type.shape[axis];
+      if (fragment_.arguments[i]->type.shape[axis] == kUnknown && !fact.value.valid()) size = open(size);
+      pattern.push_back(size);
+    }
+    if (!fact.value.valid()) continue;
+    const Array numbers = fact.value.astype(DType::kInt64);
+    if (std::ranges::any_of(numbers.values<int64_t>(), [](int64_t n) { return n < ir::Symbols::kLeastNumber; }))
+      return {};
+    if (fact.type.rank() == 0 && numbers.item<int64_t>() >= 2) {
+      pattern.push_back(fact.symbol.emplace(open(std::exchange(fact.value, {}).item<int64_t>())));
+    } else {
+      std::ranges::copy(numbers.values<int64_t>(), std::back_inserter(pattern));
+    }
+  }
+  if (inputs.empty()) return std::nullopt;
+
+  std::list<GenericPlan>& generics = generics_.get(pattern, [] { return std::list<GenericPlan>(); });
+  for (auto generic = generics.begin(); generic != generics.end(); ++generic) {
+    const std::optional<ir::Symbols::Binding> numbers = generic->match(inputs);
+    if (!numbers) continue;
+    generics.splice(generics.begin(), generics, generic);
+    return generic->bind(context_, *numbers);
+  }
+  if (generics.size() == kGenericsForPattern) generics.pop_back();
+  GenericPlan& generic = generics.emplace_front(context_, fragment_, facts, symbols, overwrites_);
+  return generic.bind(context_, generic.match(inputs).value());
+}
+
+std::unique_ptr<Runner::Stage> Runner::compile(const Arrays& arguments) {
+  const std::vector<passes::Fact> facts = facts_of(arguments);
+  auto stage = std::make_unique<Stage>();
+  if (std::optional<Plan> plan = bind_generic(facts)) {
+    stage->plan = std::move(*plan);
+    return stage;
   }
   passes::Function function = passes::optimize(fragment_, facts, context_.disabled_passes, context_.device.get());
   const ir::Block& root = *function->root();
-  Overwrites overwrites;
-  for (const auto& [result, argument] : overwrites_) {
-    if (places.contains(argument)) overwrites[result] = root.arguments[places[argument]];
-  }
-
-  auto stage = std::make_unique<Stage>();
+  const Overwrites overwrites = overwrites_in(*function, fragment_, overwrites_);
   if (std::ranges::all_of(root.ops, [](const Op* op) { return is_plannable(*op); })) {
-    stage->plan = lower(*context_.device, !context_.disabled_passes.contains("fuse"),
-                        passes::fragment_of(*function, root), overwrites);
+    stage->plan =
+        lower(*context_.device, make_schedule(passes::fragment_of(*function, root), overwrites, context_.fuses()));
     return stage;
   }
 
@@ -192,20 +175,26 @@ std::unique_ptr<Runner::Stage> Runner::compile(const Arrays& arguments) const {
   Values later = inputs_of(split.rest, root.results);
   stage->rest =
       std::make_unique<Runner>(context_, passes::Fragment{function.get(), split.rest, later, root.results}, overwrites);
+  if (!split.first_half.empty()) {
+    passes::Fragment half{function.get(), split.first_half, inputs_of(split.first_half, {})};
+    const Values earlier = inputs_of(split.first_half, later);
+    const std::unordered_set<const Value*> is_earlier(earlier.begin(), earlier.end());
+    std::ranges::copy_if(later, std::back_inserter(half.results),
+                         [&](const Value* value) { return !is_earlier.contains(value); });
+    stage->first_half = std::make_unique<Runner>(context_, std::move(half));
+    later = earlier;
+  }
   for (const Op* op : split.driven) {
     Stage::Driven& control = stage->driven.emplace_back(op);
     for (const ir::Block* block : op->blocks) {
-      control.blocks.push_back(std::make_unique<Runner>(context_, passes::fragment_of(*function, *block)));
+      control.blocks.push_back(std::make_unique<Runner>(context_, passes::fragment_of(*function, *block), Overwrites(),
+                                                        block->arguments.size()));
     }
-  }
-  for (const Op* op : split.planned) {
-    // A while loop's stacks have nowhere to go but the results.
-    if (!is_plannable(*op)) later.insert(later.end(), op->outputs.begin(), op->outputs.end());
   }
   stage->plan_results = inputs_of(split.driven, later);
   std::erase_if(stage->plan_results, [](const Value* value) { return value->op == nullptr; });
-  stage->plan = lower(*context_.device, !context_.disabled_passes.contains("fuse"),
-                      {function.get(), split.planned, root.arguments, stage->plan_results}, {});
+  const passes::Fragment planned{function.get(), split.planned, root.arguments, stage->plan_results};
+  stage->plan = lower(*context_.device, make_schedule(planned, {}, context_.fuses()));
   stage->function = std::move(function);
   return stage;
 }

@@ -1,20 +1,24 @@
 #pragma once
 
+#include <list>
 #include <unordered_set>
 
 #include "base/recent.h"
+#include "executor/generic_plan.h"
 #include "executor/plan_execution.h"
-#include "lowering/lower.h"
 
 namespace refluent::execution {
 
-/// Runs a fragment on arguments of any shapes, with a cached plan for each set of shapes.
+/// Runs a fragment on arguments of any shapes, with a cached plan for each set of shapes. Those plans are bound
+/// from a few generic ones.
 ///
 /// Where a size depends on what the run computes, the plan goes only as far as that size. The rest is a fragment with a
 /// runner of its own, which is planned once the size is known.
 class Runner {
  public:
-  Runner(Context& context, passes::Fragment fragment, Overwrites overwrites = {});
+  /// The first `varying` arguments have other values at each call, as those of a loop's body do. No plan is keyed by
+  /// one.
+  Runner(Context& context, passes::Fragment fragment, Overwrites overwrites = {}, size_t varying = 0);
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
   ~Runner();
@@ -36,7 +40,9 @@ class Runner {
   struct Stage;
 
   Stage& stage_for(const Arrays& arguments);
-  std::unique_ptr<Stage> compile(const Arrays& arguments) const;
+  std::vector<passes::Fact> facts_of(const Arrays& arguments) const;
+  std::optional<Plan> bind_generic(std::vector<passes::Fact> facts);
+  std::unique_ptr<Stage> compile(const Arrays& arguments);
 
   Context& context_;
   passes::Fragment fragment_;
@@ -44,6 +50,8 @@ class Runner {
   std::vector<bool> decides_sizes_;
   ir::Integers key_;
   Recent<ir::Integers, std::unique_ptr<Stage>> stages_;
+  /// By which sizes are which symbols, and what the others are. The last that served comes first.
+  Recent<ir::Integers, std::list<GenericPlan>> generics_;
 };
 
 }  // namespace refluent::execution

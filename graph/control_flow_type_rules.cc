@@ -16,24 +16,24 @@ std::vector<Type> types_of(const Values& values) {
 }
 
 // A block may know less about a size than the value that it is given, but not more: nothing would check it.
-void require_arguments(const Block& block, const std::vector<Type>& given) {
+void require_arguments(const Block& block, const std::vector<Type>& given, Symbols* symbols = nullptr) {
   if (block.arguments.size() != given.size()) {
     fail("its block takes {} arguments, but is given {}", block.arguments.size(), given.size());
   }
   for (size_t i = 0; i < given.size(); ++i) {
     const Type& taken = block.arguments[i]->type;
-    if (!compatible(taken, given[i]))
+    if (!or_numbers(symbols).compatible(taken, given[i]))
       fail("its block takes {}, but is given {}", to_string(taken), to_string(given[i]));
   }
 }
 
-std::vector<Type> loop_types(const Op& op) {
+std::vector<Type> loop_types(const Op& op, Symbols* symbols) {
   require_blocks(op, 1, 1);
   const Block& body = *op.blocks[0];
   const auto operands = op.operands();
   const auto carries = static_cast<size_t>(op.attributes.integer("carries"));
   if (carries > operands.size() || carries > body.results.size()) fail("it cannot have {} carries", carries);
-  const Shape sizes = sizes_of({{}, op.attributes});
+  const Shape sizes = sizes_of({{}, op.attributes, symbols});
   if (sizes.size() != 1) fail("it needs one length");
   op.attributes.flag("reverse");
   op.attributes.flag("chunks");
@@ -45,10 +45,10 @@ std::vector<Type> loop_types(const Op& op) {
     Type& type = given.emplace_back(operands[i]->type);
     if (i < carries) continue;
     if (type.rank() == 0) fail("a sequence needs an axis to step along, but is {}", to_string(type));
-    length = unify(length, type.shape[0], "the loop's length and a sequence");
+    length = unify(symbols, length, type.shape[0], "the loop's length and a sequence");
     type.shape.erase(type.shape.begin());
   }
-  require_arguments(body, given);
+  require_arguments(body, given, symbols);
   if (op.kind == OpKind::kWhile) {
     if (carries < 2 || carries != operands.size() || given[1] != Type{DType::kBool, {}} || given[2] != given[0]) {
       fail("it needs a flag and a count among its carries, and takes no sequences");
@@ -59,7 +59,7 @@ std::vector<Type> loop_types(const Op& op) {
   std::vector<Type> types = types_of(body.results);
   for (size_t i = 0; i < carries; ++i) {
     const Type& carry = body.arguments[1 + i]->type;
-    if (!compatible(carry, types[i])) {
+    if (!or_numbers(symbols).compatible(carry, types[i])) {
       fail("carry {} starts as {}, but a step makes it {}. A carry keeps its type and size.",
            op.kind == OpKind::kWhile && i >= 2 ? i - 2 : i, to_string(carry), to_string(types[i]));
     }
@@ -69,7 +69,7 @@ std::vector<Type> loop_types(const Op& op) {
   return types;
 }
 
-std::vector<Type> cond_types(const Op& op) {
+std::vector<Type> cond_types(const Op& op, Symbols* symbols) {
   require_blocks(op, 2, 2);
   if (op.inputs.size() != 1 || op.inputs[0]->type != Type{DType::kBool, {}}) fail("it needs one bool scalar");
   for (const Block* branch : op.blocks) require_arguments(*branch, {});
@@ -82,7 +82,7 @@ std::vector<Type> cond_types(const Op& op) {
            to_string(types[i]), to_string(others[i]));
     }
     for (int axis = 0; axis < types[i].rank(); ++axis) {
-      if (types[i].shape[axis] != others[i].shape[axis]) types[i].shape[axis] = kUnknown;
+      if (!or_numbers(symbols).equal(types[i].shape[axis], others[i].shape[axis])) types[i].shape[axis] = kUnknown;
     }
   }
   return types;
@@ -113,9 +113,9 @@ std::vector<Type> call_types(const Op& op) {
 
 }  // namespace
 
-std::vector<Type> control_flow(const Op& op) {
-  if (is_loop(op.kind)) return loop_types(op);
-  return op.kind == OpKind::kCond ? cond_types(op) : call_types(op);
+std::vector<Type> control_flow(const Op& op, Symbols* symbols) {
+  if (is_loop(op.kind)) return loop_types(op, symbols);
+  return op.kind == OpKind::kCond ? cond_types(op, symbols) : call_types(op);
 }
 
 }  // namespace refluent::ir::rules

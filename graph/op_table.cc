@@ -121,11 +121,14 @@ void require_known_attributes(const OpInfo& op, const Attributes& attributes) {
   }
 }
 
-void require_within_limits(const Type& type) {
-  if (type.shape.size() > kMaxRank) fail("the result has {} axes, and the limit is {}", type.rank(), kMaxRank);
-  Shape known = type.shape;
-  std::erase(known, kUnknown);
-  element_count(known);
+void require_within_limits(const Types& types, const Symbols& symbols) {
+  for (const Type& type : types) {
+    if (type.shape.size() > kMaxRank) fail("the result has {} axes, and the limit is {}", type.rank(), kMaxRank);
+    Shape known = type.shape;
+    std::erase(known, kUnknown);
+    for (int64_t& size : known) size = symbols.example(size);
+    element_count(known);
+  }
 }
 
 std::vector<Type> unlocated_types(const Op& op, Symbols* symbols) {
@@ -134,8 +137,8 @@ std::vector<Type> unlocated_types(const Op& op, Symbols* symbols) {
   }
   if (has(op.kind, kControlFlow)) {
     require_known_attributes(info(op.kind), op.attributes);
-    std::vector<Type> types = control_flow(op);
-    std::ranges::for_each(types, require_within_limits);
+    std::vector<Type> types = control_flow(op, symbols);
+    require_within_limits(types, or_numbers(symbols));
     return types;
   }
   if (!op.blocks.empty()) fail("{} cannot have blocks", info(op.kind).name);
@@ -162,7 +165,7 @@ Types infer_types(OpKind kind, const Signature& signature) {
   }
   require_known_attributes(op, signature.attributes);
   Types types = op.rule.one != nullptr ? Types{op.rule.one(signature)} : op.rule.several(signature);
-  std::ranges::for_each(types, require_within_limits);
+  require_within_limits(types, symbols_of(signature));
   return types;
 }
 

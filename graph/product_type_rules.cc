@@ -29,19 +29,20 @@ Shape slide(const Signature& op, const Shape& x, std::span<const int64_t> extent
   const Integers& strides = window_numbers(op, "strides", axes, 1);
   const Integers& dilations = window_numbers(op, "dilations", axes, 1);
   const Integers& padding = window_numbers(op, "padding", 2 * axes, 0);
+  Symbols& sizes = symbols_of(op);
   Shape shape = x;
   for (size_t i = 0; i < axes; ++i) {
     int64_t& size = shape[2 + i];
-    if (extent[i] == 0 || extent[i] > kMaxWindowNumber) fail("a window cannot have size {}", extent[i]);
+    if (extent[i] == 0 || sizes.less(kMaxWindowNumber, extent[i])) fail("a window cannot have size {}", extent[i]);
     if (size == kUnknown || extent[i] == kUnknown) {
       size = kUnknown;
       continue;
     }
-    const int64_t padded = element_count({size}) + padding[i] + padding[axes + i];
-    const int64_t span = ((extent[i] - 1) * dilations[i]) + 1;
-    if (span > padded)
+    const int64_t padded = sizes.sum(sizes.count({size}), padding[i] + padding[axes + i]);
+    const int64_t span = sizes.sum(sizes.product(sizes.sum(extent[i], -1), dilations[i]), 1);
+    if (sizes.less(padded, span))
       fail("the window spans {}, but axis {} of {} has {} with its padding", span, 2 + i, to_string(x), padded);
-    size = ((padded - span) / strides[i]) + 1;
+    size = sizes.for_axis(sizes.sum(sizes.quotient(sizes.difference(padded, span), strides[i]), 1));
   }
   return shape;
 }
@@ -63,12 +64,15 @@ void require_images(const Signature& op) {
 
 Type convolved(const Signature& op, const Type& x, const Type& filter) {
   const int64_t groups = groups_of(op);
-  if (filter.shape[0] != kUnknown && filter.shape[0] % groups != 0) {
+  Symbols& sizes = symbols_of(op);
+  if (filter.shape[0] != kUnknown &&
+      !sizes.equal(sizes.product(sizes.quotient(filter.shape[0], groups), groups), filter.shape[0])) {
     fail("{} output channels do not divide into {} groups", filter.shape[0], groups);
   }
-  if (x.shape[1] != kUnknown && filter.shape[1] != kUnknown && x.shape[1] != element_count({filter.shape[1], groups})) {
+  if (x.shape[1] != kUnknown && filter.shape[1] != kUnknown &&
+      !sizes.equal(x.shape[1], sizes.count({filter.shape[1], groups}))) {
     fail("the input {} has {} channels, but the filter {} in {} group(s) takes {}", to_string(x.shape), x.shape[1],
-         to_string(filter.shape), groups, filter.shape[1] * groups);
+         to_string(filter.shape), groups, sizes.product(filter.shape[1], groups));
   }
   Type type{x.dtype, slide(op, x.shape, std::span(filter.shape).subspan(2))};
   type.shape[1] = filter.shape[0];
@@ -84,7 +88,7 @@ Type with_spatial_sizes(const Signature& op, int64_t first, int64_t second) {
 
 void require_convolution(const Signature& op, const Type& x, const Type& filter, const Type& gradient) {
   const Type output = convolved(op, x, filter);
-  if (!compatible(output, gradient)) {
+  if (!symbols_of(op).compatible(output, gradient)) {
     fail("convolving {} with {} gives {}, not {}", to_string(x.shape), to_string(filter.shape), to_string(output.shape),
          to_string(gradient.shape));
   }
@@ -100,10 +104,10 @@ Type matmul(const Signature& op) {
   if (a.size() < 2 || a.size() != b.size())
     fail("{} and {} must have one rank, of 2 or more", to_string(a), to_string(b));
   const int64_t rows = b[b.size() - 2];
-  if (a.back() != rows && a.back() != kUnknown && rows != kUnknown) {
+  if (a.back() != kUnknown && rows != kUnknown && !symbols_of(op).equal(a.back(), rows)) {
     fail("cannot multiply {} by {}: {} columns meet {} rows", to_string(a), to_string(b), a.back(), rows);
   }
-  Shape shape = broadcast_shapes({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
+  Shape shape = broadcast_shapes({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2}, op.symbols);
   shape.insert(shape.end(), {a[a.size() - 2], b.back()});
   return {op.operands[0].dtype, shape};
 }
@@ -117,7 +121,8 @@ Type conv_input_gradient(const Signature& op) {
   require_images(op);
   const Type& gradient = op.operands[0];
   const Type& filter = op.operands[1];
-  const int64_t channels = filter.shape[1] == kUnknown ? kUnknown : element_count({filter.shape[1], groups_of(op)});
+  const int64_t channels =
+      filter.shape[1] == kUnknown ? kUnknown : symbols_of(op).count({filter.shape[1], groups_of(op)});
   Type x = with_spatial_sizes(op, gradient.shape[0], channels);
   require_convolution(op, x, filter, gradient);
   return x;
@@ -127,8 +132,10 @@ Type conv_filter_gradient(const Signature& op) {
   require_images(op);
   const Type& x = op.operands[0];
   const Type& gradient = op.operands[1];
-  Type filter =
-      with_spatial_sizes(op, gradient.shape[1], x.shape[1] == kUnknown ? kUnknown : x.shape[1] / groups_of(op));
+  Symbols& sizes = symbols_of(op);
+  const int64_t channels =
+      x.shape[1] == kUnknown ? kUnknown : sizes.for_axis(sizes.quotient(x.shape[1], groups_of(op)));
+  Type filter = with_spatial_sizes(op, gradient.shape[1], channels);
   require_convolution(op, x, filter, gradient);
   return filter;
 }

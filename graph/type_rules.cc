@@ -6,7 +6,7 @@
 
 namespace refluent::ir {
 
-Shape broadcast_shapes(const Shape& a, const Shape& b, Symbols* /*symbols*/) {
+Shape broadcast_shapes(const Shape& a, const Shape& b, Symbols* symbols) {
   const Shape& shorter = a.size() < b.size() ? a : b;
   Shape shape = a.size() < b.size() ? b : a;
   for (size_t i = 0; i < shorter.size(); ++i) {
@@ -14,6 +14,8 @@ Shape broadcast_shapes(const Shape& a, const Shape& b, Symbols* /*symbols*/) {
     if (shorter[i] == 1 || shorter[i] == size) continue;
     if (size == 1 || size == kUnknown) {
       size = shorter[i];
+    } else if (shorter[i] != kUnknown && or_numbers(symbols).equal(size, shorter[i])) {
+      size = std::max(size, shorter[i]);  // A number says more than a symbol.
     } else if (shorter[i] != kUnknown) {
       fail("the shapes {} and {} do not broadcast", refluent::to_string(a), refluent::to_string(b));
     }
@@ -46,18 +48,19 @@ void require_int64_scalar(const Type& type) {
   if (type != Type{DType::kInt64, {}}) fail("it needs an int64 scalar, not {}", to_string(type));
 }
 
-bool broadcasts_to(const Shape& from, const Shape& to) {
-  return from.size() <= to.size() && std::equal(from.rbegin(), from.rend(), to.rbegin(), [](int64_t a, int64_t b) {
-           return a == 1 || a == b || a == kUnknown || b == kUnknown;
+bool broadcasts_to(const Signature& op, const Shape& from, const Shape& to) {
+  return from.size() <= to.size() && std::equal(from.rbegin(), from.rend(), to.rbegin(), [&](int64_t a, int64_t b) {
+           return a == 1 || a == kUnknown || b == kUnknown || symbols_of(op).equal(a, b);
          });
 }
 
 void require_within(const Signature& op, int64_t start, int64_t count, int64_t size) {
+  Symbols& sizes = symbols_of(op);
   const int64_t step = op.attributes.integer("step");
   if (step == 0 || step == kFromOperand) fail("the step cannot be {}", step);
-  if (start == kUnknown || size == kUnknown || count <= 0) return;
-  const int64_t room = step > 0 ? size - 1 - start : start;
-  if (start >= size || count - 1 > room / std::abs(step)) {
+  if (start == kUnknown || size == kUnknown || count == kUnknown || count == 0) return;
+  const int64_t room = step > 0 ? sizes.difference(sizes.sum(size, -1), start) : start;
+  if (!sizes.less(start, size) || sizes.less(sizes.quotient(room, std::abs(step)), sizes.sum(count, -1))) {
     fail("{} elements from {} in steps of {} do not fit in an axis of size {}", count, start, step, size);
   }
 }
@@ -67,7 +70,7 @@ std::pair<int64_t, int64_t> start_and_size(const Signature& op, bool empty) {
   Integers sizes = op.attributes.integers("sizes");
   if (sizes.size() == 2 && empty) sizes[0] = 0;
   const Attributes attributes = {{"sizes", sizes}};
-  const Shape shape = sizes_of({op.operands, attributes}, 2);
+  const Shape shape = sizes_of({op.operands, attributes, op.symbols}, 2);
   return {shape[0], shape[1]};
 }
 
@@ -88,17 +91,18 @@ int batch_axes(const Signature& op, Shape& x, const Type& indices, int64_t axis)
   require_indices(indices);
   const int64_t batch = op.attributes.integer("batch");
   if (batch < 0 || batch > axis || batch > indices.rank()) fail("it cannot have {} batch axes", batch);
-  for (int i = 0; i < batch; ++i) x[i] = unify(x[i], indices.shape[i], "the array and its indices");
+  for (int i = 0; i < batch; ++i) x[i] = unify(op.symbols, x[i], indices.shape[i], "the array and its indices");
   return static_cast<int>(batch);
 }
 
 // The type of an update's base. Its updates must be like the elements that its indices would gather from that.
 Type updated(const Signature& op, const Attributes& picking) {
   const Type& updates = op.operands[1];
-  const Type picked = gather({Types{op.operands[0], op.operands[2]}, picking});
+  const Type picked = gather({Types{op.operands[0], op.operands[2]}, picking, op.symbols});
   require_same_dtype(picked, updates);
   if (picked.rank() != updates.rank()) fail("it needs updates of {}, not {}", to_string(picked), to_string(updates));
-  for (int i = 0; i < picked.rank(); ++i) unify(picked.shape[i], updates.shape[i], "the updates and their places");
+  for (int i = 0; i < picked.rank(); ++i)
+    unify(op.symbols, picked.shape[i], updates.shape[i], "the updates and their places");
   return op.operands[0];
 }
 
@@ -120,15 +124,17 @@ void require_same_dtype(const Type& a, const Type& b) {
   }
 }
 
-int64_t unify(int64_t a, int64_t b, std::string_view what) {
-  if (a != b && a != kUnknown && b != kUnknown) fail("{} differ in size: {} and {}", what, a, b);
-  return a == kUnknown ? b : a;
+int64_t unify(Symbols* symbols, int64_t a, int64_t b, std::string_view what) {
+  if (a == kUnknown || b == kUnknown) return a == kUnknown ? b : a;
+  if (!or_numbers(symbols).equal(a, b)) fail("{} differ in size: {} and {}", what, a, b);
+  return std::max(a, b);
 }
 
 Shape sizes_of(const Signature& op) {
   Shape shape = op.attributes.integers("sizes");
   for (int64_t& size : shape) {
-    if (size < 0 && size != kFromOperand) fail("a size cannot be {}", size);
+    size = symbols_of(op).for_axis(size);
+    if (symbols_of(op).example(size) < 0 && size != kFromOperand) fail("a size cannot be {}", size);
     if (size == kFromOperand) size = kUnknown;
   }
   return shape;
@@ -139,7 +145,7 @@ Type elementwise(const Signature& op, Accepts accepted) {
   require(type, accepted);
   for (const Type& other : op.operands.subspan(1)) {
     require_same_dtype(type, other);
-    type.shape = broadcast_shapes(type.shape, other.shape);
+    type.shape = broadcast_shapes(type.shape, other.shape, op.symbols);
   }
   return type;
 }
@@ -184,7 +190,7 @@ Type first_operand(const Signature& op) { return op.operands[0]; }
 Type assign(const Signature& op) {
   const std::string& name = op.attributes.text("name");
   op.attributes.flag("statistic");
-  if (!compatible(op.operands[0], op.operands[1])) {
+  if (!symbols_of(op).compatible(op.operands[0], op.operands[1])) {
     fail("'{}' is {}, and cannot be given a value of {}", name, to_string(op.operands[1]), to_string(op.operands[0]));
   }
   return op.operands[1];
@@ -210,37 +216,41 @@ Type fold_key(const Signature& op) {
 
 Type where(const Signature& op) {
   if (op.operands[0].dtype != DType::kBool) fail("the condition must be bool, not {}", to_string(op.operands[0]));
-  const Type chosen = elementwise({op.operands.subspan(1), op.attributes}, Accepts::kAny);
-  return {chosen.dtype, broadcast_shapes(op.operands[0].shape, chosen.shape)};
+  const Type chosen = elementwise({op.operands.subspan(1), op.attributes, op.symbols}, Accepts::kAny);
+  return {chosen.dtype, broadcast_shapes(op.operands[0].shape, chosen.shape, op.symbols)};
 }
 
 Type reshape(const Signature& op) {
+  Symbols& symbols = symbols_of(op);
   const Type& x = op.operands[0];
   const Integers& sizes = op.attributes.integers("sizes");
   Shape shape;
   Shape given;
-  for (const int64_t size : sizes) {
-    if (size < -1 && size != kFromOperand) fail("a size cannot be {}", size);
-    shape.push_back(size < 0 ? kUnknown : size);
-    if (size >= 0) given.push_back(size);
+  size_t open = 0;
+  for (const int64_t written : sizes) {
+    const int64_t size = symbols.for_axis(written);
+    const int64_t number = symbols.example(size);
+    if (number < -1 && size != kFromOperand) fail("a size cannot be {}", size);
+    shape.push_back(number < 0 ? kUnknown : size);
+    if (number >= 0) given.push_back(size);
+    if (number == -1) ++open;
   }
-  const auto open = std::ranges::count(sizes, -1);
   if (open > 1) fail("only one size may be -1");
   if (!x.is_static() || given.size() + open < sizes.size()) return {x.dtype, shape};
-
-  const int64_t count = element_count(x.shape);
-  const int64_t rest = element_count(given);
-  if (open == 1 ? rest == 0 || count % rest != 0 : rest != count) {
+  const int64_t count = symbols.count(x.shape);
+  const int64_t rest = symbols.count(given);
+  const int64_t left = open == 1 && rest != 0 ? symbols.quotient(count, rest) : 1;
+  if ((open == 1 && rest == 0) || !symbols.equal(symbols.product(left, rest), count)) {
     fail("cannot give the {} elements of {} the shape {}", count, to_string(x.shape), to_string(shape));
   }
-  if (open == 1) *std::ranges::find(shape, kUnknown) = count / rest;
+  if (open == 1) *std::ranges::find(shape, kUnknown) = symbols.for_axis(left);
   return {x.dtype, shape};
 }
 
 Type broadcast_to(const Signature& op) {
   const Type& x = op.operands[0];
   const Shape shape = rules::sizes_of(op);
-  if (!broadcasts_to(x.shape, shape)) fail("cannot broadcast {} to {}", to_string(x.shape), to_string(shape));
+  if (!broadcasts_to(op, x.shape, shape)) fail("cannot broadcast {} to {}", to_string(x.shape), to_string(shape));
   return {x.dtype, shape};
 }
 
@@ -248,7 +258,7 @@ Type reduce_to(const Signature& op) {
   const Type& x = op.operands[0];
   require(x, Accepts::kNumbers);
   const Shape shape = rules::sizes_of(op);
-  if (!broadcasts_to(shape, x.shape)) fail("cannot reduce {} to {}", to_string(x.shape), to_string(shape));
+  if (!broadcasts_to(op, shape, x.shape)) fail("cannot reduce {} to {}", to_string(x.shape), to_string(shape));
   return {x.dtype, shape};
 }
 
@@ -269,7 +279,7 @@ Type slice(const Signature& op) {
   Type type = op.operands[0];
   int64_t& size = type.shape[axis_of(op, type)];
   const Integers& sizes = op.attributes.integers("sizes");
-  const auto [start, count] = start_and_size(op, !sizes.empty() && sizes.back() <= 0);
+  const auto [start, count] = start_and_size(op, !sizes.empty() && !symbols_of(op).less(0, sizes.back()));
   require_within(op, start, count, size);
   size = count;
   return type;
@@ -278,7 +288,7 @@ Type slice(const Signature& op) {
 Type unslice(const Signature& op) {
   Type type = op.operands[0];
   int64_t& count = type.shape[axis_of(op, type)];
-  const auto [start, size] = start_and_size(op, count <= 0);
+  const auto [start, size] = start_and_size(op, count == 0 || count == kUnknown);
   require_within(op, start, count, size);
   count = size;
   return type;
@@ -291,15 +301,17 @@ Type concat(const Signature& op) {
     require_same_dtype(type, other);
     Type across = other;
     if (other.rank() == type.rank()) across.shape[axis] = kUnknown;
-    if (!compatible(type, across)) {
+    if (!symbols_of(op).compatible(type, across)) {
       fail("cannot join {} and {} along axis {}", to_string(op.operands[0].shape), to_string(other.shape), axis);
     }
-    for (int i = 0; i < type.rank(); ++i) type.shape[i] = std::max(type.shape[i], across.shape[i]);
+    for (int i = 0; i < type.rank(); ++i) {
+      type.shape[i] = unify(op.symbols, type.shape[i], across.shape[i], "the arrays");
+    }
     int64_t& total = type.shape[axis];
     if (total == kUnknown || other.shape[axis] == kUnknown) {
       total = kUnknown;
     } else {
-      total = element_count({total + other.shape[axis]});
+      total = symbols_of(op).count({symbols_of(op).sum(total, other.shape[axis])});
     }
   }
   return type;
@@ -354,7 +366,8 @@ Type scatter_add(const Signature& op) {
   const int batch = batch_axes(op, type.shape, indices, axis);
   const int indexed = indices.rank() - batch;
   if (axis + indexed > type.rank()) fail("{} has too few axes for indices {}", to_string(type), to_string(indices));
-  for (int i = 0; i < indexed; ++i) unify(type.shape[axis + i], indices.shape[batch + i], "the updates and indices");
+  for (int i = 0; i < indexed; ++i)
+    unify(op.symbols, type.shape[axis + i], indices.shape[batch + i], "the updates and indices");
   const auto first = type.shape.begin() + axis;
   type.shape.insert(type.shape.erase(first, first + indexed), sizes_of(op, 1)[0]);
   return type;

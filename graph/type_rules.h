@@ -2,16 +2,19 @@
 #pragma once
 
 #include "graph/op_table.h"
+#include "graph/symbols.h"
 
 namespace refluent::ir::rules {
 
 /// Sets of element types.
 enum class Accepts : uint8_t { kAny, kFloats, kNumbers, kIntegers, kBits };
 
+inline Symbols& symbols_of(const Signature& op) { return or_numbers(op.symbols); }
+
 void require(const Type& type, Accepts accepted);
 void require_same_dtype(const Type& a, const Type& b);
 /// The size that both stand for. `what` is for the error if they differ.
-int64_t unify(int64_t a, int64_t b, std::string_view what);
+int64_t unify(Symbols* symbols, int64_t a, int64_t b, std::string_view what);
 /// The "sizes" attribute as a shape, with `kUnknown` for those from operands.
 Shape sizes_of(const Signature& op);
 
@@ -67,6 +70,6 @@ Type window_argmax(const Signature& op);
 
 Type size(const Signature& op);
 Types fused(const Signature& op);
-Types control_flow(const Op& op);
+Types control_flow(const Op& op, Symbols* symbols);
 
 }  // namespace refluent::ir::rules

@@ -1,9 +1,12 @@
 #include "lowering/lower.h"
 
+#include <optional>
 #include <utility>
 
+#include "base/messages.h"
 #include "graph/op_table.h"
-#include "lowering/fusion.h"
+#include "kernels/reference/reference.h"
+#include "lowering/placement.h"
 
 namespace refluent::execution {
 namespace {
@@ -13,28 +16,46 @@ using ir::Value;
 using ir::Values;
 using enum ir::OpKind;
 
+// A result lies in memory as its operands do, so that images stay channels-last from one convolution to the next.
+kernels::Strides preferred_strides(const Shape& shape, const std::vector<View>& inputs) {
+  const kernels::Strides row_major = kernels::dense_strides(shape);
+  std::optional<kernels::Strides> choice;
+  for (const View& input : inputs) {
+    const kernels::Strides strides = input.broadcast(shape).layout.strides;
+    const bool whole =
+        std::ranges::equal(shape, strides, [](int64_t size, int64_t stride) { return size == 1 || stride != 0; });
+    if (!whole) continue;
+    kernels::Strides dense = dense_like(shape, strides);
+    if (shape.size() >= 4 && shape[1] > 1 && dense[1] == 1) return dense;
+    if (!choice || kernels::same_addressing(shape, dense, row_major)) choice = std::move(dense);
+  }
+  return choice && !kernels::same_addressing(shape, *choice, row_major) ? *choice : row_major;
+}
+
 // What the blocks of one plan share.
 struct Lowering {
+  Plan& plan;
   PlanBuilder builder;
-  Views views;
-  std::vector<int> uses;
-  const Values& results;
-  bool fuses;
+  // By id: where each value that has been computed lies, and the elements of those that are known already.
+  std::vector<View> views;
+  Arrays known;
+  std::unordered_map<const Value*, int> stacks = {};  // Places in the plan's.
 };
 
 class BlockLowering {
  public:
-  BlockLowering(Lowering& whole, std::span<Op* const> ops, const Values& results, std::vector<Destination> destinations)
+  BlockLowering(Lowering& whole, const Schedule& schedule, std::vector<Destination> destinations)
       : whole_(whole),
         builder_(whole.builder),
-        results_(results),
+        results_(schedule.results),
         destinations_(std::move(destinations)),
-        placement_(builder_, ops, results, destinations_),
-        fusion_(builder_, whole.views, whole.uses, placement_, whole.fuses) {
-    for (const Op* op : ops) lower(*op);
+        placement_(builder_, schedule, destinations_) {
+    lower(schedule.tasks);
   }
 
-  Fusion& fusion() { return fusion_; }
+  void lower(const std::vector<Task>& tasks) {
+    for (const Task& task : tasks) lower(task);
+  }
 
   void store_result(size_t i) {
     static const auto kResult = std::make_shared<const ir::Source>("a result");
@@ -47,43 +68,79 @@ class BlockLowering {
 
  private:
   const View& view(const Value* value) {
-    fusion_.finish(value);
-    return whole_.views[value->id];
+    View& view = whole_.views[value->id];
+    if (!view.valid()) view = builder_.constant(whole_.known[value->id]);
+    return view;
   }
 
   void store(const Value* value, const Destination& place, const std::shared_ptr<const ir::Source>& source) {
-    const View& from = view(value);
-    if (!std::exchange(*place.filled, true)) builder_.copy(from, place.view, {source});
+    if (!std::exchange(*place.filled, true)) builder_.copy(view(value), place.view, {source});
   }
 
-  void lower(const Op& op) {
-    if (!op.blocks.empty()) {
-      for (const Value* input : op.inputs) fusion_.finish(input);
-      for (const Value* capture : op.captures) fusion_.finish(capture);
-      op.kind == kCond ? lower_cond(op) : lower_loop(ir::Loop(op));
-      return;
-    }
-    const ir::Type& type = op.output()->type;
-    const bool is_empty = element_count(type.shape) == 0 && !has(op.kind, ir::Trait::kCanFail);
-    const bool sums_nothing = (op.kind == kSum || op.kind == kReduceTo) && element_count(op.inputs[0]->type.shape) == 0;
-    if (is_empty || sums_nothing) {
+  void lower(const Task& task) {
+    if (task.kind == Task::Kind::kRegion) return lower_group(task.group);
+    const Op& op = *task.op;
+    if (task.kind == Task::Kind::kKnown) {
+      whole_.known[op.output()->id] = evaluate(op);
+    } else if (task.kind == Task::Kind::kZeros) {
       for (const Value* output : op.outputs) whole_.views[output->id] = zeros(output->type);
-    } else if (Fusion::takes(op.kind)) {
-      fusion_.add(op);
-    } else {
-      View result = lower_array_op(op);
+    } else if (op.kind == kCond) {
+      lower_cond(task);
+    } else if (ir::is_loop(op.kind)) {
+      lower_loop(task);
+    } else if (has(op.kind, ir::Trait::kRearrangement) || op.kind == kBarrier) {
+      View result = rearrange(op);
       whole_.views[op.output()->id] = std::move(result);
+    } else {
+      call_kernel(task);
     }
+  }
+
+  Array evaluate(const Op& op) const {
+    if (op.kind == kConstant) return op.attributes.array("value");
+    Arrays operands;
+    for (const Value* input : op.inputs) operands.push_back(whole_.known[input->id]);
+    return kernels::reference::evaluate(op.kind, operands, op.attributes);
+  }
+
+  void lower_group(const Group& group) {
+    kernels::Region region{.shape = group.domain->type.shape, .instructions = group.instructions};
+    auto immediate = group.immediates.begin();
+    for (kernels::Region::Instruction& instruction : region.instructions) {
+      if (instruction.kind == kConstant) instruction.constant = whole_.known[(*immediate++)->id];
+    }
+    std::vector<View> inputs;
+    inputs.reserve(group.inputs.size());
+    for (const Value* value : group.inputs) inputs.push_back(view(value));
+
+    std::optional<kernels::Strides> strides;
+    std::vector<View> outputs;
+    for (size_t i = 0; i < group.outputs.size(); ++i) {
+      const Value* value = group.outputs[i];
+      const size_t first = outputs.size();
+      for (const Destination& place : placement_.of(value)) {
+        if (!std::exchange(*place.filled, true)) outputs.push_back(place.view);
+      }
+      if (outputs.size() == first) {
+        const bool reduces = group.writes[i].reduction != kIdentity;
+        if (!reduces && !strides) strides = preferred_strides(region.shape, inputs);
+        outputs.push_back(builder_.temporary(value->type, reduces ? kernels::Strides() : *strides));
+      }
+      whole_.views[value->id] = outputs[first];
+      region.outputs.resize(outputs.size(), group.writes[i]);
+    }
+    Origin origin{group.ops.back()->source};
+    origin.ops.reserve(group.ops.size());
+    for (const Op* op : group.ops) origin.ops.push_back(op->kind);
+    builder_.append(std::move(region), inputs, outputs, std::move(origin));
   }
 
   View zeros(const ir::Type& type) { return builder_.constant(Array::zeros(type.dtype, {})).broadcast(type.shape); }
 
-  View lower_array_op(const Op& op) {
+  View rearrange(const Op& op) {
     const ir::Type& type = op.output()->type;
     const ir::Attributes& attributes = op.attributes;
     switch (op.kind) {
-      case kConstant:
-        return builder_.constant(attributes.array("value"));
       case kBarrier:
         return view(op.inputs[0]);
       case kBroadcastTo:
@@ -109,7 +166,7 @@ class BlockLowering {
         return whole.view;
       }
       default:
-        return call_kernel(op);
+        ir::fail_at(op.source, "{} has no lowering", info(op.kind).name);
     }
   }
 
@@ -133,7 +190,8 @@ class BlockLowering {
     return to;
   }
 
-  View call_kernel(const Op& op) {
+  void call_kernel(const Task& task) {
+    const Op& op = *task.op;
     kernels::Request request{.kind = op.kind, .attributes = op.attributes, .source = op.source};
     std::vector<const Destination*> places;
     for (const Value* output : op.outputs) {
@@ -149,24 +207,31 @@ class BlockLowering {
       request.invariant.push_back(is_invariant(input, op));
     }
     kernels::Compiled compiled = builder_.device().compile(request);
+    const bool updates = has(op.kind, ir::Trait::kUpdate);
+    const auto fits = [](const View& view, const kernels::Strides& strides) {
+      return kernels::same_addressing(view.layout.shape, view.layout.strides, strides);
+    };
     std::vector<View> operands;
     for (size_t i = 0; i < op.inputs.size(); ++i) {
-      const kernels::Layout& given = request.inputs[i];
-      const bool fits = kernels::same_addressing(given.shape, given.strides, compiled.input_strides[i]);
-      operands.push_back(fits ? view(op.inputs[i]) : copied(op.inputs[i], compiled.input_strides[i], op));
+      const bool stays = (updates && i == 0) || fits(view(op.inputs[i]), compiled.input_strides[i]);
+      operands.push_back(stays ? view(op.inputs[i]) : copied(op.inputs[i], compiled.input_strides[i], op));
     }
     for (const Value* output : op.outputs) {
       const Destination* place = places[output->index];
       const kernels::Strides& strides = compiled.output_strides[output->index];
-      const bool fits =
-          place != nullptr && kernels::same_addressing(output->type.shape, place->view.layout.strides, strides);
-      if (fits) *place->filled = true;
-      operands.push_back(whole_.views[output->id] = fits ? place->view : builder_.temporary(output->type, strides));
+      View& room = whole_.views[output->id];
+      if (task.bases.contains(output->index) && fits(operands[0], strides)) {
+        room = operands[0];
+      } else if (place != nullptr && fits(place->view, strides)) {
+        *place->filled = true;
+        room = place->view;
+      } else {
+        room = builder_.temporary(output->type, strides);
+      }
+      operands.push_back(room);
     }
-    if (has(op.kind, ir::Trait::kUpdate))
-      builder_.copy(std::exchange(operands[0], operands.back()), operands.back(), {op.source});
+    if (updates) builder_.copy(std::exchange(operands[0], operands.back()), operands.back(), {op.source});
     builder_.append(std::move(compiled), operands, {op.source, {op.kind}}, request.invariant);
-    return whole_.views[op.output()->id];
   }
 
   // Dense memory for an output of a loop or a branch: where it is going anyway, if that is dense.
@@ -178,15 +243,20 @@ class BlockLowering {
     return room = builder_.temporary(output->type);
   }
 
-  void lower_cond(const Op& op) {
+  void lower_cond(const Task& task) {
+    const Op& op = *task.op;
     std::vector<View> outputs;
-    for (const Value* output : op.outputs) builder_.use(outputs.emplace_back(room_for(output)));
+    for (const Value* output : op.outputs) {
+      const auto base = task.bases.find(output->index);
+      outputs.push_back(base == task.bases.end() ? room_for(output) : whole_.views[output->id] = view(base->second));
+      builder_.use(outputs.back());
+    }
     auto cond = std::make_unique<CondStep>(builder_.use(view(op.inputs[0])));
     for (size_t side = 0; side < 2; ++side) {
       std::vector<Destination> destinations;
       for (const View& output : outputs) destinations.push_back({output});
       builder_.enter(side == 0 ? cond->if_true : cond->if_false, false);
-      BlockLowering(whole_, op.blocks[side]->ops, op.blocks[side]->results, std::move(destinations)).store_results();
+      BlockLowering(whole_, task.blocks[side], std::move(destinations)).store_results();
       builder_.leave();
     }
     builder_.append({.cond = std::move(cond)});
@@ -201,44 +271,68 @@ class BlockLowering {
     return part;
   }
 
-  void lower_loop(const ir::Loop& loop) {
-    Views& views = whole_.views;
+  // Returns where the body puts the carry's next value.
+  View begin_carry(const Task& task, size_t i, LoopStep& step) {
+    const ir::Loop loop(*task.op);
+    const ir::Type& type = loop.carry(i)->type;
+    const View initial = view(loop.initial(i));
+    View& current = whole_.views[loop.carry(i)->id];
+    if (!task.stays.empty() && task.stays[i]) {
+      current = whole_.views[loop.last(i)->id] =
+          task.bases.contains(i) && initial.is_dense() ? initial : builder_.temporary(type);
+      builder_.copy(initial, current, {loop.op.source});
+      builder_.use(current);
+      return current;
+    }
+    const int64_t count = element_count(type.shape);
+    // The second half starts on a cache line too.
+    const int64_t half = (count + 63) / 64 * 64;
+    const View both = builder_.temporary({type.dtype, {2 * half}});
+    builder_.copy(initial, *both.sliced(0, 0, count).reshaped(type.shape), {loop.op.source});
+    current = whole_.views[loop.last(i)->id] = builder_.movable(type, both.buffer);
+    View next = builder_.movable(type, both.buffer);
+    step.carries.push_back(
+        {current.buffer, next.buffer, builder_.use(both), builder_.use(both.sliced(0, half, count))});
+    return next;
+  }
+
+  // Returns where the body puts its step of the stack.
+  View begin_stack(const Value* stacked, const ir::Type& each, LoopStep& step) {
+    if (stacked->type.is_static()) return cursor(step, room_for(stacked));
+    const int stack = whole_.stacks[stacked] = static_cast<int>(whole_.plan.stacks.size());
+    whole_.plan.stacks.push_back({each, (whole_.views[stacked->id] = builder_.movable(stacked->type)).buffer});
+    View top = builder_.movable(each);
+    step.growing.push_back({top.buffer, stack});
+    return top;
+  }
+
+  void lower_loop(const Task& task) {
+    const ir::Loop loop(*task.op);
     auto step = std::make_unique<LoopStep>(loop.length, loop.reverse, loop.op.kind == kWhile);
-    View& index = views[loop.index()->id];
+    if (loop.length == ir::kFromOperand) step->length_at = builder_.use(view(loop.op.inputs.back()));
+    View& index = whole_.views[loop.index()->id];
     if (builder_.device().stream() == nullptr) {
       step->index = (index = builder_.movable(loop.index()->type)).buffer;
-    } else if (whole_.uses[loop.index()->id] > 0) {
+    } else if (task.reads_index) {
       step->index = builder_.use(index = builder_.temporary(loop.index()->type)).buffer;
     }
     std::vector<Destination> destinations;
-    for (size_t i = 0; i < loop.carries; ++i) {
-      const ir::Type& type = loop.carry(i)->type;
-      const int64_t count = element_count(type.shape);
-      // The second half starts on a cache line too.
-      const int64_t half = (count + 63) / 64 * 64;
-      const View both = builder_.temporary({type.dtype, {2 * half}});
-      builder_.copy(view(loop.initial(i)), *both.sliced(0, 0, count).reshaped(type.shape), {loop.op.source});
-      const View current = views[loop.carry(i)->id] = views[loop.last(i)->id] = builder_.movable(type, both.buffer);
-      const int next = destinations.emplace_back(builder_.movable(type, both.buffer)).view.buffer;
-      step->carries.push_back({current.buffer, next, builder_.use(both), builder_.use(both.sliced(0, half, count))});
+    for (size_t i = 0; i < loop.carries; ++i) destinations.push_back({begin_carry(task, i, *step)});
+    for (size_t i = 0; i < loop.sequences; ++i) {
+      const Value* sequence = loop.sequence(i);
+      whole_.views[loop.slice(i)->id] = cursor(*step, view(sequence));
+      if (!sequence->type.is_static()) step->stacks_read.push_back(whole_.stacks.at(sequence));
+      step->sequence_length = std::max(step->sequence_length, sequence->type.shape[0]);
     }
-    for (size_t i = 0; i < loop.sequences; ++i) views[loop.slice(i)->id] = cursor(*step, view(loop.sequence(i)));
-    for (size_t i = 0; i < loop.outputs; ++i) {
-      if (!step->is_while) {
-        destinations.push_back({cursor(*step, room_for(loop.stacked(i)))});
-        continue;
-      }
-      const auto result = std::ranges::find(whole_.results, loop.stacked(i)) - whole_.results.begin();
-      const int buffer = destinations.emplace_back(builder_.movable(loop.output(i)->type)).view.buffer;
-      step->growing.push_back({buffer, static_cast<size_t>(result)});
-    }
+    for (size_t i = 0; i < loop.outputs; ++i)
+      destinations.push_back({begin_stack(loop.stacked(i), loop.output(i)->type, *step)});
 
     builder_.enter(step->body, true);
     // Each step stores it, even if no kernel turns out to read it.
     if (step->index >= 0) builder_.use(index);
-    BlockLowering(whole_, loop.body.ops, loop.body.results, std::move(destinations)).store_results();
+    BlockLowering(whole_, task.blocks[0], std::move(destinations)).store_results();
     builder_.leave();
-    builder_.append({.loop = std::move(step)});
+    builder_.append({.loop = std::move(step), .source = loop.op.source});
   }
 
   Lowering& whole_;
@@ -246,65 +340,33 @@ class BlockLowering {
   const Values& results_;
   const std::vector<Destination> destinations_;
   const Placement placement_;
-  Fusion fusion_;
   std::map<std::pair<const Value*, kernels::Strides>, View> copies_;
 };
 
-std::vector<int> count_uses(const passes::Fragment& fragment) {
-  std::vector<int> uses(fragment.graph->values.size());
-  const auto count = [&](const Op& op) {
-    for (const Value* input : op.inputs) ++uses[input->id];
-    for (const ir::Block* block : op.blocks) {
-      for (const Value* result : block->results) ++uses[result->id];
-    }
-  };
-  for (const Value* result : fragment.results) ++uses[result->id];
-  for (const Op* op : fragment.ops) {
-    count(*op);
-    for (const ir::Block* block : op->blocks) ir::walk(*block, count);
-  }
-  return uses;
-}
-
 }  // namespace
 
-bool is_plannable(const Op& op, bool may_grow) {
-  const auto is_static = [](const Value* value) { return value->type.is_static(); };
-  const auto has_static_contents = [&](const ir::Block* block) {
-    return std::ranges::all_of(block->results, is_static) &&
-           std::ranges::all_of(block->ops, [](const Op* inner) { return is_plannable(*inner); });
-  };
-  return op.size_operands().empty() && std::ranges::all_of(op.inputs, is_static) &&
-         std::ranges::all_of(op.blocks, has_static_contents) &&
-         ((may_grow && op.kind == kWhile) || std::ranges::all_of(op.outputs, is_static));
-}
-
-Plan lower(kernels::Device& device, bool fuses, const passes::Fragment& fragment, const Overwrites& overwrites) {
+Plan lower(kernels::Device& device, const Schedule& schedule) {
   Plan plan;
-  Lowering whole{{device, plan}, Views(fragment.graph->values.size()), count_uses(fragment), fragment.results, fuses};
-  for (const Value* argument : fragment.arguments) whole.views[argument->id] = whole.builder.movable(argument->type);
+  Lowering whole{plan, {device, plan}, std::vector<View>(schedule.value_count), Arrays(schedule.value_count)};
+  for (const Value* argument : schedule.arguments) whole.views[argument->id] = whole.builder.movable(argument->type);
   std::vector<Destination> destinations;
-  for (const Value* result : fragment.results) {
-    const View view = result->type.is_static() ? whole.builder.movable(result->type) : View();
-    plan.results.push_back({result->type, destinations.emplace_back(view).view.buffer});
+  for (const Value* result : schedule.results) {
+    Plan::Result& given = plan.results.emplace_back(result->type);
+    View& place = destinations.emplace_back().view;
+    if (const auto found = schedule.overwritten.find(destinations.size() - 1); found != schedule.overwritten.end()) {
+      place = whole.views[found->second->id];
+    } else if (result->type.is_static()) {
+      given.buffer = (place = whole.builder.movable(result->type)).buffer;
+    }
   }
-  BlockLowering root(whole, fragment.ops, fragment.results, destinations);
 
-  std::unordered_map<const Value*, int> times_returned;
-  for (const Value* result : fragment.results) ++times_returned[result];
-  std::unordered_map<const Value*, View> candidates;
-  for (const auto& [place, argument] : overwrites) {
-    const Value* result = fragment.results[place];
-    if (times_returned[result] == 1 && result->type == argument->type) candidates[result] = whole.views[argument->id];
-  }
-  // A value that goes over an argument is struck from the results that a run gives.
-  for (const Value* value : root.fusion().finish_all_but(candidates)) times_returned[value] = 0;
+  BlockLowering root(whole, schedule, std::move(destinations));
   for (size_t i = 0; i < plan.results.size(); ++i) {
-    if (times_returned[fragment.results[i]] == 0) plan.results[i].buffer = -1;
     if (plan.results[i].buffer >= 0) root.store_result(i);
+    if (!plan.results[i].type.is_static()) plan.results[i].stack = whole.stacks.at(schedule.results[i]);
   }
   whole.builder.enter(plan.commit_steps, false);
-  root.fusion().finish_in_place(candidates);
+  root.lower(schedule.commit);
   whole.builder.leave();
   whole.builder.finish();
   return plan;

@@ -6,14 +6,14 @@ namespace refluent::execution {
 
 using enum ir::OpKind;
 
-Placement::Placement(PlanBuilder& builder, std::span<ir::Op* const> ops, const ir::Values& values,
-                     const std::vector<Destination>& results)
+Placement::Placement(PlanBuilder& builder, const Schedule& schedule, const std::vector<Destination>& results)
     : builder_(builder) {
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (results[i].view.valid()) destinations_[values[i]].push_back(results[i]);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (results[i].view.valid()) destinations_[schedule.results[i]].push_back(results[i]);
   }
-  for (const ir::Op* op : std::views::reverse(ops)) {
-    if (op->kind == kConcat || op->kind == kReshape || op->kind == kPermute) pass_on(*op);
+  for (const Task& task : std::views::reverse(schedule.tasks)) {
+    if (task.kind != Task::Kind::kOp) continue;
+    if (task.op->kind == kConcat || task.op->kind == kReshape || task.op->kind == kPermute) pass_on(*task.op);
   }
 }
 

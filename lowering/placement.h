@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "lowering/plan_builder.h"
+#include "lowering/schedule.h"
 
 namespace refluent::execution {
 
@@ -17,8 +18,7 @@ struct Destination {
 class Placement {
  public:
   /// `results` holds a destination for each result, or one whose view is not valid.
-  Placement(PlanBuilder& builder, std::span<ir::Op* const> ops, const ir::Values& values,
-            const std::vector<Destination>& results);
+  Placement(PlanBuilder& builder, const Schedule& schedule, const std::vector<Destination>& results);
 
   std::span<const Destination> of(const ir::Value* value) const;
   /// For a kConcat: where each operand goes. The first of its own destinations is the whole.

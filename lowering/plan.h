@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include "base/recent.h"
 #include "kernels/device.h"
 #include "kernels/stream.h"
@@ -45,17 +46,22 @@ struct LoopStep {
     Address one_half;
     Address other_half;
   };
-  /// A while loop's stacked output, whose length is known only at the end.
+  /// Where a step writes its part of one of the plan's stacks.
   struct Growing {
     int buffer;
-    size_t result;
-    int64_t capacity = 16;  // Steps. It remembers what earlier runs needed.
+    int stack;
   };
 
-  int64_t length = 0;
+  /// Whether only a run tells how many steps it takes, or whether its sequences have as many.
+  bool is_dynamic() const { return is_while || length_at || !stacks_read.empty(); }
+
+  int64_t length = 0;  // For a while loop, its limit.
   bool reverse = false;
-  bool is_while = false;  // Then carry 0 is the flag.
-  int index = -1;         // The buffer of the index. A stream has none unless the body reads it.
+  bool is_while = false;               // Then carry 0 is the flag.
+  int index = -1;                      // The buffer of the index. A stream has none unless the body reads it.
+  std::optional<Address> length_at;    // In place of `length`.
+  int64_t sequence_length = kUnknown;  // Of the sequences that are not stacks.
+  std::vector<int> stacks_read;
   std::vector<Cursor> cursors;
   std::vector<Carry> carries;
   std::vector<Growing> growing;
@@ -85,7 +91,15 @@ struct Stretch {
 struct Plan {
   struct Result {
     ir::Type type;
-    int buffer = -1;  // Or -1, if it grows, or if `commit` writes it over an argument.
+    // With neither, the commit writes it over an argument.
+    int buffer = -1;
+    int stack = -1;
+  };
+  /// The stacked output of a loop whose length only a run tells. It lies outside the arena.
+  struct Stack {
+    ir::Type step;
+    int buffer;
+    int64_t capacity = 16;  // Steps. It remembers what earlier runs needed.
   };
 
   std::vector<std::byte*> buffers;
@@ -94,6 +108,7 @@ struct Plan {
   const std::byte* bound_arena = nullptr;
   Arrays constants;
   std::vector<Result> results;
+  std::vector<Stack> stacks;
   Steps steps;
   Steps commit_steps;
   std::vector<std::byte*> pointers;  // Room for any step's.

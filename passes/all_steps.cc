@@ -28,7 +28,7 @@ Value* merge_steps_into(Emitter& emitter, Value* x, int before) {
   std::rotate(axes.begin(), axes.begin() + 1, axes.begin() + before);
   Value* moved = emitter.permute(x, axes);
   Shape shape = moved->type.shape;
-  shape[before] *= shape[before - 1];
+  shape[before] = emitter.symbols().product(shape[before], shape[before - 1]);
   shape.erase(shape.begin() + before - 1);
   return emitter.reshape(moved, shape);
 }
@@ -36,7 +36,8 @@ Value* merge_steps_into(Emitter& emitter, Value* x, int before) {
 bool AllSteps::supports(const Op& op) const {
   const auto fits = [&](const Value* value) {
     return value->type.is_static() && value->type.shape.size() < kMaxRank &&
-           (!varies(value) || stack_bytes(value, loop_.length) <= kStackBudgetBytes);
+           (!varies(value) ||
+            !edit_.symbols().less(kStackBudgetBytes, stack_bytes(edit_.symbols(), value, loop_.length)));
   };
   if (!op.blocks.empty() || !op.size_operands().empty() || !fits(op.output()) ||
       !std::ranges::all_of(op.inputs, fits) ||
@@ -67,7 +68,7 @@ bool AllSteps::supports(const Op& op) const {
 bool AllSteps::gains(const Op& op) const {
   if (op.kind != kMatmul || !supports(op) || varies(op.inputs[0]) == varies(op.inputs[1])) return false;
   const Shape& shape = op.output()->type.shape;
-  return shape[shape.size() - (varies(op.inputs[0]) ? 2 : 1)] < kRowsOfThickProduct;
+  return edit_.symbols().less(shape[shape.size() - (varies(op.inputs[0]) ? 2 : 1)], kRowsOfThickProduct);
 }
 
 Value* AllSteps::repeat(const Op& op) {
@@ -88,7 +89,7 @@ Value* AllSteps::of(Value* value) {
   if (op != nullptr && (op->kind == kReshape || op->kind == kPermute || op->kind == kBroadcastTo) && supports(*op)) {
     return repeat(*op);
   }
-  return ir::LoopEditor(edit_.graph, edit_.op).stack(value);
+  return edit_.editor().stack(value);
 }
 
 Value* AllSteps::build(const Op& op) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/ir.h"
+#include "graph/symbols.h"
 #include "passes/op_set.h"
 
 namespace refluent::passes {
@@ -19,6 +19,8 @@ class Emitter {
   }
   ir::Value* constant(const Array& value) { return emit(ir::OpKind::kConstant, {}, {{"value", value}}); }
   ir::Value* number(double value, DType dtype) { return constant(Array::scalar(value).astype(dtype)); }
+  /// A size as an int64 scalar.
+  ir::Value* size(int64_t size);
   ir::Value* zeros(const ir::Type& type) { return broadcast(number(0, type.dtype), type.shape); }
   ir::Value* broadcast(ir::Value* x, const Shape& shape) {
     return emit(ir::OpKind::kBroadcastTo, {x}, {{"sizes", shape}});
@@ -34,6 +36,8 @@ class Emitter {
   ir::Block* enter(Runs runs);
   void leave() { scopes_.pop_back(); }
   ir::Block* block() const { return scopes_.back().block; }
+
+  ir::Symbols& symbols() const { return symbols_of(graph_); }
 
   /// The call that the next ops come from.
   std::shared_ptr<const ir::Source> source;

@@ -13,6 +13,11 @@ Fragment fragment_of(const ir::Graph& graph, const ir::Block& block) {
   return fragment;
 }
 
+bool starts_at_run_time(const ir::Op& op) {
+  return (op.kind == ir::OpKind::kSlice || op.kind == ir::OpKind::kUnslice) &&
+         op.attributes.integers("sizes")[0] == ir::kFromOperand;
+}
+
 std::unordered_set<const ir::Value*> size_deciders(const Fragment& fragment) {
   std::unordered_set<const ir::Value*> found;
   std::vector<const ir::Value*> pending;
@@ -23,7 +28,8 @@ std::unordered_set<const ir::Value*> size_deciders(const Fragment& fragment) {
     if (is_read && small && !is_float(value->type.dtype) && found.insert(value).second) pending.push_back(value);
   };
   const auto note_sizes = [&](const ir::Op& op) {
-    for (ir::Value* size : op.size_operands()) note(size, ir::Edge::kDiscrete, op);
+    for (ir::Value* size : op.size_operands().subspan(starts_at_run_time(op) ? 1 : 0))
+      note(size, ir::Edge::kDiscrete, op);
   };
   for (const ir::Op* op : fragment.ops) {
     note_sizes(*op);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <unordered_set>
 
 #include "graph/ir.h"
@@ -21,10 +22,15 @@ Fragment fragment_of(const ir::Graph& graph, const ir::Block& block);
 /// What is known of an argument when a fragment is planned.
 struct Fact {
   ir::Type type;
-  Array value = {};  // Valid only for an argument that decides a size.
+  Array value = {};                              // Valid only for an argument that decides a size.
+  std::optional<int64_t> symbol = std::nullopt;  // In place of `value`, for an integer scalar.
 };
 
-/// The small integer and bool values that the fragment's sizes are computed from, back to its arguments.
+/// Whether the op is a kSlice or a kUnslice whose start is an operand.
+bool starts_at_run_time(const ir::Op& op);
+
+/// The small integer and bool values that the fragment's sizes are computed from, back to its arguments. The start
+/// of a slice is no size: it can stay a value of the run.
 std::unordered_set<const ir::Value*> size_deciders(const Fragment& fragment);
 
 /// A graph of its own, whose root block has arguments and results. Passes work on these, never on a program.

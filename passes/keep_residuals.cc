@@ -8,23 +8,36 @@
 namespace refluent::passes {
 namespace {
 
+using ir::kFromOperand;
 using ir::Loop;
 using ir::Op;
 using ir::Value;
 using enum ir::OpKind;
 
-// The bytes that may be stored at each step. If only a run tells how many steps there are, that is a small multiple of
-// what the gradient stores anyway.
-double budget_for_step(const Loop& gradient) {
-  if (gradient.length != ir::kFromOperand)
-    return kStackBudgetBytes / static_cast<double>(std::max<int64_t>(gradient.length, 1));
-  constexpr double kTrifle = 32 * 1024;
-  constexpr double kMultiple = 3;
-  double stored = 0;
+// What a gradient loop may store, in bytes for `steps` steps.
+struct Budget {
+  int64_t bytes;
+  int64_t steps;
+};
+
+// If only a run tells how many steps there are, it is a small multiple of what the gradient stores anyway.
+Budget budget_of(const Loop& gradient, ir::Symbols& sizes) {
+  if (gradient.length != kFromOperand) return {kStackBudgetBytes, gradient.length};
+  constexpr int64_t kTrifle = int64_t{32} << 10U;
+  constexpr int64_t kMultiple = 3;
+  int64_t bytes = kTrifle;
   for (size_t i = 0; i < gradient.sequences; ++i) {
-    if (gradient.slice(i)->type.is_static()) stored += stack_bytes(gradient.slice(i), 1);
+    if (gradient.slice(i)->type.is_static()) bytes = sizes.sum(bytes, stack_bytes(sizes, gradient.slice(i), kMultiple));
   }
-  return kTrifle + (kMultiple * stored);
+  return {bytes, 1};
+}
+
+// To repeat a gather from a carry, the loop would have to store all of the carry.
+bool is_worth_storing(const Op& op, ir::Symbols& sizes) {
+  if (op.kind != kGather) return has(op.kind, ir::Trait::kCostly);
+  const Value* whole = op.inputs[0];
+  return whole->block == op.parent && whole->type.is_static() &&
+         sizes.less(sizes.count(op.output()->type.shape), sizes.count(whole->type.shape));
 }
 
 // The values of `later`'s body that equal, at each index, some argument or output of `earlier`'s.
@@ -52,7 +65,6 @@ bool reuse(ir::Graph& graph, Op& earlier_op, Op& later_op) {
   }
   Replacements equal = match_arguments(earlier, later);
   std::vector<std::pair<Value*, Value*>> repeated;
-  std::unordered_map<const Value*, int> other_uses = count_uses(later.body);
   for (const Op* op : later.body.ops) {
     ir::Values inputs = op->inputs;
     for (Value*& input : inputs) {
@@ -64,20 +76,25 @@ bool reuse(ir::Graph& graph, Op& earlier_op, Op& later_op) {
   }
 
   // From last to first, so that what only fed a stored value is seen to be unused, and spends no budget.
-  double budget = budget_for_step(later);
+  ir::Symbols& sizes = symbols_of(graph);
+  ir::LoopEditor forward(graph, earlier_op);
+  Budget budget = budget_of(later, sizes);
   Replacements stored;
+  const ir::Uses uses(later.body);
+  std::unordered_set<const Op*> unused;
+  const auto is_computed = [&](const Value* value) {
+    return !stored.contains(value) &&
+           !std::ranges::all_of(uses.of(value), [&](const Op* reader) { return unused.contains(reader); });
+  };
   for (const auto& [value, original] : std::views::reverse(repeated)) {
-    if (other_uses[value] > 0) {
-      if (!original->type.is_static() || original->type.shape.size() == kMaxRank) continue;
-      const double bytes = is_stacked(earlier, original) ? 0 : stack_bytes(original, 1);
-      if (bytes > (has(value->op->kind, ir::Trait::kCostly) ? budget : 0)) continue;
-      budget -= bytes;
-      stored[value] = ir::LoopEditor(graph, later_op).add_sequence(ir::LoopEditor(graph, earlier_op).stack(original));
+    if (is_computed(value) && original->type.is_static() && original->type.shape.size() < kMaxRank) {
+      const int64_t bytes = forward.is_stacked(original) ? 0 : stack_bytes(sizes, original, budget.steps);
+      if (bytes == 0 || (is_worth_storing(*value->op, sizes) && !sizes.less(budget.bytes, bytes))) {
+        budget.bytes = sizes.difference(budget.bytes, bytes);
+        stored[value] = ir::LoopEditor(graph, later_op).add_sequence(forward.stack(original));
+      }
     }
-    other_uses[value] = 0;
-    const auto is_used = [&](const Value* output) { return other_uses[output] > 0; };
-    if (value->index > 0 || std::ranges::any_of(value->op->outputs, is_used)) continue;
-    for (const Value* input : value->op->inputs) --other_uses[input];
+    if (std::ranges::none_of(value->op->outputs, is_computed)) unused.insert(value->op);
   }
   replace_uses(later.body, stored);
   return !stored.empty();

@@ -12,21 +12,19 @@ namespace refluent::passes {
 using ir::Replacements;
 
 /// No pass makes one loop store more than this.
-inline constexpr double kStackBudgetBytes = 256.0 * 1024 * 1024;
+inline constexpr int64_t kStackBudgetBytes = int64_t{256} << 20U;
 
 /// Whether a pass may stack more of a loop's values.
 inline bool may_store(const ir::Loop& loop) { return !loop.recompute && !loop.chunks; }
 
-/// The bytes of a value at each of `steps`.
-double stack_bytes(const ir::Value* value, int64_t steps);
-
-bool is_stacked(const ir::Loop& loop, const ir::Value* value);
-
-/// How often each value is used by the ops and results of a block, and of the blocks within it.
-std::unordered_map<const ir::Value*, int> count_uses(const ir::Block& block);
+/// The bytes of a value at each of `steps`, as a size.
+int64_t stack_bytes(ir::Symbols& symbols, const ir::Value* value, int64_t steps = 1);
 
 /// A scan of known length, in the midst of being edited.
 struct ScanEdit {
+  ir::LoopEditor editor() const { return {graph, op}; }
+  ir::Symbols& symbols() const { return symbols_of(graph); }
+
   ir::Graph& graph;
   ir::Op& op;
   Emitter& outside;          // Appends just before or just after the scan.

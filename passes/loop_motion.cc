@@ -40,23 +40,24 @@ bool hoist(const ScanEdit& edit) {
 
   ValueSet chosen;
   ValueSet needed;
-  double bytes = 0;
+  ir::Symbols& sizes = edit.symbols();
+  int64_t bytes = 0;
   for (const Op* op : std::views::reverse(loop.body.ops)) {
     if (!op->blocks.empty() || !early.contains(op->output())) continue;
-    const bool tiny = !is_view(op->kind) && element_count(op->output()->type.shape) <= kTinyElements;
+    const bool tiny = !is_view(op->kind) && !sizes.less(kTinyElements, sizes.count(op->output()->type.shape));
     if (tiny || steps.gains(*op)) chosen.insert(op->output());
     if (!chosen.contains(op->output()) && !needed.contains(op->output())) continue;
     needed.insert(op->output());
     needed.insert(op->inputs.begin(), op->inputs.end());
-    if (!is_view(op->kind)) bytes += stack_bytes(op->output(), loop.length);
+    if (!is_view(op->kind)) bytes = sizes.sum(bytes, stack_bytes(sizes, op->output(), loop.length));
   }
-  if (chosen.empty() || bytes > kStackBudgetBytes) return false;
+  if (chosen.empty() || sizes.less(kStackBudgetBytes, bytes)) return false;
 
   Replacements slices;
   for (const Op* op : loop.body.ops) {
     if (!op->blocks.empty() || !needed.contains(op->output())) continue;
     Value* all = steps.repeat(*op);
-    if (!is_view(op->kind)) slices[op->output()] = ir::LoopEditor(edit.graph, edit.op).add_sequence(all);
+    if (!is_view(op->kind)) slices[op->output()] = edit.editor().add_sequence(all);
   }
   replace_uses(loop.body, slices);
   return true;
@@ -66,28 +67,29 @@ bool sink(const ScanEdit& edit) {
   const Loop loop(edit.op);
   AllSteps steps(edit);
   ValueSet staying(loop.body.results.begin(), loop.body.results.begin() + static_cast<ptrdiff_t>(loop.carries));
-  for (const Op* op : std::views::reverse(loop.body.ops)) {
+  for (Op* op : std::views::reverse(loop.body.ops)) {
     if (steps.supports(*op) && !staying.contains(op->output())) continue;
     staying.insert(op->outputs.begin(), op->outputs.end());
     staying.insert(op->inputs.begin(), op->inputs.end());
-    for (const ir::Block* block : op->blocks) {
-      for (const auto& entry : count_uses(*block)) staying.insert(entry.first);
-    }
+    op->captures = ir::free_values(op->blocks);
+    staying.insert(op->captures.begin(), op->captures.end());
   }
 
   ValueSet sunk;
   std::vector<const Op*> ops;
-  double bytes = 0;
+  ir::Symbols& sizes = edit.symbols();
+  int64_t bytes = 0;
   for (const Op* op : loop.body.ops) {
     const bool follows = std::ranges::any_of(op->inputs, [&](const Value* input) { return sunk.contains(input); });
     if (staying.contains(op->output()) || (!follows && !steps.gains(*op))) continue;
     sunk.insert(op->output());
     ops.push_back(op);
     for (const Value* input : op->inputs) {
-      if (steps.varies(input) && !is_stacked(loop, input)) bytes += stack_bytes(input, loop.length);
+      if (steps.varies(input) && !edit.editor().is_stacked(input))
+        bytes = sizes.sum(bytes, stack_bytes(sizes, input, loop.length));
     }
   }
-  if (ops.empty() || bytes > kStackBudgetBytes) return false;
+  if (ops.empty() || sizes.less(kStackBudgetBytes, bytes)) return false;
 
   for (const Op* op : ops) steps.repeat(*op);
   for (size_t i = 0; i < loop.outputs; ++i) {
@@ -111,7 +113,7 @@ Value* split(Emitter& emitter, const Op& product, const ValueSet& early) {
     Value* rows = emitter.emit(kSlice, {product.inputs[1]}, {{"axis", rank - 2}, {"step", 1}, {"sizes", range}});
     Value* term = emitter.emit(kMatmul, {piece, rows});
     sum = sum == nullptr ? term : emitter.emit(kAdd, {sum, term});
-    start += range[1];
+    start = emitter.symbols().sum(start, range[1]);
   }
   return sum;
 }
@@ -121,15 +123,16 @@ bool split_all(const ScanEdit& edit) {
   const AllSteps steps(edit);
   const ValueSet early = free_of_carries(loop, steps);
   Emitter inside(edit.graph, &loop.body);
-  Replacements sums;
-  for (Op* op : std::exchange(loop.body.ops, {})) {
-    loop.body.ops.push_back(op);
-    inside.source = op->source;
-    if (!steps.gains(*op) || !steps.varies(op->inputs[0])) continue;
-    if (Value* sum = split(inside, *op, early)) sums[op->output()] = sum;
-  }
-  replace_uses(loop.body, sums);
-  return !sums.empty();
+  bool changed = false;
+  ir::rewrite(loop.body, [&](ir::Rewrite& step) {
+    inside.source = step.op.source;
+    if (!steps.gains(step.op) || !steps.varies(step.op.inputs[0])) return;
+    if (Value* sum = split(inside, step.op, early)) {
+      step.later[step.op.output()] = sum;
+      changed = true;
+    }
+  });
+  return changed;
 }
 
 }  // namespace

@@ -12,8 +12,7 @@ using enum ir::OpKind;
 
 class Accumulations {
  public:
-  explicit Accumulations(const ScanEdit& edit)
-      : edit_(edit), loop_(edit.op), steps_(edit), uses_(count_uses(loop_.body)) {}
+  explicit Accumulations(const ScanEdit& edit) : edit_(edit), loop_(edit.op), steps_(edit), uses_(loop_.body) {}
 
   bool merge() {
     std::vector<Values> terms(loop_.carries);
@@ -27,12 +26,12 @@ class Accumulations {
   }
 
  private:
-  bool is_private(const Value* value) const { return steps_.varies(value) && uses_.at(value) == 1; }
+  bool is_private(const Value* value) const { return steps_.varies(value) && uses_.count(value) == 1; }
 
   // What a step adds to the carry, if that is all that it does with it.
   Values terms_of(size_t i) const {
     const Value* carry = loop_.carry(i);
-    if (!uses_.contains(carry) || !is_private(carry) || !is_private(loop_.next(i))) return {};
+    if (!is_private(carry) || !is_private(loop_.next(i))) return {};
     Values terms;
     for (Values pending = {loop_.next(i)}; !pending.empty();) {
       Value* value = pending.back();
@@ -70,10 +69,12 @@ class Accumulations {
     const Op* op = term->op;
     if (!is_private(term) || op == nullptr || made_by(term, op->kind) == nullptr) return nullptr;
     Emitter& emitter = edit_.outside;
-    if (op->kind == kReshape || op->kind == kPermute || op->kind == kSum || op->kind == kNegative) {
+    const bool widens =
+        op->kind == kAsType && op->inputs[0]->type.dtype == DType::kFloat32 && term->type.dtype == DType::kFloat64;
+    if (op->kind == kReshape || op->kind == kPermute || op->kind == kSum || op->kind == kNegative || widens) {
       Value* x = op->inputs[0];
       if (Value* inner = total(x, products)) return emitter.emit(op->kind, {inner}, op->attributes);
-      if (products || op->kind != kSum || !is_stacked(loop_, x) || !steps_.supports(*op)) return nullptr;
+      if (products || op->kind != kSum || !edit_.editor().is_stacked(x) || !steps_.supports(*op)) return nullptr;
       ir::Integers axes = {0};
       for (const int64_t axis : op->attributes.integers("axes")) axes.push_back(axis + 1);
       return emitter.reshape(emitter.emit(kSum, {steps_.of(x)}, {{"axes", axes}}), term->type.shape);
@@ -81,13 +82,14 @@ class Accumulations {
 
     const bool scatters_rows = op->kind == kScatterAdd && op->attributes.integer("axis") == 0;
     if (!products || (op->kind != kMatmul && !scatters_rows)) return nullptr;
-    double bytes = 0;
+    ir::Symbols& sizes = edit_.symbols();
+    int64_t bytes = 0;
     for (const Value* input : op->inputs) {
       if (input->type.shape.size() == kMaxRank) return nullptr;
-      bytes += stack_bytes(input, loop_.length);
+      bytes = sizes.sum(bytes, stack_bytes(sizes, input, loop_.length));
     }
-    if (bytes > budget_) return nullptr;
-    budget_ -= bytes;
+    if (sizes.less(budget_, bytes)) return nullptr;
+    budget_ = sizes.difference(budget_, bytes);
     Value* a = steps_.of(op->inputs[0]);
     Value* b = steps_.of(op->inputs[1]);
     emitter.source = op->source;
@@ -99,8 +101,8 @@ class Accumulations {
   const ScanEdit& edit_;
   const ir::Loop loop_;
   AllSteps steps_;
-  const std::unordered_map<const Value*, int> uses_;
-  double budget_ = kStackBudgetBytes;
+  const ir::Uses uses_;
+  int64_t budget_ = kStackBudgetBytes;
 };
 
 }  // namespace

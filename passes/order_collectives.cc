@@ -3,6 +3,7 @@
 #include <numeric>
 #include <utility>
 
+#include "graph/edits.h"
 #include "graph/op_table.h"
 #include "passes/specialize.h"
 
@@ -21,42 +22,33 @@ bool communicates(const Op& op) {
          });
 }
 
-// Moves the last value to `place`.
-void move_last_to(Values& values, size_t place) {
-  std::rotate(values.begin() + static_cast<ptrdiff_t>(place), values.end() - 1, values.end());
-}
-
-void renumber(const Values& values) {
-  for (size_t i = 0; i < values.size(); ++i) values[i]->index = static_cast<int>(i);
-}
-
 // The chain is a bool scalar, the token. It is always true, but only a run can tell.
 class Chain {
  public:
   explicit Chain(ir::Graph& graph) : graph_(graph) {}
 
   Value* thread(Block& block, Value* token) {
-    for (Op* op : std::exchange(block.ops, {})) {
-      if (op->kind == kAllReduce) {
-        token = through_collective(*op, token);
-        continue;
+    ir::rewrite(block, [&](ir::Rewrite& step) {
+      Op& op = step.op;
+      if (op.kind == kAllReduce) {
+        token = through_collective(step, token);
+      } else if (communicates(op)) {
+        token = op.kind == kCond ? through_cond(op, token) : through_loop(op, token);
+        op.captures = ir::free_values(op.blocks);
       }
-      block.ops.push_back(op);
-      if (!communicates(*op)) continue;
-      token = op->kind == kCond ? through_cond(*op, token) : through_loop(*op, token);
-      op->captures = ir::free_values(op->blocks);
-    }
+    });
     return token;
   }
 
  private:
-  Value* through_collective(Op& op, Value* token) {
+  Value* through_collective(ir::Rewrite& step, Value* token) {
+    Op& op = step.op;
     const auto emit = [&](ir::OpKind kind, Values inputs, ir::Attributes attributes = {}) {
       return graph_.append(op.parent, kind, std::move(inputs), std::move(attributes), op.source)->output();
     };
     const ir::Type& type = op.output()->type;
     op.inputs[0] = emit(kWhere, {token, op.inputs[0], emit(kAsType, {token}, {{"dtype", to_string(type.dtype)}})});
-    op.parent->ops.push_back(&op);
+    step.place();
 
     Value* sample = op.output();
     ir::Integers axes(type.rank());
@@ -75,17 +67,7 @@ class Chain {
   }
 
   Value* through_loop(Op& op, Value* token) {
-    const size_t place = ir::Loop(op).carries;
-    Block& body = *op.blocks[0];
-    body.results.push_back(thread(body, graph_.add_argument(&body, token->type)));
-    op.inputs.push_back(token);
-    Value* last = graph_.add_output(&op, token->type);
-    for (Values* values : {&op.inputs, &op.outputs, &body.results}) move_last_to(*values, place);
-    move_last_to(body.arguments, 1 + place);
-    renumber(op.outputs);
-    renumber(body.arguments);
-    op.attributes.set("carries", static_cast<int64_t>(place) + 1);
-    return last;
+    return ir::LoopEditor(graph_, op).add_carry(token, [&](Value* carry) { return thread(*op.blocks[0], carry); });
   }
 
   ir::Graph& graph_;
@@ -99,8 +81,11 @@ Function order_collectives(const Fragment& fragment) {
   for (const Value* argument : fragment.arguments) facts.push_back({argument->type});
   Function function = specialize(fragment, facts, {.simplifies = false});
   Block& root = *function->root();
-  Value* token = function->append(&root, kConstant, {}, {{"value", Array::scalar(true)}}, kChain)->output();
-  std::rotate(root.ops.begin(), root.ops.end() - 1, root.ops.end());
+  Value* token = nullptr;
+  ir::insert(root, 0, [&] {
+    token = function->append(&root, kConstant, {}, {{"value", Array::scalar(true)}}, kChain)->output();
+    return ir::Replacements();
+  });
   root.results.push_back(Chain(*function).thread(root, token));
   return function;
 }

@@ -4,6 +4,7 @@
 
 #include "passes/loop_passes.h"
 #include "passes/specialize.h"
+#include "passes/updates.h"
 
 namespace refluent::passes {
 namespace {
@@ -13,13 +14,14 @@ struct Pass {
   bool (*run)(ir::Graph&);
 };
 
-constexpr std::array kLoopPasses = {
+constexpr std::array kPasses = {
     Pass{"split_products", split_products},
     Pass{"keep_residuals", keep_residuals},
     Pass{"merge_accumulations", merge_accumulations},
     Pass{"sink_outputs", sink_outputs},
     Pass{"hoist_inputs", hoist_inputs},
     Pass{"sum_in_loops", sum_in_loops},
+    Pass{"sparse_updates", sparse_updates},
 };
 
 // Simplifying leaves dead ops, and dropping those can show that a carry never changes, which allows more of both.
@@ -37,8 +39,8 @@ Function tidy(Function function, bool simplifies) {
 
 const std::vector<std::string>& pass_names() {
   static const std::vector<std::string> kNames = [] {
-    std::vector<std::string> names = {"simplify"};
-    for (const Pass& pass : kLoopPasses) names.emplace_back(pass.name);
+    std::vector<std::string> names = {"symbolic_sizes", "simplify"};
+    for (const Pass& pass : kPasses) names.emplace_back(pass.name);
     // These two happen as the function is lowered.
     names.insert(names.end(), {"fuse", "update_in_place"});
     return names;
@@ -47,11 +49,12 @@ const std::vector<std::string>& pass_names() {
 }
 
 Function optimize(const Fragment& fragment, std::span<const Fact> facts, const std::set<std::string>& disabled,
-                  const kernels::Device* device) {
+                  const kernels::Device* device, std::shared_ptr<ir::Symbols> symbols) {
   const bool simplifies = !disabled.contains("simplify");
   Function function =
-      tidy(specialize(fragment, facts, {simplifies, disabled.contains("fuse") ? nullptr : device}), simplifies);
-  for (const Pass& pass : kLoopPasses) {
+      tidy(specialize(fragment, facts, {simplifies, disabled.contains("fuse") ? nullptr : device, std::move(symbols)}),
+           simplifies);
+  for (const Pass& pass : kPasses) {
     if (!disabled.contains(pass.name) && pass.run(*function)) function = tidy(std::move(function), simplifies);
   }
   return function;

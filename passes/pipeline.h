@@ -13,6 +13,6 @@ const std::vector<std::string>& pass_names();
 
 /// Specialises a fragment to its arguments, and runs every pass on the copy but those that are `disabled`.
 Function optimize(const Fragment& fragment, std::span<const Fact> facts, const std::set<std::string>& disabled = {},
-                  const kernels::Device* device = nullptr);
+                  const kernels::Device* device = nullptr, std::shared_ptr<ir::Symbols> symbols = nullptr);
 
 }  // namespace refluent::passes

@@ -1,5 +1,6 @@
 #include "passes/simplify.h"
 
+#include <cmath>
 #include <optional>
 
 #include "graph/op_table.h"
@@ -17,13 +18,13 @@ using enum ir::OpKind;
 // The one element that a broadcast repeats.
 Value* repeated_element(const Value* value) {
   const Op* broadcast = made_by(value, kBroadcastTo);
-  return broadcast != nullptr && element_count(broadcast->inputs[0]->type.shape) == 1 ? broadcast->inputs[0] : nullptr;
+  return broadcast != nullptr && ir::has_one_element(broadcast->inputs[0]->type.shape) ? broadcast->inputs[0] : nullptr;
 }
 
-std::optional<double> number_in(const Value* value) {
-  if (const Value* element = repeated_element(value)) value = element;
-  const Array* constant = ir::constant_of(value);
-  return constant != nullptr && constant->size() == 1 ? std::optional(constant->item<double>()) : std::nullopt;
+// Whether a sum with the value is the other term itself, down to the sign of a zero.
+bool adds_nothing(const Op& op, const Value* value, bool negated) {
+  const std::optional<double> number = number_in(value);
+  return number == 0 && (ignores_signed_zeros(op) || std::signbit(*number) != negated);
 }
 
 // The gradients of neighbouring slices arrive as a sum of zero-padded arrays. Joining them saves every addition.
@@ -37,26 +38,29 @@ Value* join_padded(Emitter& emitter, const Value* a, const Value* b, const Type&
     return nullptr;
   }
   const int64_t axis = first->attributes.integer("axis");
-  std::multimap<int64_t, Value*> by_start;
+  ir::Symbols& sizes = emitter.symbols();
+  std::vector<std::pair<int64_t, Value*>> by_start;
   for (const Op* concat : {first, second}) {
     int64_t start = 0;
     for (Value* piece : concat->inputs) {
-      if (number_in(piece) != 0) by_start.emplace(start, piece);
-      start += piece->type.shape[axis];
+      if (number_in(piece) != 0) by_start.emplace_back(start, piece);
+      start = sizes.sum(start, piece->type.shape[axis]);
     }
   }
+  std::ranges::stable_sort(by_start,
+                           [&](const auto& one, const auto& other) { return sizes.less(one.first, other.first); });
   Values pieces;
   int64_t end = 0;
   const auto pad_to = [&](int64_t start) {
     Type gap = type;
-    gap.shape[axis] = start - end;
-    if (start > end) pieces.push_back(emitter.zeros(gap));
+    gap.shape[axis] = sizes.difference(start, end);
+    if (sizes.less(end, start)) pieces.push_back(emitter.zeros(gap));
   };
   for (const auto& [start, piece] : by_start) {
-    if (start < end) return nullptr;
+    if (sizes.less(start, end)) return nullptr;
     pad_to(start);
     pieces.push_back(piece);
-    end = start + piece->type.shape[axis];
+    end = sizes.sum(start, piece->type.shape[axis]);
   }
   pad_to(type.shape[axis]);
   return emitter.emit(kConcat, pieces, first->attributes);
@@ -79,14 +83,19 @@ Value* algebra(Emitter& emitter, const Op& op, const Type& type) {
   };
   switch (op.kind) {
     case kAsType:
+      if (made_by(a, kAsType) != nullptr && a->type.dtype == DType::kFloat64 && type.dtype == DType::kFloat32) {
+        a = a->op->inputs[0];  // Widening loses nothing.
+      }
       return a->type.dtype == type.dtype ? a : nullptr;
     case kNegative:
     case kInvert:
       return made_by(a, op.kind) != nullptr ? a->op->inputs[0] : nullptr;
     case kAdd:
-      if (Value* other = without(0)) return other;
+      if (adds_nothing(op, b, false)) return a;
+      if (adds_nothing(op, a, false)) return b;
       if (made_by(b, kNegative) != nullptr) return emitter.emit(kSubtract, {a, b->op->inputs[0]});
       if (made_by(a, kNegative) != nullptr) return emitter.emit(kSubtract, {b, a->op->inputs[0]});
+      if (!ignores_signed_zeros(op)) return nullptr;
       if (const Op* earlier = made_by(a, kAdd)) {
         Value* joined = join_padded(emitter, earlier->inputs[1], b, type);
         return joined != nullptr ? emitter.emit(kAdd, {earlier->inputs[0], joined}) : nullptr;
@@ -94,7 +103,7 @@ Value* algebra(Emitter& emitter, const Op& op, const Type& type) {
       return join_padded(emitter, a, b, type);
     case kSubtract:
       if (made_by(b, kNegative) != nullptr) return emitter.emit(kAdd, {a, b->op->inputs[0]});
-      return number_in(b) == 0 ? a : nullptr;
+      return adds_nothing(op, b, true) ? a : nullptr;
     case kMultiply:
       if (Value* other = without(1)) return other;
       // A sign that moves outwards often ends in a subtraction.
@@ -147,29 +156,31 @@ Value* slice(Emitter& emitter, const Op& op, const Type& type) {
   if (x->type == type) return x;
   const Op* concat = made_by(x, kConcat);
   if (concat == nullptr || concat->attributes.integer("axis") != axis) return nullptr;
+  ir::Symbols& sizes = emitter.symbols();
   Integers range = op.attributes.integers("sizes");
   for (Value* piece : concat->inputs) {
-    if (range[0] >= 0 && range[0] + range[1] <= piece->type.shape[axis]) {
+    if (!sizes.less(range[0], 0) && !sizes.less(piece->type.shape[axis], sizes.sum(range[0], range[1]))) {
       return emitter.emit(kSlice, {piece}, {{"axis", axis}, {"step", 1}, {"sizes", range}});
     }
-    range[0] -= piece->type.shape[axis];
+    range[0] = sizes.difference(range[0], piece->type.shape[axis]);
   }
   return nullptr;
 }
 
 Value* unslice(Emitter& emitter, const Op& op, const Type& type) {
-  if (op.attributes.integer("step") != 1 || element_count(op.inputs[0]->type.shape) == 0) return nullptr;
+  if (op.attributes.integer("step") != 1 || ir::has_no_elements(op.inputs[0]->type.shape)) return nullptr;
   const int64_t axis = op.attributes.integer("axis");
   Type before = type;
   Type after = type;
   before.shape[axis] = op.attributes.integers("sizes")[0];
-  after.shape[axis] -= before.shape[axis] + op.inputs[0]->type.shape[axis];
+  ir::Symbols& sizes = emitter.symbols();
+  after.shape[axis] = sizes.difference(type.shape[axis], sizes.sum(before.shape[axis], op.inputs[0]->type.shape[axis]));
   return emitter.emit(kConcat, {emitter.zeros(before), op.inputs[0], emitter.zeros(after)}, {{"axis", axis}});
 }
 
 Value* concat(Emitter& emitter, const Op& op) {
   Values pieces = op.inputs;
-  std::erase_if(pieces, [](const Value* piece) { return element_count(piece->type.shape) == 0; });
+  std::erase_if(pieces, [](const Value* piece) { return ir::has_no_elements(piece->type.shape); });
   if (pieces.size() == 1) return pieces[0];
   return pieces.size() < op.inputs.size() ? emitter.emit(kConcat, pieces, op.attributes) : nullptr;
 }
@@ -193,6 +204,14 @@ Value* reduction(Emitter& emitter, const Op& op) {
 
 }  // namespace
 
+std::optional<double> number_in(const Value* value) {
+  if (const Value* element = repeated_element(value)) value = element;
+  const Array* constant = ir::constant_of(value);
+  return constant != nullptr && constant->size() == 1 ? std::optional(constant->item<double>()) : std::nullopt;
+}
+
+bool ignores_signed_zeros(const Op& op) { return !is_float(op.inputs[0]->type.dtype) || op.source->forward != nullptr; }
+
 const Op* made_by(const Value* value, ir::OpKind kind) {
   const Op* op = value->op;
   const bool matches = op != nullptr && op->kind == kind && value->type.is_static() &&
@@ -202,7 +221,8 @@ const Op* made_by(const Value* value, ir::OpKind kind) {
 
 Value* simplify(Emitter& emitter, const Op& op, const Type& type) {
   if (op.inputs.empty()) return nullptr;
-  if (element_count(type.shape) == 0 && !has(op.kind, ir::Trait::kCanFail)) {
+  if (ir::has_no_elements(type.shape) && !has(op.kind, ir::Trait::kCanFail) &&
+      !emitter.symbols().has_symbol(type.shape)) {
     return emitter.constant(Array::zeros(type.dtype, type.shape));
   }
   if (ir::is_elementwise(op.kind)) return elementwise(emitter, op, type);
@@ -219,7 +239,8 @@ Value* simplify(Emitter& emitter, const Op& op, const Type& type) {
       if (made_by(x, kReshape) != nullptr) return emitter.reshape(x->op->inputs[0], type.shape);
       return op.attributes.integers("sizes") != type.shape ? emitter.reshape(x, type.shape) : nullptr;
     case kBroadcastTo:
-      if (element_count(x->type.shape) == element_count(type.shape)) return emitter.reshape(x, type.shape);
+      if (emitter.symbols().equal(emitter.symbols().count(x->type.shape), emitter.symbols().count(type.shape)))
+        return emitter.reshape(x, type.shape);
       return made_by(x, kBroadcastTo) != nullptr ? emitter.broadcast(x->op->inputs[0], type.shape) : nullptr;
     case kReduceTo:
       return reduce_to(emitter, x, type.shape);
@@ -231,6 +252,9 @@ Value* simplify(Emitter& emitter, const Op& op, const Type& type) {
       return unslice(emitter, op, type);
     case kConcat:
       return concat(emitter, op);
+    case kGather:
+      return made_by(x, kIota) != nullptr ? emitter.emit(kWrapIndex, {op.inputs[1], emitter.size(x->type.shape[0])})
+                                          : nullptr;
     case kSum:
     case kMax:
     case kMin:

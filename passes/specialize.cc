@@ -4,10 +4,12 @@
 
 #include "graph/calls.h"
 #include "graph/dependencies.h"
+#include "graph/edits.h"
 #include "graph/messages.h"
 #include "graph/op_table.h"
 #include "passes/emitter.h"
 #include "passes/simplify.h"
+#include "passes/size_folding.h"
 
 namespace refluent::passes {
 namespace {
@@ -40,30 +42,19 @@ class Specializer {
   Specializer(const Fragment& fragment, ir::Graph& function, const Options& options)
       : live_(*fragment.graph, fragment.results),
         copies_(fragment.graph->values.size()),
-        uses_(fragment.graph->values.size()),
+        uses_(live_ops(fragment.ops), fragment.results),
         function_(function),
         emitter_(function, function.root(), options.simplifies),
-        options_(options) {
-    const auto count = [&](const Op& op) {
-      if (!live_.contains(&op)) return;
-      for (const Value* input : op.inputs) ++uses_[input->id];
-      for (const Block* block : op.blocks) {
-        for (const Value* result : block->results) ++uses_[result->id];
-      }
-    };
-    for (const Value* result : fragment.results) ++uses_[result->id];
-    for (const Op* op : fragment.ops) {
-      count(*op);
-      for (const Block* block : op->blocks) ir::walk(*block, count);
-    }
-  }
+        options_(options) {}
 
   void run(const Fragment& fragment, std::span<const Fact> facts) {
     static const auto kArgument = std::make_shared<const ir::Source>("an argument");
     emitter_.source = kArgument;
     for (size_t i = 0; i < facts.size(); ++i) {
       Value* argument = function_.add_argument(function_.root(), facts[i].type);
-      copy(fragment.arguments[i]) = facts[i].value.valid() ? emitter_.constant(facts[i].value) : argument;
+      copy(fragment.arguments[i]) = facts[i].value.valid() ? emitter_.constant(facts[i].value)
+                                    : facts[i].symbol      ? size_as(*facts[i].symbol, argument->type.dtype)
+                                                           : argument;
     }
     copy_ops(fragment.ops);
     for (const Value* result : fragment.results) function_.root()->results.push_back(copy(result));
@@ -71,6 +62,15 @@ class Specializer {
 
  private:
   Value*& copy(const Value* value) { return copies_[value->id]; }
+
+  std::vector<Op*> live_ops(std::vector<Op*> ops) const {
+    std::erase_if(ops, [&](const Op* op) { return !live_.contains(op); });
+    return ops;
+  }
+
+  Value* size_as(int64_t size, DType dtype) {
+    return emitter_.emit(kAsType, {emitter_.size(size)}, {{"dtype", to_string(dtype)}});
+  }
 
   Values copies(const Values& values) {
     Values found;
@@ -92,7 +92,7 @@ class Specializer {
       operands.push_back(input->type);
     }
     try {
-      const ir::Types results = ir::infer_types(kFused, {operands, call.attributes});
+      const ir::Types results = ir::infer_types(kFused, {operands, call.attributes, function_.symbols.get()});
       if (!std::ranges::equal(results, call.outputs, ir::compatible, {}, &Value::type)) return false;
     } catch (const Error&) {
       return false;  // Files of version 1 give their calls no attributes.
@@ -130,8 +130,8 @@ class Specializer {
     if (op.kind == kAssign) {
       Value* value = copy(op.inputs[0]);
       Value declared{.type = op.output()->type};
-      ir::infer_types(
-          {.kind = kAssign, .inputs = {value, &declared}, .attributes = op.attributes, .source = op.source});
+      ir::infer_types({.kind = kAssign, .inputs = {value, &declared}, .attributes = op.attributes, .source = op.source},
+                      function_.symbols.get());
       return value;
     }
     Values inputs = copies(op.inputs);
@@ -146,7 +146,7 @@ class Specializer {
     // A product that is only ever read transposed, as a weight's gradient often is, is computed that way round.
     const Op* transposed = options_.simplifies && op.kind == kPermute ? made_by(result, kPermute) : nullptr;
     if (transposed != nullptr && result->type.rank() == 2 && made_by(op.inputs[0], kMatmul) != nullptr &&
-        uses_[op.inputs[0]->id] == 1) {
+        uses_.count(op.inputs[0]) == 1) {
       const Values& factors = op.inputs[0]->op->inputs;
       return emitter_.emit(kMatmul, {emitter_.transpose(copy(factors[1])), emitter_.transpose(copy(factors[0]))});
     }
@@ -165,7 +165,7 @@ class Specializer {
     try {
       copy_ops(block.ops);
     } catch (const Error& error) {
-      if (error.kind() == ErrorKind::kMemory) throw;
+      if (error.kind() == ErrorKind::kMemory || function_.symbols) throw;
       failure = error.at(owner.source);
       while (emitter_.block() != inside) emitter_.leave();
     }
@@ -231,13 +231,16 @@ class Specializer {
     const Op& op = loop.op;
     Value* length = op.size_operands().empty() ? nullptr : copy(op.size_operands()[0]);
     LoopCopy parts{.length = loop.length};
-    if (length != nullptr && constant_of(length) != nullptr) {
-      parts.length = std::max(constant_of(std::exchange(length, nullptr))->item<int64_t>(), ir::kFromOperand + 1);
+    ir::Symbols& sizes = emitter_.symbols();
+    if (const std::optional<int64_t> known = length != nullptr ? known_size(length, sizes) : std::nullopt) {
+      parts.length = sizes.for_axis(*known);
+      length = nullptr;
     }
-    if (length == nullptr && parts.length < 0) ir::fail_at(op.source, "it cannot take {} steps", parts.length);
+    if (length == nullptr && sizes.example(parts.length) < 0)
+      ir::fail_at(op.source, "it cannot take {} steps", parts.length);
     const bool counted = op.kind == kScan && length == nullptr;
 
-    parts.body = emitter_.enter(counted && parts.length > 0 ? Runs::kSurelyOften : Runs::kPerhapsOften);
+    parts.body = emitter_.enter(counted && parts.length != 0 ? Runs::kSurelyOften : Runs::kPerhapsOften);
     copy(loop.index()) = function_.add_argument(parts.body, loop.index()->type);
     begin_carries(loop, parts);
     begin_slices(loop, parts, counted);
@@ -302,7 +305,7 @@ class Specializer {
       Value* sequence = copy(loop.sequence(i));
       const Type type = slice_type(sequence);
       const int64_t size = sequence->type.shape[0];
-      if (counted && size != kUnknown && size != parts.length) {
+      if (counted && size != kUnknown && !emitter_.symbols().equal(size, parts.length)) {
         ir::fail_at(loop.op.source, "it takes {} steps, but a sequence has {}", parts.length, size);
       }
       if (const Op* broadcast = counted ? made_by(sequence, kBroadcastTo) : nullptr) {
@@ -330,8 +333,9 @@ class Specializer {
       if (failure || !live_.needs_carry(loop, i)) continue;
       const Type& before = copy(loop.carry(i))->type;
       const Type& after = copy(loop.next(i))->type;
-      if (!compatible(before, after))
-        failure = Error(ErrorKind::kInvalid, carry_changed(before, after), loop.op.source);
+      if (emitter_.symbols().compatible(before, after)) continue;
+      failure = Error(ErrorKind::kInvalid, carry_changed(before, after), loop.op.source);
+      if (function_.symbols) throw Error(*failure);
     }
     for (const size_t i : parts.carries) {
       Value* carry = copy(loop.carry(i));
@@ -347,7 +351,7 @@ class Specializer {
   Value* stacked_without_loop(Value* output, const LoopCopy& parts, bool counted) {
     if (counted && parts.length == 0) {
       const Type type = without_unknown_sizes(output->type);
-      return emitter_.constant(Array::zeros(type.dtype, with_length(0, type.shape)));
+      return emitter_.zeros({type.dtype, with_length(0, type.shape)});
     }
     if (output->block != parts.body) {
       if (!counted || !output->type.is_static()) return nullptr;
@@ -359,7 +363,7 @@ class Specializer {
 
   const ir::Liveness live_;
   Values copies_;
-  std::vector<int> uses_;
+  const ir::Uses uses_;
   ir::Graph& function_;
   Emitter emitter_;
   Options options_;
@@ -374,11 +378,13 @@ std::string carry_changed(const Type& before, const Type& after) {
 
 Function specialize(const Fragment& fragment, std::span<const Fact> facts, const Options& options) {
   auto function = std::make_unique<ir::Graph>();
+  function->symbols = options.symbols;
   Specializer(fragment, *function, options).run(fragment, facts);
   return function;
 }
 
-Function specialize(const ir::Graph& function, const Options& options) {
+Function specialize(const ir::Graph& function, Options options) {
+  options.symbols = function.symbols;
   std::vector<Fact> facts;
   for (const Value* argument : function.root()->arguments) facts.push_back({argument->type});
   return specialize(fragment_of(function, *function.root()), facts, options);

@@ -16,20 +16,21 @@ using ir::Value;
 using enum ir::OpKind;
 
 // Below this, one sum over the stack is faster than one at each step.
-constexpr double kLargeStackBytes = 32.0 * 1024 * 1024;
+constexpr int64_t kLargeStackBytes = int64_t{32} << 20U;
 
 // Moves a sum of stacked outputs, and the elementwise ops between a scan and that sum, into the scan.
 class Summation {
  public:
-  Summation(ir::Graph& graph, const Op& sum, const std::unordered_map<const Value*, int>& uses)
-      : graph_(graph), sum_(sum) {
+  Summation(ir::Graph& graph, const Op& sum, const ir::Uses& uses) : graph_(graph), sum_(sum) {
     // An op joins once every use of it has, since otherwise its stack would be stored after all.
     std::map<int, std::pair<Value*, int>, std::greater<>> frontier = {{sum.inputs[0]->id, {sum.inputs[0], 1}}};
     for (; !frontier.empty(); frontier.erase(frontier.begin())) {
       const auto [value, count] = frontier.begin()->second;
       Op* op = value->op;
       if (op == nullptr || op->kind == kConstant || (scan_ != nullptr && op != scan_ && precedes_scan(value))) continue;
-      if (op->parent != sum.parent || value->type.shape != sum.inputs[0]->type.shape || count != uses.at(value)) return;
+      if (op->parent != sum.parent || value->type.shape != sum.inputs[0]->type.shape ||
+          std::cmp_not_equal(count, uses.count(value)))
+        return;
       if (op->kind == kScan && (scan_ == nullptr || scan_ == op) &&
           std::cmp_greater_equal(value->index, Loop(*op).carries)) {
         scan_ = op;
@@ -70,18 +71,9 @@ class Summation {
     if (axes.size() == sum_.attributes.integers("axes").size()) return ir::LoopEditor(graph_, *scan_).stack(term);
 
     term = inside.emit(kAsType, {term}, {{"dtype", "float64"}});
-    Value* carry = graph_.add_argument(&loop.body, term->type);
-    Value* total = graph_.add_output(scan_, term->type);
-    loop.body.results.push_back(inside.emit(kAdd, {carry, term}));
-    scan_->inputs.push_back(before.zeros(term->type));
-    make_last_a_carry(loop.body.arguments, 1 + loop.carries);
-    make_last_a_carry(scan_->outputs, loop.carries);
-    std::rotate(loop.body.results.begin() + static_cast<ptrdiff_t>(loop.carries), loop.body.results.end() - 1,
-                loop.body.results.end());
-    std::rotate(scan_->inputs.begin() + static_cast<ptrdiff_t>(loop.carries), scan_->inputs.end() - 1,
-                scan_->inputs.end());
-    scan_->attributes.set("carries", static_cast<int64_t>(loop.carries + 1));
-    return total;
+    return ir::LoopEditor(graph_, *scan_).add_carry(before.zeros(term->type), [&](Value* carry) {
+      return inside.emit(kAdd, {carry, term});
+    });
   }
 
  private:
@@ -98,11 +90,6 @@ class Summation {
                          : ir::LoopEditor(graph_, *scan_).add_sequence(value);
   }
 
-  static void make_last_a_carry(ir::Values& values, size_t place) {
-    std::rotate(values.begin() + static_cast<ptrdiff_t>(place), values.end() - 1, values.end());
-    for (size_t i = place; i < values.size(); ++i) values[i]->index = static_cast<int>(i);
-  }
-
   ir::Graph& graph_;
   const Op& sum_;
   Op* scan_ = nullptr;
@@ -114,28 +101,34 @@ class Summation {
 
 bool sum_in_loops(ir::Graph& function) {
   ir::Block& root = *function.root();
-  const auto uses = count_uses(root);
+  ir::Symbols& sizes = symbols_of(function);
+  std::vector<Op*> sums;
+  std::ranges::copy_if(root.ops, std::back_inserter(sums), [&](const Op* op) {
+    return op->kind == kSum && made_by(op->output(), kSum) != nullptr && is_float(op->output()->type.dtype) &&
+           !op->attributes.integers("axes").empty() && !sizes.less(stack_bytes(sizes, op->inputs[0]), kLargeStackBytes);
+  });
+  if (sums.empty()) return false;
+
+  const ir::Uses uses(root);
   Replacements totals;
-  std::vector<Op*> zeros;
-  for (Op* op : std::exchange(root.ops, {})) {
-    root.ops.push_back(op);
-    if (op->kind != kSum || made_by(op->output(), kSum) == nullptr || !is_float(op->output()->type.dtype)) continue;
-    const ir::Integers& axes = op->attributes.integers("axes");
-    if (axes.empty() || stack_bytes(op->inputs[0], 1) < kLargeStackBytes) continue;
+  for (const Op* op : sums) {
     Summation summation(function, *op, uses);
     if (!summation.possible() || !summation.scan()->size_operands().empty()) continue;
-
-    // Constants, such as the zeros that start the new carry, are set aside, to go before every loop.
-    Emitter emitter(function, &root);
-    const auto end = std::ssize(root.ops);
-    Value* total = summation.move(emitter);
-    zeros.insert(zeros.end(), root.ops.begin() + end, root.ops.end());
-    root.ops.resize(end);
-    const ir::Type& type = op->output()->type;
-    totals[op->output()] =
-        emitter.reshape(emitter.emit(kAsType, {total}, {{"dtype", to_string(type.dtype)}}), type.shape);
+    Value* total = nullptr;
+    ir::insert(root, place_of(*summation.scan()), [&] {
+      Emitter before(function, &root);
+      total = summation.move(before);
+      return Replacements();
+    });
+    ir::insert(root, place_of(*op), [&] {
+      Emitter after(function, &root);
+      after.source = op->source;
+      const ir::Type& type = op->output()->type;
+      totals[op->output()] =
+          after.reshape(after.emit(kAsType, {total}, {{"dtype", to_string(type.dtype)}}), type.shape);
+      return Replacements();
+    });
   }
-  root.ops.insert(root.ops.begin(), zeros.begin(), zeros.end());
   replace_uses(root, totals);
   return !totals.empty();
 }

@@ -1,0 +1,59 @@
+#include "executor/generic_plan.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "lowering/plannable.h"
+#include "passes/pipeline.h"
+
+namespace refluent::execution {
+
+Overwrites overwrites_in(const ir::Graph& function, const passes::Fragment& fragment, const Overwrites& overwrites) {
+  if (overwrites.empty()) return {};
+  std::unordered_map<const ir::Value*, const ir::Value*> copies;
+  for (const ir::Value* argument : function.root()->arguments) copies[fragment.arguments[argument->index]] = argument;
+  Overwrites found;
+  for (const auto& [result, argument] : overwrites) {
+    if (copies.contains(argument)) found[result] = copies[argument];
+  }
+  return found;
+}
+
+GenericPlan::GenericPlan(Context& context, const passes::Fragment& fragment, std::span<const passes::Fact> facts,
+                         std::shared_ptr<ir::Symbols> symbols, const Overwrites& overwrites)
+    : symbols_(std::move(symbols)) {
+  try {
+    passes::Function function =
+        passes::optimize(fragment, facts, context.disabled_passes, context.device.get(), symbols_);
+    const ir::Block& root = *function->root();
+    if (!std::ranges::all_of(root.ops, [](const ir::Op* op) { return is_plannable(*op); })) return;
+    schedule_ = make_schedule(passes::fragment_of(*function, root), overwrites_in(*function, fragment, overwrites),
+                              context.fuses());
+    function_ = std::move(function);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::kMemory) throw;
+    if (getenv("RF_DEBUG")) fprintf(stderr, "GENERIC %s\n", error.what());
+    return;  // Planning with numbers either succeeds, or says what is wrong in terms that the user knows.
+  }
+  list_symbols();
+}
+
+void GenericPlan::list_symbols() {
+  const auto list = [&](ir::Integers& sizes) {
+    for (int64_t& size : sizes) {
+      if (symbols_->is_symbol(size)) places_.emplace_back(&size, size);
+    }
+  };
+  for (ir::Value& value : function_->values) list(value.type.shape);
+  for (ir::Op& op : function_->ops) {
+    if (op.attributes.has("sizes")) list(std::get<ir::Integers>(op.attributes.entries.find("sizes")->second));
+  }
+}
+
+std::optional<Plan> GenericPlan::bind(Context& context, const ir::Symbols::Binding& numbers) {
+  if (!function_) return std::nullopt;
+  for (const auto& [place, symbol] : places_) *place = numbers(symbol);
+  return lower(*context.device, schedule_);
+}
+
+}  // namespace refluent::execution
