@@ -4,6 +4,7 @@ namespace refluent::execution {
 
 void Context::use(std::unique_ptr<kernels::Device> chosen) {
   device = std::move(chosen);
+  compiled = std::make_unique<KernelCache>(*device);
   stream = device->stream();
   if (stream != nullptr) pool = ArrayPool(&stream->memory());
 }

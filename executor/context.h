@@ -5,6 +5,7 @@
 #include "executor/array_pool.h"
 #include "executor/executor.h"
 #include "kernels/device.h"
+#include "lowering/kernel_cache.h"
 
 namespace refluent::execution {
 
@@ -14,6 +15,7 @@ using Arrays = std::vector<Array>;
 struct Context {
   std::unique_ptr<kernels::Device> device;  // Null for the reference interpreter.
   kernels::Stream* stream = nullptr;        // Null unless the device has memory of its own.
+  std::unique_ptr<KernelCache> compiled;
   std::set<std::string> disabled_passes;
   /// No plan runs inside another, so one arena, as large as the largest needs, serves them all.
   Array arena;

@@ -32,28 +32,15 @@ GenericPlan::GenericPlan(Context& context, const passes::Fragment& fragment, std
     function_ = std::move(function);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::kMemory) throw;
-    if (getenv("RF_DEBUG")) fprintf(stderr, "GENERIC %s\n", error.what());
     return;  // Planning with numbers either succeeds, or says what is wrong in terms that the user knows.
   }
-  list_symbols();
-}
-
-void GenericPlan::list_symbols() {
-  const auto list = [&](ir::Integers& sizes) {
-    for (int64_t& size : sizes) {
-      if (symbols_->is_symbol(size)) places_.emplace_back(&size, size);
-    }
-  };
-  for (ir::Value& value : function_->values) list(value.type.shape);
-  for (ir::Op& op : function_->ops) {
-    if (op.attributes.has("sizes")) list(std::get<ir::Integers>(op.attributes.entries.find("sizes")->second));
-  }
+  places_ = symbols_->places_in(*function_);
 }
 
 std::optional<Plan> GenericPlan::bind(Context& context, const ir::Symbols::Binding& numbers) {
   if (!function_) return std::nullopt;
-  for (const auto& [place, symbol] : places_) *place = numbers(symbol);
-  return lower(*context.device, schedule_);
+  numbers.write(places_);
+  return lower(*context.compiled, schedule_);
 }
 
 }  // namespace refluent::execution

@@ -25,13 +25,10 @@ class GenericPlan {
   std::optional<Plan> bind(Context& context, const ir::Symbols::Binding& numbers);
 
  private:
-  void list_symbols();
-
   std::shared_ptr<ir::Symbols> symbols_;
   passes::Function function_;
   Schedule schedule_;
-  // Each place in the function that held a symbol. Binding writes the numbers there.
-  std::vector<std::pair<int64_t*, int64_t>> places_;
+  ir::Symbols::Places places_;
 };
 
 }  // namespace refluent::execution

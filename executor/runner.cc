@@ -167,7 +167,7 @@ std::unique_ptr<Runner::Stage> Runner::compile(const Arrays& arguments) {
   const Overwrites overwrites = overwrites_in(*function, fragment_, overwrites_);
   if (std::ranges::all_of(root.ops, [](const Op* op) { return is_plannable(*op); })) {
     stage->plan =
-        lower(*context_.device, make_schedule(passes::fragment_of(*function, root), overwrites, context_.fuses()));
+        lower(*context_.compiled, make_schedule(passes::fragment_of(*function, root), overwrites, context_.fuses()));
     return stage;
   }
 
@@ -194,7 +194,7 @@ std::unique_ptr<Runner::Stage> Runner::compile(const Arrays& arguments) {
   stage->plan_results = inputs_of(split.driven, later);
   std::erase_if(stage->plan_results, [](const Value* value) { return value->op == nullptr; });
   const passes::Fragment planned{function.get(), split.planned, root.arguments, stage->plan_results};
-  stage->plan = lower(*context_.device, make_schedule(planned, {}, context_.fuses()));
+  stage->plan = lower(*context_.compiled, make_schedule(planned, {}, context_.fuses()));
   stage->function = std::move(function);
   return stage;
 }

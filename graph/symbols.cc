@@ -140,6 +140,20 @@ int64_t Symbols::for_axis(int64_t size) {
   return example(size);
 }
 
+Symbols::Places Symbols::places_in(Graph& function) const {
+  Places places;
+  const auto list = [&](Integers& sizes) {
+    for (int64_t& size : sizes) {
+      if (is_symbol(size)) places.emplace_back(&size, size);
+    }
+  };
+  for (Value& value : function.values) list(value.type.shape);
+  for (Op& op : function.ops) {
+    if (op.attributes.has("sizes")) list(std::get<Integers>(op.attributes.entries.find("sizes")->second));
+  }
+  return places;
+}
+
 std::optional<Symbols::Binding> Symbols::bind(std::span<const int64_t> inputs) const {
   Binding binding;
   for (const Entry& entry : entries_) {

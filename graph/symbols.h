@@ -42,10 +42,17 @@ class Symbols {
   /// The size, fit for a shape: a symbol whose example is below 2 becomes that number.
   int64_t for_axis(int64_t size);
 
+  /// Where a function has symbols, in its types and attributes, and which.
+  using Places = std::vector<std::pair<int64_t*, int64_t>>;
+  Places places_in(Graph& function) const;
+
   /// The number that each symbol stands for, given other inputs.
   class Binding {
    public:
     int64_t operator()(int64_t size) const { return size < kLeastNumber ? numbers_[size - kFirst] : size; }
+    void write(const Places& places) const {
+      for (const auto& [place, symbol] : places) *place = (*this)(symbol);
+    }
 
    private:
     friend Symbols;

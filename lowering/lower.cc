@@ -17,11 +17,13 @@ using ir::Values;
 using enum ir::OpKind;
 
 // A result lies in memory as its operands do, so that images stay channels-last from one convolution to the next.
-kernels::Strides preferred_strides(const Shape& shape, const std::vector<View>& inputs) {
+// No strides stand for row-major order.
+kernels::Strides preferred_strides(const Shape& shape, std::span<const View* const> inputs) {
+  if (std::ranges::all_of(inputs, &View::is_dense)) return {};
   const kernels::Strides row_major = kernels::dense_strides(shape);
   std::optional<kernels::Strides> choice;
-  for (const View& input : inputs) {
-    const kernels::Strides strides = input.broadcast(shape).layout.strides;
+  for (const View* input : inputs) {
+    const kernels::Strides strides = input->broadcast(shape).layout.strides;
     const bool whole =
         std::ranges::equal(shape, strides, [](int64_t size, int64_t stride) { return size == 1 || stride != 0; });
     if (!whole) continue;
@@ -98,41 +100,43 @@ class BlockLowering {
 
   Array evaluate(const Op& op) const {
     if (op.kind == kConstant) return op.attributes.array("value");
+    if (op.kind == kSize) return Array::scalar(op.attributes.integers("sizes")[0]);
     Arrays operands;
     for (const Value* input : op.inputs) operands.push_back(whole_.known[input->id]);
     return kernels::reference::evaluate(op.kind, operands, op.attributes);
   }
 
   void lower_group(const Group& group) {
-    kernels::Region region{.shape = group.domain->type.shape, .instructions = group.instructions};
-    auto immediate = group.immediates.begin();
-    for (kernels::Region::Instruction& instruction : region.instructions) {
-      if (instruction.kind == kConstant) instruction.constant = whole_.known[(*immediate++)->id];
-    }
-    std::vector<View> inputs;
-    inputs.reserve(group.inputs.size());
-    for (const Value* value : group.inputs) inputs.push_back(view(value));
+    const Shape& shape = group.domain->type.shape;
+    std::vector<const Array*> constants;
+    constants.reserve(group.immediates.size());
+    for (const Value* value : group.immediates) constants.push_back(&whole_.known[value->id]);
+    std::vector<const View*> operands;
+    operands.reserve(group.inputs.size() + group.outputs.size());
+    for (const Value* value : group.inputs) operands.push_back(&view(value));
 
-    std::optional<kernels::Strides> strides;
-    std::vector<View> outputs;
+    const kernels::Strides strides = preferred_strides(shape, operands);
+    std::vector<const kernels::Region::Output*> writes;
+    writes.reserve(group.outputs.size());
     for (size_t i = 0; i < group.outputs.size(); ++i) {
       const Value* value = group.outputs[i];
-      const size_t first = outputs.size();
+      const size_t first = operands.size();
       for (const Destination& place : placement_.of(value)) {
-        if (!std::exchange(*place.filled, true)) outputs.push_back(place.view);
+        if (!std::exchange(*place.filled, true)) operands.push_back(&place.view);
       }
-      if (outputs.size() == first) {
-        const bool reduces = group.writes[i].reduction != kIdentity;
-        if (!reduces && !strides) strides = preferred_strides(region.shape, inputs);
-        outputs.push_back(builder_.temporary(value->type, reduces ? kernels::Strides() : *strides));
+      View& home = whole_.views[value->id];
+      if (operands.size() > first) {
+        home = *operands[first];
+      } else {
+        home = builder_.temporary(value->type, group.writes[i].reduction == kIdentity ? strides : kernels::Strides());
+        operands.push_back(&home);
       }
-      whole_.views[value->id] = outputs[first];
-      region.outputs.resize(outputs.size(), group.writes[i]);
+      writes.resize(operands.size() - group.inputs.size(), &group.writes[i]);
     }
     Origin origin{group.ops.back()->source};
     origin.ops.reserve(group.ops.size());
     for (const Op* op : group.ops) origin.ops.push_back(op->kind);
-    builder_.append(std::move(region), inputs, outputs, std::move(origin));
+    builder_.append({shape, group.instructions, constants, writes, operands}, std::move(origin));
   }
 
   View zeros(const ir::Type& type) { return builder_.constant(Array::zeros(type.dtype, {})).broadcast(type.shape); }
@@ -180,7 +184,7 @@ class BlockLowering {
   }
 
   // The value in memory of its own, with the given strides.
-  View copied(const Value* value, const kernels::Strides& strides, const Op& user) {
+  const View& copied(const Value* value, const kernels::Strides& strides, const Op& user) {
     const auto [entry, is_new] = copies_.try_emplace({value, strides});
     if (!is_new) return entry->second;
     const View from = view(value);
@@ -206,32 +210,32 @@ class BlockLowering {
       request.inputs.push_back(view(input).layout);
       request.invariant.push_back(is_invariant(input, op));
     }
-    kernels::Compiled compiled = builder_.device().compile(request);
+    const KernelCache::Shared compiled = builder_.cache().compile(request);
     const bool updates = has(op.kind, ir::Trait::kUpdate);
     const auto fits = [](const View& view, const kernels::Strides& strides) {
       return kernels::same_addressing(view.layout.shape, view.layout.strides, strides);
     };
-    std::vector<View> operands;
+    std::vector<const View*> operands;
     for (size_t i = 0; i < op.inputs.size(); ++i) {
-      const bool stays = (updates && i == 0) || fits(view(op.inputs[i]), compiled.input_strides[i]);
-      operands.push_back(stays ? view(op.inputs[i]) : copied(op.inputs[i], compiled.input_strides[i], op));
+      const bool stays = (updates && i == 0) || fits(view(op.inputs[i]), compiled->input_strides[i]);
+      operands.push_back(stays ? &view(op.inputs[i]) : &copied(op.inputs[i], compiled->input_strides[i], op));
     }
     for (const Value* output : op.outputs) {
       const Destination* place = places[output->index];
-      const kernels::Strides& strides = compiled.output_strides[output->index];
+      const kernels::Strides& strides = compiled->output_strides[output->index];
       View& room = whole_.views[output->id];
-      if (task.bases.contains(output->index) && fits(operands[0], strides)) {
-        room = operands[0];
+      if (task.bases.contains(output->index) && fits(*operands[0], strides)) {
+        room = *operands[0];
       } else if (place != nullptr && fits(place->view, strides)) {
         *place->filled = true;
         room = place->view;
       } else {
         room = builder_.temporary(output->type, strides);
       }
-      operands.push_back(room);
+      operands.push_back(&room);
     }
-    if (updates) builder_.copy(std::exchange(operands[0], operands.back()), operands.back(), {op.source});
-    builder_.append(std::move(compiled), operands, {op.source, {op.kind}}, request.invariant);
+    if (updates) builder_.copy(*std::exchange(operands[0], operands.back()), *operands.back(), {op.source});
+    builder_.append(compiled, operands, {op.source, {op.kind}}, request.invariant);
   }
 
   // Dense memory for an output of a loop or a branch: where it is going anyway, if that is dense.
@@ -311,7 +315,7 @@ class BlockLowering {
     auto step = std::make_unique<LoopStep>(loop.length, loop.reverse, loop.op.kind == kWhile);
     if (loop.length == ir::kFromOperand) step->length_at = builder_.use(view(loop.op.inputs.back()));
     View& index = whole_.views[loop.index()->id];
-    if (builder_.device().stream() == nullptr) {
+    if (!builder_.has_stream()) {
       step->index = (index = builder_.movable(loop.index()->type)).buffer;
     } else if (task.reads_index) {
       step->index = builder_.use(index = builder_.temporary(loop.index()->type)).buffer;
@@ -345,9 +349,9 @@ class BlockLowering {
 
 }  // namespace
 
-Plan lower(kernels::Device& device, const Schedule& schedule) {
+Plan lower(KernelCache& kernels, const Schedule& schedule) {
   Plan plan;
-  Lowering whole{plan, {device, plan}, std::vector<View>(schedule.value_count), Arrays(schedule.value_count)};
+  Lowering whole{plan, {kernels, plan}, std::vector<View>(schedule.value_count), Arrays(schedule.value_count)};
   for (const Value* argument : schedule.arguments) whole.views[argument->id] = whole.builder.movable(argument->type);
   std::vector<Destination> destinations;
   for (const Value* result : schedule.results) {

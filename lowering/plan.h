@@ -21,7 +21,7 @@ struct Stretch;
 
 /// A call of a kernel, a loop, a choice of branches, or a stretch of steps.
 struct Step {
-  std::unique_ptr<kernels::Kernel> kernel;
+  std::shared_ptr<kernels::Kernel> kernel;
   std::vector<Address> addresses;
   std::unique_ptr<LoopStep> loop;
   std::unique_ptr<CondStep> cond;

@@ -2,9 +2,28 @@
 
 #include <utility>
 
+#include "graph/symbols.h"
 #include "lowering/stretch.h"
 
 namespace refluent::execution {
+namespace {
+
+kernels::Region with_layouts(const RegionOfViews& given) {
+  kernels::Region region{.shape = given.shape, .instructions = {given.instructions.begin(), given.instructions.end()}};
+  auto constant = given.constants.begin();
+  for (kernels::Region::Instruction& instruction : region.instructions) {
+    if (instruction.kind == ir::OpKind::kConstant) instruction.constant = **constant++;
+  }
+  const size_t inputs = given.operands.size() - given.writes.size();
+  for (const View* input : given.operands.first(inputs)) region.inputs.push_back(input->broadcast(given.shape).layout);
+  for (const kernels::Region::Output* write : given.writes) {
+    const View& output = *given.operands[inputs + region.outputs.size()];
+    region.outputs.push_back({write->value, write->reduction, output.broadcast(given.shape).layout});
+  }
+  return region;
+}
+
+}  // namespace
 
 View PlanBuilder::add_buffer(const ir::Type& type, Buffer buffer) {
   const int id = static_cast<int>(buffers_.size());
@@ -49,20 +68,33 @@ void PlanBuilder::append(Step step) {
   ++position_;
 }
 
-void PlanBuilder::append(kernels::Region region, const std::vector<View>& inputs, const std::vector<View>& outputs,
-                         Origin origin) {
-  if (element_count(region.shape) == 0) return;
-  for (const View& input : inputs) region.inputs.push_back(input.broadcast(region.shape).layout);
-  for (size_t i = 0; i < outputs.size(); ++i) region.outputs[i].layout = outputs[i].broadcast(region.shape).layout;
-  std::vector<View> operands = inputs;
-  operands.insert(operands.end(), outputs.begin(), outputs.end());
-  append(device_.compile(region), operands, std::move(origin));
+void PlanBuilder::append(const RegionOfViews& region, Origin origin) {
+  if (ir::has_no_elements(region.shape)) return;
+  const auto describe = [&](KernelCache::Key& key) {
+    key.add(region.shape);
+    key.add(ir::Integers{std::ssize(region.instructions), std::ssize(region.writes)});
+    for (const auto& [kind, dtype, operands, constant] : region.instructions) {
+      const std::array<int64_t, 5> fields = {static_cast<int64_t>(kind), static_cast<int64_t>(dtype), operands[0],
+                                             operands[1], operands[2]};
+      key.add(fields);
+    }
+    for (const Array* constant : region.constants) key.add(*constant);
+    for (const kernels::Region::Output* write : region.writes) {
+      key.add(write->value);
+      key.add(static_cast<int64_t>(write->reduction));
+    }
+    for (const View* operand : region.operands) key.add(operand->layout);
+  };
+  append(kernels_.compile(describe, [&] { return with_layouts(region); }), region.operands, std::move(origin));
 }
 
-void PlanBuilder::append(kernels::Compiled compiled, const std::vector<View>& operands, Origin origin,
+void PlanBuilder::append(const KernelCache::Shared& shared, std::span<const View* const> operands, Origin origin,
                          const std::vector<bool>& invariant) {
-  Step step{.kernel = std::move(compiled.kernel), .source = std::move(origin.source), .ops = std::move(origin.ops)};
-  for (const View& operand : operands) step.addresses.push_back(use(operand));
+  const kernels::Compiled& compiled = *shared;
+  Step step{
+      .kernel = {shared, compiled.kernel.get()}, .source = std::move(origin.source), .ops = std::move(origin.ops)};
+  step.addresses.reserve(operands.size() + 2);
+  for (const View* operand : operands) step.addresses.push_back(use(*operand));
   step.addresses.push_back(compiled.scratch_bytes > 0 ? use(bytes(compiled.scratch_bytes)) : step.addresses.back());
   if (!compiled.prepare) {
     step.addresses.push_back(step.addresses.back());
@@ -74,7 +106,7 @@ void PlanBuilder::append(kernels::Compiled compiled, const std::vector<View>& op
       for (size_t i = 0; i < operands.size(); ++i) {
         if (i >= invariant.size() || !invariant[i]) addresses[i] = addresses.back();
       }
-      append({.kernel = std::move(compiled.prepare), .addresses = std::move(addresses), .source = step.source});
+      append({.kernel = {shared, compiled.prepare.get()}, .addresses = std::move(addresses), .source = step.source});
     };
     in_loop() ? before_loop(prepare) : prepare();
     for (const Address& address : step.addresses) note_use(address.buffer);
@@ -83,7 +115,9 @@ void PlanBuilder::append(kernels::Compiled compiled, const std::vector<View>& op
 }
 
 void PlanBuilder::copy(const View& from, const View& to, Origin origin) {
-  if (!from.same_as(to)) append({.shape = to.layout.shape, .outputs = {{}}}, {from}, {to}, std::move(origin));
+  if (from.same_as(to)) return;
+  const kernels::Region::Output store;
+  append({to.layout.shape, {}, {}, std::array{&store}, std::array{&from, &to}}, std::move(origin));
 }
 
 void PlanBuilder::enter(Steps& steps, bool is_loop) {
@@ -120,7 +154,7 @@ void PlanBuilder::finish() {
   for (size_t i = 0; i < ids.size(); ++i) plan_.arena_offsets.emplace_back(ids[i], layout.offsets[i]);
   plan_.arena_bytes = layout.bytes;
 
-  if (kernels::Stream* stream = device_.stream()) {
+  if (kernels::Stream* stream = kernels_.device().stream()) {
     upload_constants(stream->memory());
     gather_stretches(plan_.steps);
     gather_stretches(plan_.commit_steps);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lowering/arena.h"
+#include "lowering/kernel_cache.h"
 #include "lowering/plan.h"
 #include "lowering/view.h"
 
@@ -12,12 +13,22 @@ struct Origin {
   std::vector<ir::OpKind> ops = {};
 };
 
+/// A region whose operands are views, which broadcast to its shape.
+struct RegionOfViews {
+  const Shape& shape;
+  std::span<const kernels::Region::Instruction> instructions;
+  std::span<const Array* const> constants;  // Of the instructions that are constants, in order.
+  std::span<const kernels::Region::Output* const> writes;
+  std::span<const View* const> operands;  // The inputs, then one for each write.
+};
+
 /// Appends steps to a plan, and notes how long each buffer is needed.
 class PlanBuilder {
  public:
-  PlanBuilder(kernels::Device& device, Plan& plan) : device_(device), plan_(plan), steps_(&plan.steps) {}
+  PlanBuilder(KernelCache& kernels, Plan& plan) : kernels_(kernels), plan_(plan), steps_(&plan.steps) {}
 
-  kernels::Device& device() const { return device_; }
+  KernelCache& cache() const { return kernels_; }
+  bool has_stream() const { return kernels_.device().stream() != nullptr; }
 
   /// Memory in the arena. It is dense, with `strides` or else in row-major order.
   View temporary(const ir::Type& type, kernels::Strides strides = {});
@@ -29,10 +40,9 @@ class PlanBuilder {
   Address use(const View& view);
 
   void append(Step step);
-  /// Fills in the region's layouts from the views, which it broadcasts to its shape.
-  void append(kernels::Region region, const std::vector<View>& inputs, const std::vector<View>& outputs, Origin origin);
+  void append(const RegionOfViews& region, Origin origin);
   /// `invariant` is that of the request.
-  void append(kernels::Compiled compiled, const std::vector<View>& operands, Origin origin,
+  void append(const KernelCache::Shared& compiled, std::span<const View* const> operands, Origin origin,
               const std::vector<bool>& invariant = {});
   void copy(const View& from, const View& to, Origin origin);
 
@@ -65,7 +75,7 @@ class PlanBuilder {
   void note_use(int buffer);
   void upload_constants(kernels::Memory& memory);
 
-  kernels::Device& device_;
+  KernelCache& kernels_;
   Plan& plan_;
   Steps* steps_;
   std::vector<Buffer> buffers_;

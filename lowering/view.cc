@@ -5,7 +5,11 @@
 namespace refluent::execution {
 
 bool View::is_dense() const {
-  return kernels::same_addressing(layout.shape, layout.strides, kernels::dense_strides(layout.shape));
+  uint64_t stride = 1;  // Unsigned, because the other sizes of an empty array may be of any magnitude.
+  for (size_t axis = layout.shape.size(); axis-- > 0; stride *= static_cast<uint64_t>(layout.shape[axis])) {
+    if (layout.shape[axis] != 1 && static_cast<uint64_t>(layout.strides[axis]) != stride) return false;
+  }
+  return true;
 }
 
 bool View::same_as(const View& other) const {

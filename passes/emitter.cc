@@ -55,7 +55,8 @@ std::optional<Array> fold(const Op& op, const ir::Type& type, const ir::Symbols&
 
 }  // namespace
 
-Emitter::Emitter(ir::Graph& graph, ir::Block* block, bool simplifies) : graph_(graph), simplifies_(simplifies) {
+Emitter::Emitter(ir::Graph& graph, ir::Block* block, bool simplifies)
+    : graph_(graph), simplifies_(simplifies), ranges_(symbols()) {
   scopes_.push_back({block, Runs::kPerhapsOnce});
 }
 

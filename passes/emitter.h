@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graph/symbols.h"
+#include "passes/index_ranges.h"
 #include "passes/op_set.h"
 
 namespace refluent::passes {
@@ -39,6 +40,8 @@ class Emitter {
 
   ir::Symbols& symbols() const { return symbols_of(graph_); }
 
+  IndexRanges& ranges() { return ranges_; }
+
   /// The call that the next ops come from.
   std::shared_ptr<const ir::Source> source;
 
@@ -53,6 +56,7 @@ class Emitter {
 
   ir::Graph& graph_;
   bool simplifies_;
+  IndexRanges ranges_;
   std::vector<Scope> scopes_;
 };
 

@@ -225,6 +225,7 @@ Value* simplify(Emitter& emitter, const Op& op, const Type& type) {
       !emitter.symbols().has_symbol(type.shape)) {
     return emitter.constant(Array::zeros(type.dtype, type.shape));
   }
+  if (Value* decided = emitter.ranges().simplify(emitter, op)) return decided;
   if (ir::is_elementwise(op.kind)) return elementwise(emitter, op, type);
 
   Value* x = op.inputs[0];

@@ -242,6 +242,7 @@ class Specializer {
 
     parts.body = emitter_.enter(counted && parts.length != 0 ? Runs::kSurelyOften : Runs::kPerhapsOften);
     copy(loop.index()) = function_.add_argument(parts.body, loop.index()->type);
+    if (counted) emitter_.ranges().note_index(copy(loop.index()), parts.length);
     begin_carries(loop, parts);
     begin_slices(loop, parts, counted);
     end_body(loop, parts, try_copy(op, loop.body));
@@ -321,7 +322,7 @@ class Specializer {
       const auto place = static_cast<size_t>(std::ranges::find(parts.sequences, sequence) - parts.sequences.begin());
       if (place == parts.sequences.size()) {
         parts.sequences.push_back(sequence);
-        function_.add_argument(parts.body, type);
+        emitter_.ranges().note_slice(function_.add_argument(parts.body, type), sequence);
       }
       copy(loop.slice(i)) = parts.body->arguments[1 + parts.carries.size() + place];
     }

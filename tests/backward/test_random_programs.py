@@ -10,6 +10,7 @@ from random_programs import KINDS, random_program
 SEEDS = range(*map(int, os.environ.get("REFLUENT_SEEDS", "0:120").split(":")))
 FETCH = ["target", *(f"slope.{i}" for i in range(len(KINDS)))]
 PASSES = [
+    "symbolic_sizes",
     "simplify",
     "split_products",
     "keep_residuals",
@@ -17,6 +18,7 @@ PASSES = [
     "sink_outputs",
     "hoist_inputs",
     "sum_in_loops",
+    "sparse_updates",
     "fuse",
     "update_in_place",
 ]

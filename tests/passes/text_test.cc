@@ -5,6 +5,8 @@
 //     --
 //     What it becomes, or "error: " and a message.
 //
+// An op whose result's name ends in "@GRAD" counts as one that a backward pass built.
+//
 // To add a case, write it down to the "--". The test then fails, and prints the text that it got. With
 // REFLUENT_ACCEPT=1, and run from the root of the checkout, it writes that text into the file instead.
 #include <algorithm>
@@ -15,8 +17,10 @@
 #include <set>
 
 #include "base/error.h"
+#include "graph/messages.h"
 #include "graph/parser.h"
 #include "graph/printer.h"
+#include "graph/symbols.h"
 #include "passes/expose.h"
 #include "passes/order_collectives.h"
 #include "passes/pipeline.h"
@@ -67,6 +71,21 @@ struct WithEveryKernel : kernels::Device {
   bool has_kernel(const ir::Signature& /*call*/) const override { return true; }
 };
 
+// Plans with one symbol for every unknown size, and 5 as its example. The result is then bound to 7.
+Function plan_for_other_size(const Fragment& fragment) {
+  const auto symbols = std::make_shared<ir::Symbols>();
+  const int64_t size = symbols->add_input(5);
+  std::vector<Fact> facts;
+  for (const ir::Value* argument : fragment.arguments) {
+    std::ranges::replace(facts.emplace_back(argument->type).type.shape, kUnknown, size);
+  }
+  Function function = optimize(fragment, facts, {}, nullptr, symbols);
+  const auto numbers = symbols->bind(ir::Integers{7});
+  if (!numbers) throw Error("a guard fails");
+  numbers->write(symbols->places_in(*function));
+  return function;
+}
+
 // "specialize" runs no pass, and "pipeline" all. Any other runs with "simplify", which tidies up after it.
 // "expose" is asked for the values that are named "fetched".
 Function run_pass(const std::string& pass, const ir::Graph& function) {
@@ -75,6 +94,7 @@ Function run_pass(const std::string& pass, const ir::Graph& function) {
     fragment.results = function.named.at("fetched");
     return expose(fragment).function;
   }
+  if (pass == "symbolic_sizes") return plan_for_other_size(fragment);
   if (pass == "order_collectives") return order_collectives(fragment);
   std::set<std::string> disabled;
   if (pass != "pipeline") disabled.insert(pass_names().begin(), pass_names().end());
@@ -90,6 +110,10 @@ Function run_pass(const std::string& pass, const ir::Graph& function) {
 
 std::string outcome(const std::string& pass, const Case& one) {
   const Function function = ir::parse(one.input, one.line + 1);
+  for (ir::Op& op : function->ops) {
+    if (op.outputs.empty() || !ir::name_of(op.output()).ends_with("@GRAD")) continue;
+    op.source = std::make_shared<ir::Source>(ir::Source{.forward = op.source});
+  }
   try {
     return to_canonical_string(*run_pass(pass, *function)->root());
   } catch (const Error& error) {

@@ -1,0 +1,66 @@
+#include "lowering/kernel_cache.h"
+
+namespace refluent::execution {
+
+void KernelCache::Key::add(std::span<const std::byte> bytes) {
+  add(std::ssize(bytes));
+  bytes_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+}
+
+void KernelCache::Key::add(std::span<const int64_t> numbers) { add(std::as_bytes(numbers)); }
+
+void KernelCache::Key::add(const kernels::Layout& layout) {
+  add(static_cast<int64_t>(layout.dtype));
+  add(layout.shape);
+  add(layout.strides);
+}
+
+void KernelCache::Key::add(const Array& array) {
+  add(static_cast<int64_t>(array.dtype()));
+  add(std::span<const std::byte>(array.bytes(), array.byte_size()));
+}
+
+void KernelCache::Key::add(const ir::Attributes& attributes) {
+  add(std::ssize(attributes.entries));
+  for (const auto& [name, value] : attributes.entries) {
+    add(std::as_bytes(std::span(name)));
+    if (const auto* number = std::get_if<int64_t>(&value)) add(*number);
+    if (const auto* numbers = std::get_if<ir::Integers>(&value)) add(*numbers);
+    if (const auto* text = std::get_if<std::string>(&value)) add(std::as_bytes(std::span(*text)));
+    if (const auto* array = std::get_if<Array>(&value)) add(*array);
+  }
+}
+
+KernelCache::Shared KernelCache::compile(const kernels::Request& request) {
+  // On a stream, a kernel that fails must name its own call.
+  if (device_.stream() != nullptr && has(request.kind, ir::Trait::kCanFail)) {
+    return std::make_shared<const kernels::Compiled>(device_.compile(request));
+  }
+  const auto describe = [&](Key& key) {
+    // The key of a region begins with a rank, which is never negative.
+    key.add(-1 - static_cast<int64_t>(request.kind));
+    key.add(request.attributes);
+    for (const kernels::Layout& input : request.inputs) key.add(input);
+    for (const kernels::Layout& output : request.outputs) key.add(output);
+    for (const bool invariant : request.invariant) key.add(int64_t{invariant});
+  };
+  return compile(describe, [&]() -> const kernels::Request& { return request; });
+}
+
+KernelCache::Shared KernelCache::find() const {
+  const auto found = kernels_.find(key_.bytes_);
+  return found == kernels_.end() ? nullptr : found->second.lock();
+}
+
+KernelCache::Shared KernelCache::remember(kernels::Compiled compiled) {
+  constexpr size_t kFewKernels = 256;
+  if (kernels_.size() > (2 * size_after_sweep_) + kFewKernels) {
+    std::erase_if(kernels_, [](const auto& entry) { return entry.second.expired(); });
+    size_after_sweep_ = kernels_.size();
+  }
+  Shared shared = std::make_shared<const kernels::Compiled>(std::move(compiled));
+  kernels_[key_.bytes_] = shared;
+  return shared;
+}
+
+}  // namespace refluent::execution

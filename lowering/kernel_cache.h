@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+
+#include "kernels/device.h"
+
+namespace refluent::execution {
+
+/// A device's kernels, by the work that they do. Layers that repeat share theirs, as do the parts of two plans that no
+/// changed size touches. A kernel lives as long as some plan uses it.
+class KernelCache {
+ public:
+  using Shared = std::shared_ptr<const kernels::Compiled>;
+
+  /// Everything that tells one kernel from another.
+  class Key {
+   public:
+    void add(int64_t number) { bytes_.append(reinterpret_cast<const char*>(&number), sizeof(number)); }
+    void add(std::span<const int64_t> numbers);
+    void add(const kernels::Layout& layout);
+    void add(const Array& array);
+    void add(const ir::Attributes& attributes);
+
+   private:
+    friend KernelCache;
+    void add(std::span<const std::byte> bytes);
+
+    std::string bytes_;
+  };
+
+  explicit KernelCache(kernels::Device& device) : device_(device) {}
+
+  kernels::Device& device() const { return device_; }
+  Shared compile(const kernels::Request& request);
+
+  /// `describe` fills in a key. Only if that is new does `make` give the region.
+  template <typename Describe, typename Make>
+  Shared compile(const Describe& describe, const Make& make) {
+    key_.bytes_.clear();
+    describe(key_);
+    Shared compiled = find();
+    return compiled ? compiled : remember(device_.compile(make()));
+  }
+
+ private:
+  Shared find() const;
+  Shared remember(kernels::Compiled compiled);
+
+  kernels::Device& device_;
+  Key key_;
+  std::unordered_map<std::string, std::weak_ptr<const kernels::Compiled>> kernels_;
+  size_t size_after_sweep_ = 0;
+};
+
+}  // namespace refluent::execution
