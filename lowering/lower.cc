@@ -313,7 +313,6 @@ class BlockLowering {
   void lower_loop(const Task& task) {
     const ir::Loop loop(*task.op);
     auto step = std::make_unique<LoopStep>(loop.length, loop.reverse, loop.op.kind == kWhile);
-    if (loop.length == ir::kFromOperand) step->length_at = builder_.use(view(loop.op.inputs.back()));
     View& index = whole_.views[loop.index()->id];
     if (!builder_.has_stream()) {
       step->index = (index = builder_.movable(loop.index()->type)).buffer;
@@ -331,6 +330,7 @@ class BlockLowering {
     for (size_t i = 0; i < loop.outputs; ++i)
       destinations.push_back({begin_stack(loop.stacked(i), loop.output(i)->type, *step)});
 
+    if (loop.length == ir::kFromOperand) step->length_at = builder_.use(view(loop.op.inputs.back()));
     builder_.enter(step->body, true);
     // Each step stores it, even if no kernel turns out to read it.
     if (step->index >= 0) builder_.use(index);

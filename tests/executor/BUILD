@@ -12,7 +12,6 @@ cc_test(
         "//:refluent",
         "//base",
         "//executor",
-        "//lowering",
         "//tests/support:scratch",
         "@conda//:catch2",
     ],

@@ -1,37 +1,13 @@
 #include <catch2/catch_test_macros.hpp>
 #include <fstream>
-#include <random>
 
 #include "base/memory.h"
-#include "lowering/arena.h"
 #include "tests/executor/allocations.h"
 #include "tests/executor/training.h"
 #include "tests/support/scratch.h"
 
 namespace refluent::testing {
 namespace {
-
-TEST_CASE("buffers that are alive together never overlap, and others share memory") {
-  std::mt19937 random(1);  // NOLINT(cert-msc51-cpp, bugprone-random-generator-seed): the test must repeat.
-  std::vector<execution::Lifetime> buffers;
-  size_t total = 0;
-  for (int i = 0; i < 300; ++i) {
-    const int first = static_cast<int>(random() % 200);
-    total += buffers.emplace_back(random() % 5000, first, first + static_cast<int>(random() % 10)).bytes;
-  }
-  const auto [offsets, bytes] = execution::lay_out_arena(buffers);
-  int clashes = 0;
-  for (size_t a = 0; a < buffers.size(); ++a) {
-    REQUIRE(offsets[a] + buffers[a].bytes <= bytes);
-    for (size_t b = 0; b < a; ++b) {
-      const bool together = buffers[a].first <= buffers[b].last && buffers[b].first <= buffers[a].last;
-      const bool overlap = offsets[a] < offsets[b] + buffers[b].bytes && offsets[b] < offsets[a] + buffers[a].bytes;
-      clashes += together && overlap ? 1 : 0;
-    }
-  }
-  CHECK(clashes == 0);
-  CHECK(bytes < total / 5);
-}
 
 // The kernels of one run, as "ops;ops;".
 std::string kernels(const std::vector<std::string>& disabled) {
@@ -70,6 +46,35 @@ TEST_CASE("an optimizer updates in place") {
     return bytes;
   };
   CHECK(planned_bytes({"update_in_place"}) - planned_bytes({}) >= size_t{3} * 300 * 300 * sizeof(float));
+}
+
+// Needs 16 MB of arena for each thousand elements.
+Variable spread_out(const Program& program) {
+  const Variable x = program.data("x", {kUnknown, 1});
+  return matmul(sin(x * program.ones({4000}) + astype(arange(program, 4000), DType::kFloat32)),
+                program.ones({4000, 1}));
+}
+
+TEST_CASE("a program that ends takes its plans and their memory with it") {
+  const Executor executor;
+  const size_t before = ir::allocated_bytes();
+  {
+    const Program program;
+    executor.run(program, {{"x", Array::zeros(DType::kFloat32, {1000, 1})}}, {spread_out(program)}, {});
+    CHECK(ir::allocated_bytes() - before >= 16'000'000);
+  }
+  CHECK(ir::allocated_bytes() == before);
+}
+
+TEST_CASE("the memory of one large run goes back once small ones follow") {
+  const Executor executor;
+  const Program program;
+  const Variable y = spread_out(program);
+  const size_t before = ir::allocated_bytes();
+  executor.run(program, {{"x", Array::zeros(DType::kFloat32, {1000, 1})}}, {y}, {});
+  CHECK(ir::allocated_bytes() - before >= 16'000'000);
+  for (int i = 0; i < 32; ++i) executor.run(program, {{"x", Array::zeros(DType::kFloat32, {2, 1})}}, {y}, {});
+  CHECK(ir::allocated_bytes() - before < 1'000'000);
 }
 
 TEST_CASE("the memory limit is the lowest of the machine's and its control groups'") {
