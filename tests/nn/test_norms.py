@@ -74,6 +74,20 @@ def test_kernels_agree_with_their_bodies_in_both_modes_and_to_second_order(
         np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * max(1, np.max(np.abs(want))))
 
 
+@pytest.mark.parametrize("name", ROW_CALLS)
+def test_kernels_run_in_loops_and_at_sizes_that_keep_changing(name: str) -> None:
+    with rf.Program() as program:
+        xs, w = rf.data("xs", [3, -1, 9], "float64"), rf.data("w", [9], "float64")
+        (last,), _ = rf.scan(lambda h, x: ([ROW_CALLS[name](h[0] + x[0], w)], []), [xs[0]], [xs])
+        fetch = [last, *rf.gradients(last * xs[1], [xs, w], allow_unused=True)]
+    fetch = [value for value in fetch if value is not None]
+    device, reference, rng = rf.Executor(DEVICE), rf.Executor("reference"), np.random.default_rng(3)
+    for rows in [2, 5, 37, 0, 1, 6, 7]:
+        feed = {"xs": rng.normal(size=(3, rows, 9)), "w": rng.normal(size=9)}
+        for got, want in zip(device.run(program, feed, fetch), reference.run(program, feed, fetch), strict=True):
+            np.testing.assert_allclose(got, want, rtol=1e-10, atol=1e-12)
+
+
 def test_softmax_at_infinities_is_the_same_in_kernels_and_bodies() -> None:
     feed = {"x": np.array([[-INF, 0, 0], [-INF, -INF, -INF], [INF, 0, 1], [NAN, -INF, -INF], [0, 1, NAN]], "float32")}
     with rf.Program() as program:

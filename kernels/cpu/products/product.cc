@@ -153,7 +153,7 @@ class Multiplier {
           find_b(strip, pointers, own, batch, k, column);
           run_strips(strip, task, pointers, own, batch, k, column);
           const bool is_last = k + strip.depth == task.depth.end;
-          if (!has_runs || !(is_last || (block + 1) % kRunBlocks == 0)) continue;
+          if (!has_runs || (!is_last && (block + 1) % kRunBlocks != 0)) continue;
           auto* const totals = reinterpret_cast<double*>(pointers[3] + totals_start(thread));
           if (block < kRunBlocks) std::fill_n(totals, total_count_, 0);
           end_run(task, sums_of(task, pointers, batch) + column, strip.columns, totals, is_last);
