@@ -74,7 +74,7 @@ def test_integer_ops_at_their_limits(dtype: str) -> None:
         lambda x, axis: [rf.sum(x, axis=axis), rf.max(x, axis=axis), rf.any(x > 48, axis=axis)],
         lambda x, axis: [rf.argmax(x, axis=axis), rf.argmin(x, axis=axis)],
         lambda x, axis: [rf.cumulative_sum(x, axis=axis)],
-        lambda x, axis: [rf.argsort(x, axis=axis, descending=axis == 0)],
+        lambda x, axis: [sort(x, axis=axis, descending=axis == 0) for sort in (rf.sort, rf.argsort)],
     ],
     ids=["reductions", "searches", "sums", "sorts"],
 )

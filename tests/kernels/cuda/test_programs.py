@@ -72,6 +72,18 @@ def test_each_step_of_a_recorded_scan_draws_its_own_mask(recompute: bool) -> Non
     compare(program, {"xs": np.random.default_rng(0).uniform(-1, 1, (7, 20))}, fetch, RUNS_TO_REPLAY + 1)
 
 
+def test_rows_of_a_carry_and_of_a_parameter_are_updated_in_place() -> None:
+    with rf.Program() as program:
+        table = rf.parameter("table", [50, 3], "float64", init=rf.init.normal())
+        ids = rf.data("ids", [2, 40], "int64")
+        step = lambda h, i: ([h[0].at[i[0]].add(rf.sin(h[0][i[0]])).at[i[0][:3]].set(table[:3])], [])  # noqa: E731
+        (last,), _ = rf.scan(step, [rf.stop_gradient(table)], [ids])
+        loss = rf.sum(rf.nn.embedding(ids % 50, table) ** 2)
+        rf.optim.SGD(lr=0.01).minimize(loss)
+    feed = {"ids": np.random.default_rng(0).integers(-9, 9, (2, 40))}
+    compare(program, feed, [("last", last), ("loss", loss)], RUNS_TO_REPLAY + 1)
+
+
 def test_a_value_inside_a_loop_can_be_fetched() -> None:
     with rf.Program() as program:
         xs = rf.data("xs", [3, 64, 64], "float64")
