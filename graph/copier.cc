@@ -1,6 +1,8 @@
 #include "graph/copier.h"
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
 #include "graph/messages.h"
 

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ops/elementwise.h"
+#include "program/weak_types.h"
 
 namespace refluent::nn::internal {
 namespace {
@@ -36,8 +37,9 @@ void require_shape(std::string_view what, const Variable& x, const Shape& shape)
 
 void require_weight(std::string_view what, const Variable& weight, const Variable& x, const Shape& shape) {
   require_given(what, weight);
-  require(weight.dtype() == x.dtype(), "{} is {}, but the input is {}. Convert one of them with astype.", what,
-          to_string(weight.dtype()), to_string(x.dtype()));
+  const bool adapts = is_float(weight.dtype()) && is_float(x.dtype()) && (ir::is_weak(weight) || ir::is_weak(x));
+  require(adapts || weight.dtype() == x.dtype(), "{} is {}, but the input is {}. Convert one of them with astype.",
+          what, to_string(weight.dtype()), to_string(x.dtype()));
   require(ir::compatible({x.dtype(), weight.shape()}, {x.dtype(), shape}),
           "{} has shape {}, but must have shape {} for the input {}.", what, to_string(weight.shape()),
           to_string(shape), type_name(x));

@@ -24,7 +24,8 @@ void require_integer(std::string_view what, const Variable& x);
 void require_rank(std::string_view what, const Variable& x, int least, int most, std::string_view layout);
 /// Refuses sizes that are known to differ.
 void require_shape(std::string_view what, const Variable& x, const Shape& shape);
-/// Refuses a weight that is missing, lacks the type of the input `x`, or is known to lack this shape.
+/// Refuses a weight that is missing, lacks the type of the input `x`, or is known to lack this shape. A weak
+/// float has either type.
 void require_weight(std::string_view what, const Variable& weight, const Variable& x, const Shape& shape);
 /// The same, for one that may be left out.
 void allow_weight(std::string_view what, const Variable& weight, const Variable& x, const Shape& shape);

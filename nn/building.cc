@@ -12,6 +12,10 @@ Variable composite(const std::string& name, const Variables& arguments,
                    const std::function<Variable(const Variables&)>& body) {
   Variables given;
   std::ranges::copy_if(arguments, std::back_inserter(given), &Variable::valid);
+  // A device's kernel for the call takes floats of one type.
+  for (Variable& argument : given) {
+    for (const Variable& other : given) argument = beside(argument, other);
+  }
   const auto with_gaps = [&](const Variables& inside) {
     Variables all;
     auto next = inside.begin();

@@ -26,9 +26,8 @@ void require_filter(const Variable& x, const Variable& weight, int axes, int64_t
           "axis 0 of the weight {} does not divide into {} groups.", internal::type_name(weight), groups);
 }
 
-Variable add_bias(const Variable& result, const Variable& given) {
-  if (!given.valid()) return result;
-  const Variable bias = beside(given, result);
+Variable add_bias(const Variable& result, const Variable& bias) {
+  if (!bias.valid()) return result;
   internal::require_weight("the bias", bias, result, bias.shape());
   internal::require_shape("the bias", bias, {result.shape()[1]});
   return result + along(bias, 1, result.rank());

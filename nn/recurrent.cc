@@ -6,7 +6,6 @@
 #include "nn/arguments.h"
 #include "nn/linear.h"
 #include "ops/ops.h"
-#include "ops/support.h"
 
 namespace refluent::nn {
 namespace {
@@ -29,13 +28,12 @@ Variable initial_state(std::string_view what, const Variable& given, const Varia
   Sizes sizes = xs.sizes();
   sizes.erase(sizes.begin());
   sizes.back() = w_hh.size(1);
-  if (!given.valid()) return zeros(xs.program(), sizes, xs.dtype());
+  if (!given.valid()) return zeros(xs.program(), sizes, result_type({xs, w_hh}));
   Shape shape;
   for (const Size& size : sizes) shape.push_back(size.known().value_or(kUnknown));
-  const Variable state = beside(given, xs);
-  internal::require_weight(what, state, xs, given.shape());
+  internal::require_weight(what, given, xs, given.shape());
   internal::require_broadcasts_to(what, given, shape);
-  return broadcast_to(state, sizes);
+  return broadcast_to(given, sizes);
 }
 
 /// Bools [time, batch, 1]: whether each step is within its row's length.
@@ -74,10 +72,9 @@ LoopValues recur(const Variable& xs, const Variable& w_ih, const Variable& bias,
 
 }  // namespace
 
-LstmValues lstm(const Input& sequence, const Variable& h0, const Variable& c0, const Variable& w_ih,
-                const Variable& w_hh, const Variable& bias, const RecurrentOptions& options) {
-  const ir::Site site("lstm", sequence.location);
-  const Variable xs = beside(sequence, w_ih);
+LstmValues lstm(const Input& xs, const Variable& h0, const Variable& c0, const Variable& w_ih, const Variable& w_hh,
+                const Variable& bias, const RecurrentOptions& options) {
+  const ir::Site site("lstm", xs.location);
   require_layer(xs, w_ih, w_hh, 4);
   allow_weight("the bias", bias, xs, {w_hh.shape()[0]});
   const Variables initial = {initial_state("h0", h0, xs, w_hh), initial_state("c0", c0, xs, w_hh)};
@@ -92,10 +89,9 @@ LstmValues lstm(const Input& sequence, const Variable& h0, const Variable& c0, c
   return {values.outputs[0], values.carries[0], values.carries[1]};
 }
 
-GruValues gru(const Input& sequence, const Variable& h0, const Variable& w_ih, const Variable& w_hh,
-              const Variable& b_ih, const Variable& b_hh, const RecurrentOptions& options) {
-  const ir::Site site("gru", sequence.location);
-  const Variable xs = beside(sequence, w_ih);
+GruValues gru(const Input& xs, const Variable& h0, const Variable& w_ih, const Variable& w_hh, const Variable& b_ih,
+              const Variable& b_hh, const RecurrentOptions& options) {
+  const ir::Site site("gru", xs.location);
   require_layer(xs, w_ih, w_hh, 3);
   allow_weight("b_ih", b_ih, xs, {w_hh.shape()[0]});
   allow_weight("b_hh", b_hh, xs, {w_hh.shape()[0]});

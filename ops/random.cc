@@ -6,6 +6,7 @@
 #include "ops/elementwise.h"
 #include "ops/manipulation.h"
 #include "ops/support.h"
+#include "program/weak_types.h"
 
 namespace refluent::random {
 
@@ -25,6 +26,7 @@ DType float_dtype(const Program& program, std::optional<DType> asked, const Oper
 
 /// Broadcasting first refuses an option that would make the result larger than `shape`.
 Variable fitted(const Program& program, const Operand& option, const Sizes& shape, DType dtype) {
+  if (!option.number) ir::warn_if_narrowed(ir::Access::value(option.variable), dtype);
   const Variable value = cast(program, option, dtype);
   return value.rank() == 0 ? value : broadcast_to(value, shape);
 }

@@ -1,6 +1,7 @@
 #include "ops/support.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "ops/elementwise.h"
@@ -53,7 +54,14 @@ Promotion float_promotion(const Program& program, const std::vector<Operand>& op
 Promotion comparison_promotion(const Program& program, const std::vector<Operand>& operands) {
   const Promotion type = promotion(program, operands);
   const auto holds_integers = [](const Operand& x) { return !x.number && is_integer(x.variable.dtype()); };
-  return is_float(type.dtype) && std::ranges::any_of(operands, holds_integers) ? Promotion{DType::kFloat64} : type;
+  if (!is_float(type.dtype) || std::ranges::none_of(operands, holds_integers)) return type;
+  // Even float64 rounds integers above 2^53. A number that is so large is whole, and can be compared as one.
+  const auto is_whole = [](const Operand& x) {
+    if (!x.number) return !is_float(x.variable.dtype());
+    const double value = to_double(*x.number);
+    return value == std::trunc(value) && std::abs(value) < 0x1p63;
+  };
+  return {std::ranges::all_of(operands, is_whole) ? DType::kInt64 : DType::kFloat64};
 }
 
 DType numeric(DType dtype) {

@@ -1,6 +1,8 @@
 // Infers the element types of ops that have been built once more, after some of their operands' have changed.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <string_view>
 
 #include "graph/ir.h"

@@ -1,8 +1,10 @@
 #include "program/weak_types.h"
 
 #include <algorithm>
+#include <string>
 #include <unordered_map>
 #include <utility>
+#include <variant>
 
 #include "graph/copier.h"
 #include "graph/edits.h"
@@ -113,7 +115,10 @@ Variable weak_scalar(const Program& program, Number number, DType dtype) {
 
 Variable literal(const Program& program, Number number, DType dtype) {
   const auto may_be_retyped = [](const OpenBlock& open) {
-    return std::ranges::any_of(open.block->arguments, is_narrow_and_weak);
+    // Keeping the digits is never wrong, whereas searching a long list for each number takes quadratic time.
+    constexpr size_t kMostToSearch = 64;
+    const Values& arguments = open.block->arguments;
+    return arguments.size() > kMostToSearch || std::ranges::any_of(arguments, is_narrow_and_weak);
   };
   const bool keeps_digits = is_float(dtype) && std::holds_alternative<double>(number) &&
                             std::ranges::any_of(Access::graph(program)->open, may_be_retyped);

@@ -157,6 +157,32 @@ def test_parameters_layers_branches_and_models_give_their_types():
         np.testing.assert_allclose(got, 0.1, rtol=1e-15)
 
 
+LAYERS = {
+    "linear": lambda x, w: rf.nn.linear(x, w, w[0]),
+    "conv1d": lambda x, w: rf.nn.conv1d(x, w[..., None], w[0]),
+    "layer_norm": lambda x, w: rf.nn.layer_norm(x, 2, w[0], w[1]),
+    "batch_norm": lambda x, w: rf.nn.batch_norm(x, w[0], w[1], w[0], w[1]),
+    "prelu": lambda x, w: rf.nn.prelu(-x, w[0]),
+    "attention": lambda x, w: rf.nn.scaled_dot_product_attention(x, w, w),
+    "cross_entropy": lambda x, w: rf.nn.cross_entropy(x, [0, 1], w[0]),
+    "gru": lambda x, w: rf.nn.gru(x, w[0], rf.tile(w, (3, 1)), rf.tile(w, (3, 1)))[0],
+}
+
+
+@pytest.mark.parametrize(
+    ("default", "dtype", "tolerance"), [("float32", "float64", 1e-14), ("float64", "float32", 1e-5)]
+)
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layers_input_or_weights_may_have_no_type(layer, default, dtype, tolerance):
+    x, w = [[0.1, 0.7], [0.4, 0.3]], [[0.9, 0.2], [0.6, 0.8]]
+    with rf.Program(default_dtype=default) as program:
+        types = [(dtype, dtype), (dtype, None), (None, dtype)]
+        fetch = [LAYERS[layer](rf.asarray(x, first), rf.asarray(w, second)) for first, second in types]
+    want, *others = rf.Executor().run(program, {}, fetch)
+    for got in others:
+        np.testing.assert_allclose(got, want, rtol=tolerance, strict=True)
+
+
 def test_a_float32_program_has_no_float64_array():
     with rf.Program() as program:
         x = rf.data("x", [100])
@@ -208,6 +234,7 @@ NARROWING = {
     "pad": lambda x, v: rf.pad(x, 1, constant_values=v),
     "full": lambda x, v: rf.full(2, v, x.dtype),
     "full_like": lambda x, v: rf.full_like(x, v),
+    "random": lambda x, v: rf.random.normal(2, v, dtype=x.dtype),
     "target gradient": lambda x, v: rf.gradients(x, x, [v]),
     "assigned carry": lambda x, v: looped("scan", lambda c: [rf.assign(x, c + x), c + v][1]),
 }
@@ -232,6 +259,10 @@ def test_large_integers_keep_their_digits_when_compared_with_floats(moment):
         return rf.sum(t < moment()), rf.searchsorted(t, moment()), rf.sum(t == single), rf.searchsorted(single, t)[1]
 
     assert evaluate(build, 1_700_000_000 + np.array([0, 10, 20]), np.float32([1.7e9])) == [2, 2, 1, 1]
+
+
+def test_an_integer_that_float64_would_round_is_compared_exactly_with_a_number():
+    assert evaluate(lambda n: [n > 2.0**53, n == 2.0**53, n < 1e30], 2**53 + 1) == [True, False, True]
 
 
 @pytest.mark.parametrize("device", DEVICES)
