@@ -1,7 +1,9 @@
 #include "control_flow/call.h"
 
 #include "control_flow/block_builder.h"
+#include "graph/calls.h"
 #include "graph/messages.h"
+#include "ops/support.h"
 
 namespace refluent::ir {
 namespace {
@@ -9,6 +11,17 @@ namespace {
 Variables arguments_like(const BlockBuilder& builder, const Values& values) {
   Variables arguments;
   for (const Value* value : values) arguments.push_back(builder.argument(value->type, value->weak));
+  return arguments;
+}
+
+Variables with_one_float_type(Variables arguments) {
+  std::vector<Operand> floats;
+  for (const Variable& x : arguments) {
+    if (is_float(x.dtype())) floats.emplace_back(x);
+  }
+  for (Variable& x : arguments) {
+    if (is_float(x.dtype())) x = cast(x.program(), x, promotion(x.program(), floats));
+  }
   return arguments;
 }
 
@@ -31,7 +44,10 @@ Block* build_gradient(const Program& program, const GradientFunction& gradient, 
 Variables call(const Program& program, const std::string& name, const Function& body, const Variables& arguments,
                const CallOptions& options) {
   Values inputs;
-  for (const Variable& argument : arguments) inputs.push_back(read(program, argument));
+  // A device's kernel for a known call takes floats of one type.
+  for (const Variable& argument : find_call(name) != nullptr ? with_one_float_type(arguments) : arguments) {
+    inputs.push_back(read(program, argument));
+  }
 
   BlockBuilder builder(program);
   const std::map<size_t, Assigned> assigned = builder.close(body(arguments_like(builder, inputs)));

@@ -12,7 +12,7 @@ Variable composite(const std::string& name, const Variables& arguments,
                    const std::function<Variable(const Variables&)>& body) {
   Variables given;
   std::ranges::copy_if(arguments, std::back_inserter(given), &Variable::valid);
-  // A device's kernel for the call takes floats of one type.
+  // The body may ask for an argument's type.
   for (Variable& argument : given) {
     for (const Variable& other : given) argument = beside(argument, other);
   }
@@ -28,7 +28,7 @@ Variable composite(const std::string& name, const Variables& arguments,
 Variable is_training(const Program& program) { return ir::emit(program, ir::OpKind::kTraining, {}, {}); }
 
 Variable as_float(const Program& program, const Size& size, DType dtype) {
-  return cast(program, to_operand(size), dtype);
+  return cast(program, to_operand(size), Promotion{dtype, true});
 }
 
 Images::Images(const Variable& x, int spatial_axes) : unbatched(x.rank() == spatial_axes + 1) {

@@ -18,7 +18,7 @@ Variable composite(const std::string& name, const Variables& arguments,
 /// A bool scalar that is true, except in a test clone.
 Variable is_training(const Program& program);
 
-/// A size as a scalar of a float type.
+/// A size as a weak scalar of a float type.
 Variable as_float(const Program& program, const Size& size, DType dtype);
 
 /// Float images that may have come without a batch axis.

@@ -3,10 +3,11 @@
 #pragma once
 
 #include "ops/support.h"
+#include "program/weak_types.h"
 
 namespace refluent::inline ops {
 
-inline Variable widened(const Variable& x) { return cast(x, DType::kFloat64); }
+inline Variable widened(const Variable& x) { return ir::in_working_precision(x); }
 
 /// A factor that puts the squares of some floats, and their sum, well inside the range of float64. It is 1 for all but
 /// extreme float64 values, and is a constant to every gradient.

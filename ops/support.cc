@@ -69,7 +69,11 @@ DType numeric(DType dtype) {
   return dtype;
 }
 
-Variable cast(const Variable& x, DType dtype) { return x.dtype() == dtype ? x : astype(x, dtype); }
+Variable cast(const Variable& x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  // A weak value that is narrowed still has its digits behind it.
+  return ir::convert(x, dtype, ir::is_weak(x) && is_float(dtype) && size_of(dtype) < size_of(x.dtype()));
+}
 
 Variable cast(const Program& program, const Operand& operand, DType dtype) {
   return operand.number ? ir::scalar(program, *operand.number, dtype) : cast(operand.variable, dtype);

@@ -6,6 +6,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "graph/calls.h"
 #include "graph/edits.h"
 #include "graph/op_table.h"
 #include "program/weak_types.h"
@@ -45,6 +46,11 @@ std::optional<Element> operating_type(const Op& op) {
 }
 
 bool is_widening(const Op& op) { return op.kind == OpKind::kCall && op.attributes.text("name") == kWideningCall; }
+
+// A device's kernel for a known call takes floats of one type, as a primitive does.
+std::optional<Element> shared_type(const Op& call) {
+  return find_call(call.attributes.text("name")) != nullptr ? operating_type(call) : std::nullopt;
+}
 
 // Finds every value's type. A loop's body is visited until its carries settle, so this adds no op.
 class Inference {
@@ -105,9 +111,13 @@ class Inference {
   }
 
   void visit_call(const Op& op) {
+    const std::optional<Element> shared = shared_type(op);
     Values given = op.inputs;
     for (const Block* block : op.blocks) {
-      for (Value* argument : block->arguments) set_element(argument, element_of(given[argument->index]));
+      for (Value* argument : block->arguments) {
+        const bool is_shared = shared && argument->index < std::ssize(op.inputs);
+        set_element(argument, is_shared ? *shared : element_of(given[argument->index]));
+      }
       visit(*block);
       // A gradient block also takes the results, and then their gradients.
       for (int twice = 0; twice < 2; ++twice) given.insert(given.end(), block->results.begin(), block->results.end());
@@ -147,8 +157,12 @@ void insert_conversions(Graph& graph, Op& op) {
       const DType dtype = element_of_result(op, i).dtype;
       for (Block* branch : op.blocks) convert_in(branch, branch->results[i], dtype);
     }
-  } else if (op.blocks.size() == 2) {
-    for (size_t i = 0; i < op.inputs.size(); ++i) convert_in(last, last->results[i], op.inputs[i]->type.dtype);
+  } else {
+    for (size_t i = 0; i < op.inputs.size(); ++i) {
+      const DType dtype = last->arguments[i]->type.dtype;
+      convert_in(op.parent, op.inputs[i], dtype);
+      if (op.blocks.size() == 2) convert_in(last, last->results[i], dtype);
+    }
   }
   op.captures = free_values(op.blocks);
 }

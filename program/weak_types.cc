@@ -134,6 +134,13 @@ Variable convert(const Variable& x, DType dtype, bool weak) {
   return result;
 }
 
+Variable in_working_precision(const Variable& x) {
+  if (x.dtype() == kWidest) return x;
+  Variable result = emit(OpKind::kAsType, {x}, {{"dtype", to_string(kWidest)}});
+  Access::value(result)->weak = is_weak(x) || !is_float(x.dtype());
+  return result;
+}
+
 void warn_if_narrowed(const Value* value, DType dtype) {
   const DType own = value->type.dtype;
   if (value->weak || !is_float(own) || !is_float(dtype) || promote(own, dtype) == dtype) return;

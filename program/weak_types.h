@@ -22,6 +22,10 @@ Variable literal(const Program& program, Number number, DType dtype);
 /// `x` as a new value of another element type, which is weak only if asked. A weak `x` gains the digits that it lacked.
 Variable convert(const Variable& x, DType dtype, bool weak = false);
 
+/// `x` in float64, for the inner steps of an op that converts its result back with `cast`. This is no meeting with a
+/// type: a weak `x` stays weak, and the ops behind it keep theirs.
+Variable in_working_precision(const Variable& x);
+
 /// Warns if a float with a type of its own is about to lose digits in an array of `dtype`.
 void warn_if_narrowed(const Value* value, DType dtype);
 

@@ -133,6 +133,17 @@ def test_a_gradient_taken_in_the_body_follows_its_carry_to_float64():
     np.testing.assert_allclose(evaluate(build, 0.3), 0.3 * (1 - 0.8**10), rtol=1e-14)
 
 
+@pytest.mark.parametrize("function", [rf.mean, rf.std, rf.prod, rf.nn.softmax, lambda c: rf.nn.layer_norm(c, 3)])
+def test_an_op_that_computes_in_a_type_of_its_own_follows_its_carry_to_float64(function):
+    def build(x):
+        ends = [
+            looped("scan", lambda c: 0.1 * function(c) + x, rf.asarray([0.1, 0.2, 0.4], t)) for t in (None, "float64")
+        ]
+        return [[end, *rf.gradients(end**2, x)] for end in ends]
+
+    np.testing.assert_allclose(*evaluate(build, [0.3, 0.1, 0.7]), rtol=1e-13)
+
+
 def test_a_value_with_no_type_has_a_gradient_through_float64():
     def build(x):
         c = rf.asarray(0.1)
@@ -189,6 +200,9 @@ def test_a_float32_program_has_no_float64_array():
         y = x * rf.where(x > 0, 0.1, 0.2) + looped("scan", lambda c: c * 0.9 + x, rf.zeros(100))
         rf.gradients(y, x)
     assert "f64[100]" not in str(program)
+    with program:
+        rf.mean(rf.exp(rf.where(x > 0, 0.1, 0.2)))
+    assert str(program).count("exp(") == 1
     assert "f32[100]" in str(program)
 
 
