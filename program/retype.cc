@@ -45,8 +45,6 @@ std::optional<Element> operating_type(const Op& op) {
   return type;
 }
 
-bool is_widening(const Op& op) { return op.kind == OpKind::kCall && op.attributes.text("name") == kWideningCall; }
-
 // A device's kernel for a known call takes floats of one type, as a primitive does.
 std::optional<Element> shared_type(const Op& call) {
   return find_call(call.attributes.text("name")) != nullptr ? operating_type(call) : std::nullopt;

@@ -15,6 +15,10 @@ inline constexpr DType kWidest = DType::kFloat64;
 /// The name of the call that stands for a weak value in that type.
 inline constexpr std::string_view kWideningCall = "widen";
 
+inline bool is_widening(const Op& op) {
+  return op.kind == OpKind::kCall && op.attributes.text("name") == kWideningCall;
+}
+
 inline bool is_narrow_and_weak(const Value* value) { return value->weak && value->type.dtype != kWidest; }
 
 /// An element type, and whether it is weak.

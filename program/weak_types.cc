@@ -32,7 +32,12 @@ Replacements& wide_copies(const Graph& graph) {
   return cache.second;
 }
 
+// A float64 result needs a copy too, if a narrower value lies behind it.
 void copy_wide(Graph& graph, const Op& op, const Replacements& operands, Replacements& copies) {
+  if (operands.empty() && std::ranges::none_of(op.outputs, is_narrow_and_weak)) {
+    for (Value* output : op.outputs) copies[output] = output;
+    return;
+  }
   Op* copy = Copier(graph, Copier::Copies::kIndependent).copy(op, op.parent);
   replace_uses(*copy, operands);
   insert(*op.parent, std::ssize(op.parent->ops) - 1, [&] {
@@ -40,7 +45,7 @@ void copy_wide(Graph& graph, const Op& op, const Replacements& operands, Replace
     return Replacements();
   });
   for (Value* output : op.outputs) {
-    if (is_narrow_and_weak(output)) copies[output] = copy->outputs[output->index];
+    if (output->weak) copies[output] = copy->outputs[output->index];
   }
 }
 
@@ -55,6 +60,8 @@ Value* wide_copy(Graph& graph, Value* wanted) {
     Value* value = pending.back();
     if (has_copy(value)) {
       pending.pop_back();
+    } else if (value->op == nullptr ? !is_narrow_and_weak(value) : is_widening(*value->op)) {
+      copies[value] = value;
     } else if (value->op == nullptr) {
       // This stands in until the block is complete. It also tells `append_with_blocks` to widen the block.
       copies[value] = append_weak_conversion(graph, value->block, value, kWidest);
@@ -62,11 +69,11 @@ Value* wide_copy(Graph& graph, Value* wanted) {
       Replacements operands;
       for (const Values* sources : {&value->op->inputs, &value->op->captures}) {
         for (Value* source : *sources) {
-          if (!is_narrow_and_weak(source)) continue;
-          if (has_copy(source)) {
-            operands[source] = copies[source];
-          } else {
+          if (!source->weak) continue;
+          if (!has_copy(source)) {
             pending.push_back(source);
+          } else if (copies[source] != source) {
+            operands[source] = copies[source];
           }
         }
       }

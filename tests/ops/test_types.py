@@ -29,6 +29,7 @@ UNTYPED = {
     "two numbers": (lambda x: rf.divide(1, 3) + rf.add(0.1, 0.2), 1 / 3 + 0.3),
     "size": (lambda x: 1 / rf.shape(x)[0], 1 / 3),
     "integers": (lambda x: rf.mean(rf.arange(3) ** 2), 5 / 3),
+    "mean": (lambda x: rf.mean(rf.linspace(0.1, 0.2, rf.shape(x)[0])), 0.15),
     "list": (lambda x: rf.asarray([0.1, 0.7])[1], 0.7),
     "beyond float32": (lambda x: rf.asarray(1e-60) * 1e59, 0.1),
     "full": (lambda x: rf.sum(rf.full(rf.shape(x), 0.1)), 0.3),
