@@ -45,6 +45,8 @@ std::optional<Element> operating_type(const Op& op) {
   return type;
 }
 
+bool is_rounding(const Op& op) { return is_call_of_one_value(op, kRoundingCall); }
+
 // A device's kernel for a known call takes floats of one type, as a primitive does.
 std::optional<Element> shared_type(const Op& call) {
   return find_call(call.attributes.text("name")) != nullptr ? operating_type(call) : std::nullopt;
@@ -56,8 +58,9 @@ class Inference {
   explicit Inference(bool widen) : widen_(widen) {}
 
   void visit(Op& op) {
-    if (is_widening(op)) {
-      if (is_narrow_and_weak(op.inputs[0])) return;
+    if (is_widening(op) || is_rounding(op)) {
+      const bool is_still_needed = is_widening(op) ? is_narrow_and_weak(op.inputs[0]) : !widen_;
+      if (is_still_needed) return;
       op.kind = OpKind::kIdentity;
       op.attributes = {};
       op.blocks.clear();

@@ -15,9 +15,15 @@ inline constexpr DType kWidest = DType::kFloat64;
 /// The name of the call that stands for a weak value in that type.
 inline constexpr std::string_view kWideningCall = "widen";
 
-inline bool is_widening(const Op& op) {
-  return op.kind == OpKind::kCall && op.attributes.text("name") == kWideningCall;
+/// The name of the call that takes a large float64 constant, ignores it, and gives a rounded copy of its own.
+inline constexpr std::string_view kRoundingCall = "rounded";
+
+inline bool is_call_of_one_value(const Op& op, std::string_view name) {
+  return op.kind == OpKind::kCall && op.inputs.size() == 1 && op.outputs.size() == 1 &&
+         op.attributes.text("name") == name;
 }
+
+inline bool is_widening(const Op& op) { return is_call_of_one_value(op, kWideningCall); }
 
 inline bool is_narrow_and_weak(const Value* value) { return value->weak && value->type.dtype != kWidest; }
 

@@ -101,6 +101,17 @@ Value* widened(Graph& graph, Value* value) {
   return result;
 }
 
+// The planner folds only small arrays, and converting a large one would cost each run a pass over float64.
+Value* with_rounded_copy(Graph& graph, Value* constant, const Array& rounded) {
+  Block* body = graph.new_block(constant->block);
+  graph.add_argument(body, constant->type);
+  body->results = graph.append(body, OpKind::kConstant, {}, {{"value", rounded}}, Site::current())->outputs;
+  const Attributes name = {{"name", std::string(kRoundingCall)}};
+  Value* result = graph.append(constant->block, OpKind::kCall, {constant}, name, Site::current(), {body})->output();
+  result->weak = true;
+  return result;
+}
+
 bool stands_in_for_argument(const Op* op) {
   return op->kind == OpKind::kAsType && op->inputs[0]->op == nullptr && is_narrow_and_weak(op->inputs[0]);
 }
@@ -111,9 +122,12 @@ Variable weak_constant(const Program& program, const Array& elements, DType dtyp
   const Array wide = elements.astype(kWidest);
   const Array rounded = wide.astype(dtype);
   const bool is_exact = rounded.astype(kWidest) == wide;
-  const Variable constant = program.constant(is_exact ? rounded : wide);
+  Variable constant = program.constant(is_exact ? rounded : wide);
   Access::value(constant)->weak = true;
-  return is_exact ? constant : convert(constant, dtype, true);
+  if (is_exact) return constant;
+  constexpr int64_t kMostToConvert = 16;
+  if (wide.size() <= kMostToConvert) return convert(constant, dtype, true);
+  return Access::variable(program, with_rounded_copy(*Access::graph(program), Access::value(constant), rounded));
 }
 
 Variable weak_scalar(const Program& program, Number number, DType dtype) {

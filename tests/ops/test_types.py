@@ -31,6 +31,7 @@ UNTYPED = {
     "integers": (lambda x: rf.mean(rf.arange(3) ** 2), 5 / 3),
     "mean": (lambda x: rf.mean(rf.linspace(0.1, 0.2, rf.shape(x)[0])), 0.15),
     "list": (lambda x: rf.asarray([0.1, 0.7])[1], 0.7),
+    "long list": (lambda x: rf.asarray([0.1, 0.7] * 50)[1], 0.7),
     "beyond float32": (lambda x: rf.asarray(1e-60) * 1e59, 0.1),
     "full": (lambda x: rf.sum(rf.full(rf.shape(x), 0.1)), 0.3),
     "full_like": (lambda x: rf.full_like(rf.ones(()), 0.1), 0.1),
@@ -145,6 +146,46 @@ def test_an_op_that_computes_in_a_type_of_its_own_follows_its_carry_to_float64(f
     np.testing.assert_allclose(*evaluate(build, [0.3, 0.1, 0.7]), rtol=1e-13)
 
 
+def random_value(random, pool, depth=0):
+    """A few random ops, loops and branches on the scalars in `pool`. Only its first is float64 from the start."""
+    pool = [*pool, rf.asarray(random.uniform())]
+
+    def pick():
+        return pool[random.integers(len(pool))]
+
+    def inner(*values):
+        return random_value(random, [*pool, *values], depth + 1)
+
+    flag = pool[0] > random.uniform()
+    choices = [
+        lambda: rf.sin(pick()) * random.uniform(),
+        lambda: pick() * 0.3 + pick(),
+        lambda: rf.where(flag, pick(), 0.1),
+        lambda: rf.mean(rf.stack([pick(), pick()])),
+        lambda: rf.nn.softmax([pick(), pick()])[0],
+        lambda: rf.cond(flag, inner, inner),
+        lambda: rf.recompute(lambda v: inner(*v), [pick()]),
+        lambda: looped(random.choice(["scan", "while", "StaticRNN"]), lambda c: rf.tanh(inner(c) + c), pick()),
+        lambda: rf.scan(lambda c, s: ([c[1], inner(*c, *s)], c), [pick(), pick()], [rf.linspace(0.1, 1, 3)])[1][0][-1],
+    ]
+    for _ in range(3):
+        pool.append(choices[random.integers(len(choices) if depth < 2 else 5)]())
+    return pool[-1] + pool[-2]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_beside_float64_the_default_type_changes_no_result(seed, tmp_path):
+    results = []
+    for default in ("float32", "float64"):
+        with rf.Program(default_dtype=default) as program:
+            x = rf.data("x", [], "float64")
+            program.outputs = tower(x * random_value(np.random.default_rng(seed), [x]), x, 1)
+        program.save(tmp_path / "program.pb")
+        loaded = rf.Program.load(tmp_path / "program.pb")
+        results.append(rf.Executor().run(loaded, {"x": 0.6}, loaded.outputs))
+    np.testing.assert_allclose(*results, rtol=1e-13)
+
+
 def test_a_value_with_no_type_has_a_gradient_through_float64():
     def build(x):
         c = rf.asarray(0.1)
@@ -205,6 +246,14 @@ def test_a_float32_program_has_no_float64_array():
         rf.mean(rf.exp(rf.where(x > 0, 0.1, 0.2)))
     assert str(program).count("exp(") == 1
     assert "f32[100]" in str(program)
+
+
+def test_a_long_list_is_not_converted_at_each_run_and_has_a_gradient():
+    with rf.Program() as program:
+        x, c = rf.data("x", [10_000]), rf.asarray([0.1] * 10_000)
+        fetch = [x * c, *rf.gradients(x * c * c, c)]
+    assert "astype" not in str(rf.profile(program, {x: np.ones(10_000)}, fetch))
+    np.testing.assert_allclose(rf.Executor().run(program, {x: np.ones(10_000)}, fetch[1]), 0.2, rtol=1e-6)
 
 
 def test_a_chain_that_meets_float64_at_each_link_is_copied_once():
