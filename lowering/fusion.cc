@@ -1,5 +1,6 @@
 #include "lowering/fusion.h"
 
+#include <unordered_map>
 #include <utility>
 
 #include "graph/op_table.h"
@@ -24,28 +25,28 @@ void Fusion::add(const Op& op) {
   const Value* domain = is_reduction(op.kind) ? op.inputs[0] : op.output();
   const Shape& shape = domain->type.shape;
   for (const Value* input : op.inputs) {
-    if (group_of_.contains(input) && (is_reduction(input->op->kind) || input->type.shape != shape)) finish(input);
+    if (whole_[input].group && (is_reduction(input->op->kind) || input->type.shape != shape)) finish(input);
   }
   size_t size = 1;
   for (const Value* input : op.inputs) {
-    if (!group_of_.contains(input)) continue;
-    if (size += group_of_.at(input)->ops.size(); size > kMaxOps) finish(input);
+    if (!whole_[input].group) continue;
+    if (size += (*whole_[input].group)->ops.size(); size > kMaxOps) finish(input);
   }
 
   auto group = open_.insert(open_.end(), {domain, {&op}});
-  group_of_[op.output()] = group;
+  whole_[op.output()].group = group;
   for (const Value* input : op.inputs) {
-    if (group_of_.contains(input)) group = join(group, group_of_.at(input));
+    if (const auto own = whole_[input].group) group = join(group, *own);
   }
   const auto join_sibling = [&](const Value* sibling) {
-    const auto found = group_of_.find(sibling);
-    if (found != group_of_.end() && group->ops.size() + found->second->ops.size() <= kMaxOps)
-      group = join(group, found->second);
+    if (sibling == nullptr || sibling->block != op.parent || !whole_[sibling].group) return;
+    const auto other = *whole_[sibling].group;
+    if (other->domain->type.shape == shape && group->ops.size() + other->ops.size() <= kMaxOps)
+      group = join(group, other);
   };
   for (const Value* input : op.inputs) {
-    if (input->type.shape != shape || group_of_.contains(input)) continue;
-    const Value* sibling = std::exchange(last_reader_[input], op.output());
-    if (group_of_.contains(sibling) && group_of_.at(sibling)->domain->type.shape == shape) join_sibling(sibling);
+    if (input->type.shape == shape && !whole_[input].group)
+      join_sibling(std::exchange(whole_[input].last_reader, op.output()));
   }
   if (!whole_.symbols.less(kSmallElements, whole_.symbols.count(shape))) {
     join_sibling(std::exchange(last_small_[shape], op.output()));
@@ -53,16 +54,16 @@ void Fusion::add(const Op& op) {
   if (!whole_.fuses) close(group);
 }
 
-Fusion::Groups::iterator Fusion::join(Groups::iterator a, Groups::iterator b) {
+OpenGroups::iterator Fusion::join(OpenGroups::iterator a, OpenGroups::iterator b) {
   if (a == b) return a;
   if (a->ops.size() < b->ops.size()) std::swap(a, b);
-  for (const Op* op : b->ops) group_of_[a->ops.emplace_back(op)->output()] = a;
+  for (const Op* op : b->ops) whole_[a->ops.emplace_back(op)->output()].group = a;
   open_.erase(b);
   return a;
 }
 
 void Fusion::finish(const Value* value) {
-  if (const auto found = group_of_.find(value); found != group_of_.end()) close(found->second);
+  if (const auto open = whole_[value].group) close(*open);
 }
 
 void Fusion::finish_all() {
@@ -70,17 +71,14 @@ void Fusion::finish_all() {
 }
 
 bool Fusion::is_immediate(const Value* value) const {
-  return whole_.is_known[value->id] && ir::has_one_element(value->type.shape);
+  return whole_[value].is_known && ir::has_one_element(value->type.shape);
 }
 
-void Fusion::close(Groups::iterator open) {
+void Fusion::close(OpenGroups::iterator open) {
   Group group{.domain = open->domain, .ops = std::move(open->ops)};
   // Ids follow the order of the ops.
   std::ranges::sort(group.ops, {}, [](const Op* op) { return op->output()->id; });
-  const auto is_inside = [&](const Value* value) {
-    const auto found = group_of_.find(value);
-    return found != group_of_.end() && found->second == open;
-  };
+  const auto is_inside = [&](const Value* value) { return whole_[value].group == open; };
   std::unordered_map<const Value*, int> numbers;
   for (const Op* op : group.ops) {
     for (Value* input : op->inputs) {
@@ -108,7 +106,7 @@ void Fusion::close(Groups::iterator open) {
                                                                              : op->kind == kReduceTo ? kSum
                                                                                                      : op->kind});
   }
-  for (const Op* op : group.ops) group_of_.erase(op->output());
+  for (const Op* op : group.ops) whole_[op->output()].group.reset();
   open_.erase(open);
   if (!group.outputs.empty()) tasks_.push_back({.kind = Task::Kind::kRegion, .group = std::move(group)});
 }

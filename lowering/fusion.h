@@ -1,7 +1,7 @@
 #pragma once
 
 #include <list>
-#include <unordered_map>
+#include <optional>
 
 #include "graph/edits.h"
 #include "graph/symbols.h"
@@ -9,12 +9,26 @@
 
 namespace refluent::execution {
 
+/// A group that may still grow.
+struct OpenGroup {
+  const ir::Value* domain;
+  std::vector<const ir::Op*> ops;
+};
+using OpenGroups = std::list<OpenGroup>;
+
 /// What the blocks of one schedule share.
 struct Scheduling {
   const ir::Uses uses;
   ir::Symbols& symbols;
   bool fuses;
-  std::vector<bool> is_known;  // By id: whether a task of the kind kKnown gives the value.
+
+  struct Note {
+    bool is_known = false;  // A task of the kind kKnown gives it.
+    std::optional<OpenGroups::iterator> group;
+    const ir::Value* last_reader = nullptr;  // For sharing a pass over memory.
+  };
+  Note& operator[](const ir::Value* value) { return notes[value->id]; }
+  std::vector<Note> notes;
 };
 
 /// Gathers the elementwise ops and reductions of one block into groups. A group stays open, and may grow or join
@@ -23,7 +37,7 @@ struct Scheduling {
 class Fusion {
  public:
   /// A group that is finished is appended to `tasks`.
-  Fusion(const Scheduling& whole, std::vector<Task>& tasks) : whole_(whole), tasks_(tasks) {}
+  Fusion(Scheduling& whole, std::vector<Task>& tasks) : whole_(whole), tasks_(tasks) {}
 
   static bool takes(ir::OpKind kind);
   void add(const ir::Op& op);
@@ -32,22 +46,14 @@ class Fusion {
   void finish_all();
 
  private:
-  struct Open {
-    const ir::Value* domain;
-    std::vector<const ir::Op*> ops;
-  };
-  using Groups = std::list<Open>;
-
-  Groups::iterator join(Groups::iterator a, Groups::iterator b);
+  OpenGroups::iterator join(OpenGroups::iterator a, OpenGroups::iterator b);
   bool is_immediate(const ir::Value* value) const;
-  void close(Groups::iterator open);
+  void close(OpenGroups::iterator open);
 
-  const Scheduling& whole_;
+  Scheduling& whole_;
   std::vector<Task>& tasks_;
-  Groups open_;
-  std::unordered_map<const ir::Value*, Groups::iterator> group_of_;
-  // For sharing a pass over memory, or the cost of a call: the last op that read each value, and of each small shape.
-  std::unordered_map<const ir::Value*, const ir::Value*> last_reader_;
+  OpenGroups open_;
+  // For sharing the cost of a call: the last result of each small shape.
   std::map<Shape, const ir::Value*> last_small_;
 };
 

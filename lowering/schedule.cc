@@ -1,6 +1,7 @@
 #include "lowering/schedule.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "lowering/fusion.h"
 #include "lowering/reuse.h"
@@ -45,7 +46,7 @@ class BlockScheduler {
   bool is_known(const Op& op) const {
     if (op.kind == kConstant || op.kind == kSize) return true;
     return (ir::is_elementwise(op.kind) || op.kind == kReshape) && ir::has_one_element(op.output()->type.shape) &&
-           std::ranges::all_of(op.inputs, [&](const Value* input) { return whole_.is_known[input->id]; });
+           std::ranges::all_of(op.inputs, [&](const Value* input) { return whole_[input].is_known; });
   }
 
   static bool gives_zeros(const Op& op) {
@@ -63,7 +64,7 @@ class BlockScheduler {
     if (gives_zeros(op)) {
       tasks_.push_back({.kind = Task::Kind::kZeros, .op = &op});
     } else if (is_known(op)) {
-      whole_.is_known[op.output()->id] = true;
+      whole_[op.output()].is_known = true;
       tasks_.push_back({.kind = Task::Kind::kKnown, .op = &op});
     } else if (Fusion::takes(op.kind)) {
       for (const Value* input : op.inputs) {
@@ -117,7 +118,7 @@ class BlockScheduler {
 Schedule make_schedule(const passes::Fragment& fragment, const Overwrites& overwrites, bool fuses) {
   const size_t value_count = fragment.graph->values.size();
   Scheduling whole{
-      {fragment.ops, fragment.results}, symbols_of(*fragment.graph), fuses, std::vector<bool>(value_count)};
+      {fragment.ops, fragment.results}, symbols_of(*fragment.graph), fuses, std::vector<Scheduling::Note>(value_count)};
   Schedule schedule = BlockScheduler(whole, fragment.ops).finish_fragment(fragment.results);
   schedule.arguments = fragment.arguments;
   schedule.value_count = value_count;
