@@ -40,7 +40,8 @@ struct ExecutorOptions {
   std::string device = "cpu";
   /// By default, one for each processor that the process may use.
   int threads = 0;
-  /// Stops a run whose results hold a NaN, with an error that names the op that made it.
+  /// Stops a run with a NaN in a feed or a result, or one that steers a loop or a branch, and names the op that made
+  /// it.
   bool check_numerics = false;
   /// Optimisations to leave out, for tracking down a fault. An unknown name is an error that lists them all.
   std::vector<std::string> disabled_passes = {};

@@ -74,6 +74,7 @@ class Execution {
   void call_traced(const Step& step) {
     KernelRun event{.source = describe(*step.source), .plan_bytes = bytes_};
     for (const ir::OpKind kind : step.ops) (event.ops += event.ops.empty() ? "" : ", ") += info(kind).name;
+    if (!step.call.empty()) event.ops.append(" ").append(step.call);
     if (event.ops.empty()) event.ops = "copy";
     if (stream_ != nullptr) stream_->wait();
     event.start = std::chrono::steady_clock::now();

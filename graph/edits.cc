@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <utility>
+#include "graph/dependencies.h"
 #include "graph/messages.h"
 
 namespace refluent::ir {
@@ -89,6 +90,11 @@ ptrdiff_t insert(Block& block, ptrdiff_t place, const std::function<Replacements
   std::rotate(block.ops.begin() + place, block.ops.begin() + end, block.ops.end());
   update_captures(block.owner);
   return std::ssize(block.ops) - end;
+}
+
+void erase_dead_ops(Graph& function) {
+  const Liveness live(function, function.root()->results);
+  std::erase_if(function.root()->ops, [&](const Op* op) { return !live.contains(op); });
 }
 
 ptrdiff_t place_of(const Op& op) { return std::ranges::find(op.parent->ops, &op) - op.parent->ops.begin(); }

@@ -57,6 +57,9 @@ void rewrite(Block& block, const std::function<void(Rewrite&)>& visit);
 /// returns. Returns how many ops the block gained.
 ptrdiff_t insert(Block& block, ptrdiff_t place, const std::function<Replacements()>& build);
 
+/// Drops the ops of a function's root block that its results do not need.
+void erase_dead_ops(Graph& function);
+
 /// The place of an op in its block.
 ptrdiff_t place_of(const Op& op);
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/messages.h"
+#include "graph/calls.h"
 #include "graph/op_table.h"
 #include "kernels/reference/reference.h"
 #include "lowering/placement.h"
@@ -235,7 +236,8 @@ class BlockLowering {
       operands.push_back(&room);
     }
     if (updates) builder_.copy(*std::exchange(operands[0], operands.back()), *operands.back(), {op.source});
-    builder_.append(compiled, operands, {op.source, {op.kind}}, request.invariant);
+    const std::string_view call = op.kind == kFused ? ir::find_call(op.attributes.text("name"))->name : "";
+    builder_.append(compiled, operands, {op.source, {op.kind}, call}, request.invariant);
   }
 
   // Dense memory for an output of a loop or a branch: where it is going anyway, if that is dense.

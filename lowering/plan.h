@@ -27,7 +27,9 @@ struct Step {
   std::unique_ptr<CondStep> cond;
   std::unique_ptr<Stretch> stretch;
   std::shared_ptr<const ir::Source> source;
-  std::vector<ir::OpKind> ops;  // What it computes, for a trace.
+  // What it computes, for a trace.
+  std::vector<ir::OpKind> ops;
+  std::string_view call;  // For a kFused.
 };
 
 using Steps = std::vector<Step>;

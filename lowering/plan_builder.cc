@@ -91,8 +91,10 @@ void PlanBuilder::append(const RegionOfViews& region, Origin origin) {
 void PlanBuilder::append(const KernelCache::Shared& shared, std::span<const View* const> operands, Origin origin,
                          const std::vector<bool>& invariant) {
   const kernels::Compiled& compiled = *shared;
-  Step step{
-      .kernel = {shared, compiled.kernel.get()}, .source = std::move(origin.source), .ops = std::move(origin.ops)};
+  Step step{.kernel = {shared, compiled.kernel.get()},
+            .source = std::move(origin.source),
+            .ops = std::move(origin.ops),
+            .call = origin.call};
   step.addresses.reserve(operands.size() + 2);
   for (const View* operand : operands) step.addresses.push_back(use(*operand));
   step.addresses.push_back(compiled.scratch_bytes > 0 ? use(bytes(compiled.scratch_bytes)) : step.addresses.back());

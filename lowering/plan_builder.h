@@ -11,6 +11,7 @@ namespace refluent::execution {
 struct Origin {
   std::shared_ptr<const ir::Source> source;
   std::vector<ir::OpKind> ops = {};
+  std::string_view call = {};
 };
 
 /// A region whose operands are views, which broadcast to its shape.

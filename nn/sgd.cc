@@ -27,7 +27,11 @@ Variable SGD::update(const Step& step) const {
     const Variable velocity = Step::store(buffer, buffer * options_.momentum + push);
     direction = options_.nesterov ? direction + velocity * options_.momentum : velocity;
   }
-  return step.parameter - direction * step.factor(step.lr);
+  Variable rate = step.factor(step.lr);
+  // Only a finite rate leaves alone the rows of an embedding that a batch does not use. Sure of that, a plan skips
+  // them.
+  if (!options_.lr.number) rate = check(rate, isfinite(rate), "lr must be finite");
+  return step.parameter - direction * rate;
 }
 
 }  // namespace refluent::optim

@@ -55,6 +55,11 @@ bool AllSteps::supports(const Op& op) const {
     case kMin:
     case kMatmul:
       return true;
+    case kFused:
+      // One along an axis works on any others. A norm does too, as long as its weights stay the same.
+      return op.outputs.size() == 1 &&
+             (op.attributes.has("axis") ||
+              std::none_of(op.inputs.begin() + 1, op.inputs.end(), [&](const Value* input) { return varies(input); }));
     case kGather:
       return !varies(op.inputs[0]) && op.attributes.integer("axis") == 0;
     case kWrapIndex:
@@ -107,6 +112,10 @@ Value* AllSteps::build(const Op& op) {
       return product(inputs[0], inputs[1]);
     case kGather:
       return emitter.emit(kGather, {inputs[0], of(inputs[1])}, attributes);
+    case kFused:
+      if (attributes.has("axis")) break;
+      inputs[0] = of(inputs[0]);
+      return emitter.emit(kFused, std::move(inputs), std::move(attributes));
     case kWrapIndex:
       return emitter.emit(kWrapIndex, {of(inputs[0]), inputs[1]});
     default:

@@ -101,8 +101,7 @@ Exposed expose(const Fragment& fragment) {
   Exposer exposer(exposed);
   for (size_t i = 0; i < fragment.results.size(); ++i) exposer.bring_out(i);
   exposer.drop_gradient_blocks();
-  const ir::Liveness live(*exposed.function, root.results);
-  std::erase_if(root.ops, [&](const Op* op) { return !live.contains(op); });
+  ir::erase_dead_ops(*exposed.function);
   return exposed;
 }
 

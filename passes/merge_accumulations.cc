@@ -28,7 +28,8 @@ class Accumulations {
  private:
   bool is_private(const Value* value) const { return steps_.varies(value) && uses_.count(value) == 1; }
 
-  // What a step adds to the carry, if that is all that it does with it.
+  // What a step adds to the carry, if that is all that it does with it. A long loop adds float32 terms to a float64
+  // one.
   Values terms_of(size_t i) const {
     const Value* carry = loop_.carry(i);
     if (!is_private(carry) || !is_private(loop_.next(i))) return {};
@@ -36,8 +37,8 @@ class Accumulations {
     for (Values pending = {loop_.next(i)}; !pending.empty();) {
       Value* value = pending.back();
       pending.pop_back();
-      if (value->type != carry->type) return {};
-      if (is_private(value) && made_by(value, kAdd) != nullptr) {
+      if (value->type.shape != carry->type.shape) return {};
+      if (is_private(value) && (made_by(value, kAdd) != nullptr || widens(value))) {
         pending.insert(pending.end(), value->op->inputs.begin(), value->op->inputs.end());
       } else {
         terms.push_back(value);
@@ -47,18 +48,21 @@ class Accumulations {
   }
 
   bool merge_terms(size_t i, Values& terms, bool products) {
+    const ir::Attributes widened = {{"dtype", to_string(loop_.carry(i)->type.dtype)}};
     Value* merged = nullptr;
     std::erase_if(terms, [&](Value* term) {
       Value* sum = total(term, products);
-      if (sum != nullptr) merged = merged == nullptr ? sum : edit_.outside.emit(kAdd, {merged, sum});
-      return sum != nullptr;
+      if (sum == nullptr) return false;
+      sum = edit_.outside.emit(kAsType, {sum}, widened);
+      merged = merged == nullptr ? sum : edit_.outside.emit(kAdd, {merged, sum});
+      return true;
     });
     if (merged == nullptr) return false;
 
     Emitter inside(edit_.graph, &loop_.body);
     inside.source = edit_.op.source;
     Value*& next = loop_.body.results[i] = loop_.carry(i);
-    for (Value* term : terms) next = inside.emit(kAdd, {next, term});
+    for (Value* term : terms) next = inside.emit(kAdd, {next, inside.emit(kAsType, {term}, widened)});
     Value*& last = edit_.after_scan.try_emplace(loop_.last(i), loop_.last(i)).first->second;
     last = edit_.outside.emit(kAdd, {last, merged});
     return true;
@@ -69,9 +73,7 @@ class Accumulations {
     const Op* op = term->op;
     if (!is_private(term) || op == nullptr || made_by(term, op->kind) == nullptr) return nullptr;
     Emitter& emitter = edit_.outside;
-    const bool widens =
-        op->kind == kAsType && op->inputs[0]->type.dtype == DType::kFloat32 && term->type.dtype == DType::kFloat64;
-    if (op->kind == kReshape || op->kind == kPermute || op->kind == kSum || op->kind == kNegative || widens) {
+    if (op->kind == kReshape || op->kind == kPermute || op->kind == kSum || op->kind == kNegative) {
       Value* x = op->inputs[0];
       if (Value* inner = total(x, products)) return emitter.emit(op->kind, {inner}, op->attributes);
       if (products || op->kind != kSum || !edit_.editor().is_stacked(x) || !steps_.supports(*op)) return nullptr;

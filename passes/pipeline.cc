@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "graph/dependencies.h"
+#include "graph/edits.h"
 #include "passes/loop_passes.h"
 #include "passes/specialize.h"
 #include "passes/updates.h"
@@ -33,10 +33,8 @@ Function tidy(Function function, bool simplifies) {
     const size_t size = function->values.size();
     function = specialize(*function, {simplifies});
     if (function->values.size() == size) break;
-    ir::Block& root = *function->root();
-    if (std::ranges::any_of(root.ops, [](const ir::Op* op) { return !op->blocks.empty(); })) continue;
-    const ir::Liveness live(*function, root.results);
-    std::erase_if(root.ops, [&](const ir::Op* op) { return !live.contains(op); });
+    if (std::ranges::any_of(function->root()->ops, [](const ir::Op* op) { return !op->blocks.empty(); })) continue;
+    ir::erase_dead_ops(*function);
     break;
   }
   return function;

@@ -83,9 +83,7 @@ Value* algebra(Emitter& emitter, const Op& op, const Type& type) {
   };
   switch (op.kind) {
     case kAsType:
-      if (made_by(a, kAsType) != nullptr && a->type.dtype == DType::kFloat64 && type.dtype == DType::kFloat32) {
-        a = a->op->inputs[0];  // Widening loses nothing.
-      }
+      if (widens(a) && type.dtype == DType::kFloat32) return a->op->inputs[0];
       return a->type.dtype == type.dtype ? a : nullptr;
     case kNegative:
     case kInvert:
@@ -211,6 +209,11 @@ std::optional<double> number_in(const Value* value) {
 }
 
 bool ignores_signed_zeros(const Op& op) { return !is_float(op.inputs[0]->type.dtype) || op.source->forward != nullptr; }
+
+bool widens(const Value* value) {
+  return value->type.dtype == DType::kFloat64 && made_by(value, kAsType) != nullptr &&
+         value->op->inputs[0]->type.dtype == DType::kFloat32;
+}
 
 const Op* made_by(const Value* value, ir::OpKind kind) {
   const Op* op = value->op;

@@ -22,9 +22,18 @@ struct Sparse {
   std::vector<const Op*> scalings;  // The last first.
 };
 
+// Whether the value has passed `check(x, abs(x) < bound)`.
+bool is_checked_finite(const Value* value) {
+  const Op* check = made_by(value, kCheck);
+  const Op* comparison = check != nullptr ? made_by(check->inputs[1], kLess) : nullptr;
+  const Op* magnitude = comparison != nullptr ? made_by(comparison->inputs[0], kAbs) : nullptr;
+  return magnitude != nullptr && magnitude->inputs[0] == check->inputs[0];
+}
+
+// A factor that leaves a zero a zero.
 bool is_rate(const Value* value) {
   const std::optional<double> number = number_in(value);
-  return number && value->type.rank() == 0 && std::isfinite(*number) && *number > 0;
+  return value->type.rank() == 0 && (number ? std::isfinite(*number) && *number > 0 : is_checked_finite(value));
 }
 
 bool list_scatters(const Value* value, const Shape& shape, std::vector<const Op*>& scatters) {
@@ -47,9 +56,7 @@ std::optional<Sparse> as_sparse(const Value* value, const Shape& shape, ir::Symb
   while (value->op != nullptr && sparse.scalings.size() < kMaxScalings) {
     const Op& op = *value->op;
     const bool scales = op.kind == kMultiply && is_rate(op.inputs[0]) != is_rate(op.inputs[1]);
-    const bool widens =
-        op.kind == kAsType && op.inputs[0]->type.dtype == DType::kFloat32 && value->type.dtype == DType::kFloat64;
-    if (!scales && !widens) break;
+    if (!scales && !widens(value)) break;
     sparse.scalings.push_back(&op);
     value = op.inputs[scales && is_rate(op.inputs[0]) ? 1 : 0];
   }

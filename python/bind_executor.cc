@@ -165,7 +165,8 @@ void bind_executor(nb::module_& module) {
           "allow_tf32"_a = false,
           "`device` is \"cpu\", \"cuda\", or \"reference\" for the plain interpreter. By default there is a thread for "
           "each processor.\n\n"
-          "`check_numerics` stops a run whose results hold a NaN, with an error that names the op that made it.\n"
+          "`check_numerics` stops a run with a NaN in a feed or a result, or one that steers a loop or a branch, with "
+          "an error that names the op that made it.\n"
           "`disabled_passes` names optimisations to leave out, for tracking down a fault.\n"
           "`allow_tf32` lets a GPU round the factors of float32 products and convolutions to 10 bits.")
       .def_ro("scope", &Runner::scope, "The scope for runs that name none.")

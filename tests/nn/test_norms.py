@@ -41,7 +41,7 @@ def assert_close(got: np.ndarray, want: np.ndarray, tolerance: float) -> None:
 
 def fused_kernels(program: rf.Program, feed: dict[str, np.ndarray], fetch: list[str], trace: Path) -> int:
     rf.profile(program, feed=feed, fetch=fetch, steps=1).save_trace(trace)
-    return sum(event["name"] == "fused" for event in json.loads(trace.read_text())["traceEvents"])
+    return sum(event["name"].startswith("fused ") for event in json.loads(trace.read_text())["traceEvents"])
 
 
 @pytest.mark.parametrize("name", ROW_CALLS)
