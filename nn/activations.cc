@@ -1,9 +1,9 @@
-// These are plain compositions, not calls, so that the mask of an enclosing `where` passes through their gradients.
 // Each side of a `where` is smooth, and so is right at every order wherever the whole is.
 #include "nn/activations.h"
 
 #include <numbers>
 
+#include "control_flow/call.h"
 #include "nn/arguments.h"
 #include "nn/building.h"
 #include "ops/manipulation.h"
@@ -26,11 +26,27 @@ class Activation {
 
 Variable scaled(const Variable& x, double factor) { return factor == 1 ? x : x * factor; }
 
-/// x * gate, for a gate that has risen from 0 to 1 between -`reach` and `reach`, to the last place of float64. Beyond
-/// them the product, or one of its derivatives, would be zero times infinity.
-Variable gated(const Variable& x, const Variable& gate, double reach) {
-  return where(x >= reach, x, where(x <= -reach, 0, x * gate));
+Variable within(const Variable& x, double reach) { return maximum(minimum(x, reach), -reach); }
+
+using Gate = Variable (*)(const Variable& x);
+using GateSlope = Variable (*)(const Variable& x, const Variable& gate);
+
+/// x * gate(x), for a gate that rises from 0 to 1 between -`reach` and `reach`, to the last place of float64. Beyond
+/// them the product, or its derivative, could be zero times infinity. To clamp a factor in each of the two costs much
+/// less than to select and to mask.
+Variable gated(const std::string& name, const Variable& x, double reach, Gate gate, GateSlope slope) {
+  const auto body = [&](const Variables& arguments) {
+    return Variables{maximum(arguments[0], -reach) * gate(arguments[0])};
+  };
+  const auto gradient = [&](const Variables& arguments, const Variables& /*outputs*/, const Variables& gradients) {
+    const Variable open = gate(arguments[0]);
+    const Variable near = within(arguments[0], reach);
+    return Variables{gradients[0] * (near * slope(near, open) + open)};
+  };
+  return ir::call(x.program(), name, body, {x}, {.gradient = gradient}).front();
 }
+
+Variable sigmoid_slope(const Variable& /*x*/, const Variable& gate) { return gate * (1 - gate); }
 
 // Where exp(-x * x / 2), and exp(-x), have underflowed.
 constexpr double kNormalReach = 40;
@@ -76,21 +92,34 @@ Variable celu(const Input& x, double alpha) {
 
 Variable gelu(const Input& x, Approximation approximate) {
   const Activation site("gelu", x);
-  if (approximate == Approximation::kNone) return gated(x, erfc(x * (-std::numbers::sqrt2 / 2)) * 0.5, kNormalReach);
+  if (approximate == Approximation::kNone) {
+    constexpr double kPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+    return gated(
+        "gelu", x, kNormalReach, [](const Variable& v) { return erfc(v * (-std::numbers::sqrt2 / 2)) * 0.5; },
+        [](const Variable& v, const Variable& /*gate*/) { return exp(square(v) * -0.5) * kPeak; });
+  }
   // (1 + tanh(u)) / 2 is sigmoid(2 * u), which takes fewer ops and does not cancel in the tail.
-  constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  constexpr double kCubic = 0.044715;
-  return gated(x, sigmoid(x * (square(x) * (kSlope * kCubic) + kSlope)), kNormalReach);
+  constexpr double kLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  constexpr double kCubic = 0.044715 * kLinear;
+  const auto gate = [](const Variable& v) {
+    const Variable near = minimum(maximum(v, -kNormalReach), kNormalReach);
+    return sigmoid(near * (square(near) * kCubic + kLinear));
+  };
+  return gated("gelu_tanh", x, kNormalReach, gate, [](const Variable& v, const Variable& open) {
+    return sigmoid_slope(v, open) * (square(v) * (3 * kCubic) + kLinear);
+  });
 }
 
 Variable silu(const Input& x) {
   const Activation site("silu", x);
-  return gated(x, sigmoid(x), kExponentialReach);
+  return gated("silu", x, kExponentialReach, [](const Variable& v) { return sigmoid(v); }, sigmoid_slope);
 }
 
 Variable mish(const Input& x) {
   const Activation site("mish", x);
-  return gated(x, tanh(softplus(x)), kExponentialReach);
+  return gated(
+      "mish", x, kExponentialReach, [](const Variable& v) { return tanh(softplus(v)); },
+      [](const Variable& v, const Variable& gate) { return (1 - square(gate)) * sigmoid(v); });
 }
 
 Variable softplus(const Input& x, const SoftplusOptions& options) {
@@ -120,7 +149,7 @@ Variable hardsigmoid(const Input& x) {
 
 Variable hardswish(const Input& x) {
   const Activation site("hardswish", x);
-  return gated(x, (x + 3) * (1.0 / 6), 3);
+  return where(x >= 3, x, where(x <= -3, 0, x * ((x + 3) * (1.0 / 6))));
 }
 
 Variable logsigmoid(const Input& x) {

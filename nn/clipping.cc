@@ -1,5 +1,6 @@
 #include "nn/clipping.h"
 
+#include <numbers>
 #include "control_flow/call.h"
 #include "nn/arguments.h"
 #include "ops/ops.h"
@@ -16,19 +17,37 @@ SquaresScale scale_of(const Variables& values) {
   return SquaresScale(values);
 }
 
+Variables sum_of_squares(const Variables& values) {
+  Variable total;
+  for (const Variable& value : values) {
+    const Variable squares = sum(square(widened(value)));
+    total = total.valid() ? total + squares : squares;
+  }
+  return {total};
+}
+
+/// In the values' own types, which is several times faster than to widen them again. The cotangent may be out of their
+/// range, but its product with the norm is of the size of the results.
+Variables sum_of_squares_gradient(const Variables& values, const Variables& outputs, const Variables& gradients) {
+  const Variable norm = sqrt(stop_gradient(outputs[0]));
+  const Variable unit = clip(where(norm > 0, norm, 1), {.min = 0x1p-120, .max = 0x1p120});
+  const Variable inverse = 1 / unit;
+  const Variable slope = gradients[0] * 2 * unit;
+  Variables results;
+  for (const Variable& value : values) {
+    results.push_back(value * cast(inverse, value.dtype()) * cast(slope, value.dtype()));
+  }
+  return results;
+}
+
 /// The norm of the scaled values as float64, which is in range even where the norm itself is not.
-Variable scaled_norm(const Variables& values, const SquaresScale& scale) {
-  const auto sum_of_squares = [&](const Variables& inside) {
-    Variable total;
-    for (const Variable& value : inside) {
-      const Variable squares = sum(square(scale.applied(value)));
-      total = total.valid() ? total + squares : squares;
-    }
-    return Variables{total};
-  };
-  // The gradient widens the values again, which costs less than to store them.
-  const Variables total = ir::call(values[0].program(), "sum_of_squares", sum_of_squares, values, {.recompute = true});
-  return pow_flat_at_zero(total[0], 0.5);
+Variable scaled_norm(Variables values, const SquaresScale& scale) {
+  if (scale.only_widens()) {
+    const ir::CallOptions options{.gradient = sum_of_squares_gradient};
+    return pow_flat_at_zero(ir::call(values[0].program(), "sum_of_squares", sum_of_squares, values, options)[0], 0.5);
+  }
+  for (Variable& value : values) value = scale.applied(value);
+  return pow_flat_at_zero(sum_of_squares(values)[0], 0.5);
 }
 
 Variables clipped(Variables values, const Operand& max_norm) {
@@ -41,10 +60,12 @@ Variables clipped(Variables values, const Operand& max_norm) {
              : widened(reshape(check(max_norm.variable, max_norm > 0, "max_norm must be positive."), {}));
   const Variable fits = scale.removed(norm) < limit;
 
-  // limit / norm may be out of range too, so it is applied as two factors, of which one is a power of two.
+  // limit / norm, or its derivative, may be out of range too. So it is applied as two factors, of which one is a power
+  // of two.
   const Variable unit = where(fits, 1, scale.applied(ones_like(limit)));
   const Variable ratio = where(fits, 1, limit / norm);
-  const Variable narrow_unit = where(ratio * unit < 0x1p-64, 0x1p-64, ones_like(limit));
+  const Variable exponent = ceil(log(stop_gradient(ratio * unit)) / std::numbers::ln2);
+  const Variable narrow_unit = pow(2, maximum(exponent, -120));
   const Variable narrow_ratio = ratio * unit / narrow_unit;
   for (Variable& value : values) {
     const DType dtype = value.dtype();

@@ -128,16 +128,11 @@ Variable cross_entropy(const Input& logits, const Variable& target, const CrossE
     require(options.ignore_index < 0, "ignore_index is only for labels, but the target holds probabilities.");
   }
   return composite("cross_entropy", {logits, target, options.weight}, [&](const Variables& inside) {
-    const int axis = class_axis(logits);
-    if (has_labels) {
-      // An ignored row may have no softmax. This changes no value, but keeps the row's NaN out of the gradient.
-      const Variable counted = expand_dims(astype(inside[1], DType::kInt64) != options.ignore_index, axis);
-      const Variable scores = where(counted, inside[0], stop_gradient(inside[0]));
-      return loss_of_labels(log_softmax(scores, axis), inside[1], inside[2], options);
-    }
+    const Variable log_probabilities = log_softmax(inside[0], class_axis(logits));
+    if (has_labels) return loss_of_labels(log_probabilities, inside[1], inside[2], options);
     Variable targets = matching(inside[1], inside[0]);
     if (smoothing > 0) targets = targets * (1 - smoothing) + smoothing_share(inside[0], smoothing);
-    return reduce(class_total(log_softmax(inside[0], axis), targets, inside[2]), options.reduction);
+    return reduce(class_total(log_probabilities, targets, inside[2]), options.reduction);
   });
 }
 

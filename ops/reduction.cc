@@ -52,9 +52,7 @@ Variable cumulative(OpKind kind, const Variable& x, const CumulativeOptions& opt
   if (!options.axis && x.rank() > 1) refuse("it needs an axis for " + type_text(x));
   const Variable source = accumulated(x.rank() == 0 ? flattened(x) : x, options.dtype);
   const int axis = ir::normalize_axis(options.axis.value_or(0), source.rank());
-  // The gradient of a running product multiplies the later factors, whose product may be out of range.
-  const bool widens = kind == OpKind::kCumulativeProd && is_float(source.dtype());
-  const Variable result = cast(emit(kind, {widens ? widened(source) : source}, {{"axis", axis}}), source.dtype());
+  const Variable result = emit(kind, {source}, {{"axis", axis}});
   return options.include_initial ? concat({slice_of(source, axis, initial), result}, axis) : result;
 }
 

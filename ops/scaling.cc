@@ -13,16 +13,14 @@ Variable total_magnitude(const Variable& x, const Axes& axes, bool keepdims) {
   return sum(abs(stop_gradient(x)), {.axis = axes, .keepdims = keepdims});
 }
 
-// The lower limit leaves room for differences, which may be 2^-53 of the values.
-Variable factor_for(const Variable& magnitude, double down, double up) {
-  const Variable one = ir::scalar(magnitude.program(), 1, DType::kFloat64);
-  return where(magnitude > 0x1p480, down, where(magnitude < 0x1p-400, up, one));
-}
-
 }  // namespace
 
 SquaresScale::SquaresScale(const Variable& x, const Axes& axes, double down, double up) {
-  if (x.dtype() == DType::kFloat64) factor_ = factor_for(total_magnitude(x, axes, true), down, up);
+  if (x.dtype() != DType::kFloat64) return;
+  // There may be a factor for every few elements, so each is one of three. The lower limit leaves room for
+  // differences, which may be 2^-53 of the values.
+  const Variable magnitude = total_magnitude(x, axes, true);
+  factor_ = where(magnitude > 0x1p480, down, where(magnitude < 0x1p-400, up, ones_like(magnitude)));
 }
 
 SquaresScale::SquaresScale(const Variables& values) {
@@ -32,12 +30,15 @@ SquaresScale::SquaresScale(const Variables& values) {
     const Variable magnitude = total_magnitude(widened(value), {}, false);
     total = total.valid() ? total + magnitude : magnitude;
   }
-  factor_ = factor_for(total, kDown, kUp);
+  // One factor can afford to bring the sum near 1, where derivatives of any order have room.
+  constexpr double kLargestExponent = 1000;
+  const Variable exponent = where(total > 0, round(log(total) / std::numbers::ln2), 0);
+  factor_ = pow(2, -clip(exponent, {.min = -kLargestExponent, .max = kLargestExponent}));
 }
 
-Variable SquaresScale::applied(const Variable& x) const { return factor_.valid() ? widened(x) * factor_ : widened(x); }
+Variable SquaresScale::applied(const Variable& x) const { return only_widens() ? widened(x) : widened(x) * factor_; }
 
-Variable SquaresScale::removed(const Variable& result) const { return factor_.valid() ? result / factor_ : result; }
+Variable SquaresScale::removed(const Variable& result) const { return only_widens() ? result : result / factor_; }
 
 Variable balanced_factors(const Variable& x) {
   // Exponents are counted in units of 128 bits, so ordinary factors are left alone and a short table has every power.

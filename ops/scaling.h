@@ -9,25 +9,24 @@ namespace refluent::inline ops {
 
 inline Variable widened(const Variable& x) { return ir::in_working_precision(x); }
 
-/// A factor that puts the squares of some floats, and their sum, well inside the range of float64. It is 1 for all but
-/// extreme float64 values, and is a constant to every gradient.
+/// A factor that puts the squares of some floats, and their sum, well inside the range of float64. It is a constant to
+/// every gradient.
 class SquaresScale {
  public:
   /// One factor for each sum along `axes`, which are kept. Huge values are multiplied by `down`, and tiny ones by `up`.
-  SquaresScale(const Variable& x, const Axes& axes, double down = kDown, double up = kUp);
+  SquaresScale(const Variable& x, const Axes& axes, double down = 0x1p-600, double up = 0x1p600);
   /// One scalar for all the elements of all the values.
   explicit SquaresScale(const Variables& values);
 
+  /// True for values that float64 holds the squares of as they are.
+  bool only_widens() const { return !factor_.valid(); }
   /// `x` times the factor, as float64.
   Variable applied(const Variable& x) const;
   /// A float64 result that is in proportion to the scaled values, without the factor.
   Variable removed(const Variable& result) const;
 
  private:
-  static constexpr double kDown = 0x1p-600;
-  static constexpr double kUp = 0x1p600;
-
-  Variable factor_;  // Left out where widening is enough.
+  Variable factor_;
 };
 
 /// The factors along the last axis of the float64 `x`, each times a power of two. Their product stays as it is, but if

@@ -79,7 +79,7 @@ def test_an_ignored_row_stays_out_of_the_gradient(device, known, smoothing):
         return rf.nn.cross_entropy(x, rf.asarray([0, -100, -100]), label_smoothing=smoothing)
 
     slope = 0.5 * (1 - smoothing)
-    check(device, loss, [[3, 3], [-INF, -INF], [NAN, INF]], LN2, [[-slope, slope], [0, 0], [0, 0]], known=known)
+    check(device, loss, [[3, 3], [-INF, -INF], [NAN, INF]], LN2, [[-slope, slope], [0, 0], [0, 0]], 0, known=known)
 
 
 def test_a_weight_of_zero_cancels_a_masked_class(device):
@@ -125,6 +125,15 @@ def test_an_optimizer_clips_an_exploding_gradient_and_still_steps(device, dtype,
     np.testing.assert_allclose(got, -1e-4, rtol=1e-6)
 
 
+@pytest.mark.parametrize("size", [0, 1, 1e30])
+def test_forward_mode_passes_through_clipping(device, size):
+    def tangent(x):
+        return rf.jvp([rf.nn.clip_by_norm(x, 1.0)], [x], [like(x, [5, 0])])
+
+    (got,) = evaluate(tangent, np.float32([3 * size, 4 * size]), device=device)
+    np.testing.assert_allclose(got, np.array([0.64, -0.48]) / size if size else [5, 0], rtol=1e-5)
+
+
 @pytest.mark.parametrize("known", [True, False])
 def test_linear_resizing_spreads_no_nan_by_a_share_of_zero(device, known):
     def resized(size, **options):
@@ -133,6 +142,8 @@ def test_linear_resizing_spreads_no_nan_by_a_share_of_zero(device, known):
     check(device, resized(3), [[[1, NAN, INF]]], [[[1, NAN, INF]]], known=known)
     check(device, resized(5, align_corners=True), [[[1, NAN, INF]]], [[[1, NAN, NAN, NAN, INF]]], known=known)
     check(device, resized(4), [[[1, INF]]], [[[1, INF, INF, INF]]], known=known)
+    corners = resized(2, align_corners=True)
+    check(device, lambda x: corners(rf.sqrt(x)), [[[4, 0, 1]]], [[[2, 1]]], [[[0.25, 0, 0.5]]], known=known)
 
 
 @pytest.mark.parametrize("known", [True, False])
