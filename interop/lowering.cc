@@ -1,4 +1,5 @@
 #include "interop/lowering.h"
+#include "nn/activations.h"
 
 namespace refluent::importers {
 
@@ -26,6 +27,10 @@ Variable affine(const Variable& x, const Variable& weight, const Variable& bias,
   const auto placed = [&](const Variable& vector) { return axis ? along(vector, *axis, x.rank()) : vector; };
   const Variable product = weight.valid() ? x * placed(weight) : x;
   return bias.valid() ? product + placed(bias) : product;
+}
+
+Variable swish(const Variable& x, double slope) {
+  return slope == 0 ? x * 0.5 : scaled(nn::silu(scaled(x, slope)), 1 / slope);
 }
 
 Variable truncating_remainder(const Operand& a, const Operand& b) {

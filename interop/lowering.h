@@ -53,6 +53,9 @@ Variable scaled(const Variable& x, double factor);
 Variable affine(const Variable& x, const Variable& weight, const Variable& bias,
                 std::optional<int> axis = std::nullopt);
 
+/// x * sigmoid(slope * x).
+Variable swish(const Variable& x, double slope);
+
 /// Division that rounds integers towards zero, and the remainder that has the sign of the dividend.
 Variable truncating_divide(const Operand& a, const Operand& b);
 Variable truncating_remainder(const Operand& a, const Operand& b);

@@ -161,7 +161,7 @@ constexpr Rule<Node> kRules[] = {
     {"Sqrt", "", unary<sqrt>},
     {"Sub", "", binary<subtract>},
     {"Sum", "", [](const Node& n) { return combined(n, add); }},
-    {"Swish", "alpha", [](const Node& n) { return n[0] * sigmoid(scaled(n[0], n.real("alpha", 1))); }},
+    {"Swish", "alpha", [](const Node& n) { return swish(n[0], n.real("alpha", 1)); }},
     {"Tan", "", unary<tan>},
     {"Tanh", "", unary<tanh>},
     {"ThresholdedRelu", "alpha", [](const Node& n) { return where(n[0] > n.real("alpha", 1), n[0], 0); }},

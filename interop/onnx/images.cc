@@ -3,6 +3,7 @@
 #include "interop/grid_sample.h"
 #include "interop/onnx/node.h"
 #include "nn/resize.h"
+#include "ops/scaling.h"
 
 namespace refluent::importers::onnx {
 namespace {
@@ -55,7 +56,8 @@ Variables max_pool(const Node& n) {
 
 Variable lp_pool(const Node& n) {
   const double p = n.real("p", 2);
-  return ops::pow_flat_at_zero(nn::internal::window_sums(pow(abs(n[0]), p), pooling_window(n)), 1 / p);
+  const Variable sums = nn::internal::window_sums(pow(abs(ops::widened(n[0])), p), pooling_window(n));
+  return cast(ops::pow_flat_at_zero(sums, 1 / p), n[0].dtype());
 }
 
 // The indices count in the shape that the windows imply. A larger `output_shape` adds zeros at the ends.

@@ -2,6 +2,7 @@
 #include "interop/paddle/node.h"
 #include "nn/activations.h"
 #include "nn/softmax.h"
+#include "ops/scaling.h"
 
 namespace refluent::importers::paddle {
 namespace {
@@ -195,7 +196,8 @@ constexpr Rule<Node> kRules[] = {
      }},
     {"norm", "X axis epsilon",
      [](const Node& n) {
-       return n.x() / sqrt(sum(square(n.x()), {n.axis(n.x(), 1), true}) + n.real("epsilon", 1e-10));
+       const Variable x = ops::widened(n.x());
+       return cast(x / sqrt(sum(square(x), {n.axis(x, 1), true}) + n.real("epsilon", 1e-10)), n.x().dtype());
      }},
     {"not_equal", kBinary, binary<not_equal>},
     // Only Paddle's gradient uses this op's epsilon.
@@ -232,7 +234,7 @@ constexpr Rule<Node> kRules[] = {
     {"sqrt", "X", unary<sqrt>},
     {"square", "X", unary<square>},
     {"sum", "X", total},
-    {"swish", "X beta", [](const Node& n) { return n.x() * sigmoid(scaled(n.x(), n.real("beta", 1))); }},
+    {"swish", "X beta", [](const Node& n) { return swish(n.x(), n.real("beta", 1)); }},
     {"tan", "X", unary<tan>},
     {"tanh", "X", unary<tanh>},
     {"where", "Condition X Y", [](const Node& n) { return where(n["Condition"], n.x(), n["Y"]); }},

@@ -406,3 +406,11 @@ def test_resizing_spreads_no_nan_by_a_weight_of_zero(save, mode):
     program = rf.load_onnx(save(f"g (float[3] x) => (float[5] y) {{ y = {resize} }}", sizes=np.array([5])), rf.Scope())
     (y,) = rf.Executor().run(program, {"x": np.float32([1, np.nan, 2])}, program.outputs)
     np.testing.assert_array_equal(y, [1, np.nan, np.nan, np.nan, 2])
+
+
+@pytest.mark.parametrize("node", ["LpPool<kernel_shape = [2]>(x)", "GlobalLpPool(x)", "ReduceL2(x)"])
+@pytest.mark.parametrize("size", [1e-30, 1e30])
+def test_a_sum_of_powers_stays_in_range(save, node, size):
+    program = rf.load_onnx(save(f"g (float[1,1,2] x) => (float[1,1,1] y) {{ y = {node} }}"), rf.Scope())
+    (y,) = rf.Executor().run(program, {"x": np.float32([[[3 * size, -4 * size]]])}, program.outputs)
+    np.testing.assert_allclose(y, 5 * size, rtol=1e-6)
