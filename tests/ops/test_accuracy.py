@@ -257,6 +257,13 @@ def norm_case(p):
     return along_rows(f"linalg.vector_norm-{p}", lambda row: norm(row, p), build, absolute=absolute, excluded=excluded)
 
 
+def standardizing(name, build):
+    def absolute(order, *row):
+        return (order > 0) * (np.var(row, axis=0) + 1e-5) ** (-order / 2)
+
+    return along_rows(name, standardized, build, absolute=absolute)
+
+
 def by_a_share(order, *_):
     """A softmax is accurate relative to the sum of its row, which is 1."""
     return 1
@@ -279,14 +286,15 @@ REDUCTIONS = [
 NORMS = [
     along_rows("nn.softmax", lambda row: jets.exp(log_softmax(row)[0]), absolute=lambda order, *_: order > 0),
     along_rows("nn.log_softmax", lambda row: log_softmax(row)[0], absolute=by_a_share),
-    along_rows("nn.layer_norm", standardized, lambda x: rf.nn.layer_norm(x, (3,))),
-    along_rows("nn.group_norm", standardized, lambda x: rf.nn.group_norm(x, 1)),
-    along_rows("nn.instance_norm", standardized, lambda x: rf.nn.instance_norm(x[:, None])[:, 0]),
-    along_rows("nn.batch_norm", standardized, lambda x: rf.nn.batch_norm(x.T, None, None, training=True).T),
+    standardizing("nn.layer_norm", lambda x: rf.nn.layer_norm(x, (3,))),
+    standardizing("nn.group_norm", lambda x: rf.nn.group_norm(x, 1)),
+    standardizing("nn.instance_norm", lambda x: rf.nn.instance_norm(x[:, None])[:, 0]),
+    standardizing("nn.batch_norm", lambda x: rf.nn.batch_norm(x.T, None, None, training=True).T),
     along_rows(
         "nn.rms_norm",
         lambda row: row[0] / jets.sqrt(mean_square(row) + Wide("1e-5")),
         lambda x: rf.nn.rms_norm(x, (3,), eps=1e-5),
+        absolute=projection(lambda sizes: np.sqrt(np.mean(sizes * sizes, axis=0) + 1e-5), 0),
     ),
     along_rows(
         "nn.normalize",
