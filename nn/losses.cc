@@ -7,6 +7,7 @@
 #include "nn/building.h"
 #include "nn/softmax.h"
 #include "ops/ops.h"
+#include "ops/support.h"
 
 namespace refluent::nn {
 namespace {
@@ -81,7 +82,7 @@ Variable loss_of_labels(const Variable& log_probabilities, const Variable& targe
 Variable matching(const Variable& target, const Variable& x) {
   require(target.valid(), "the target is missing.");
   internal::require_shape("the target", target, x.shape());
-  return internal::with_sizes(target.dtype() == x.dtype() ? target : astype(target, x.dtype()), 0, x.sizes(),
+  return internal::with_sizes(stored_as(beside(x, target), target), 0, x.sizes(),
                               "the target must have the shape of the input");
 }
 

@@ -125,9 +125,10 @@ struct RowNorm {
     Variables arguments = {fitted(x, static_cast<int>(axes[0]), weights)};
     const Sizes sizes = arguments[0].sizes();
     for (const Variable& weight : weights) {
-      const int neutral = arguments.size() == 1 ? 1 : 0;
-      arguments.push_back(
-          weight.valid() ? weight : full(program, Sizes(sizes.begin() + axes[0], sizes.end()), neutral, x.dtype()));
+      const Variable neutral =
+          weight.valid() ? Variable() : as_float(program, arguments.size() == 1 ? 1 : 0, x.dtype());
+      arguments.push_back(weight.valid() ? weight
+                                         : full(program, Sizes(sizes.begin() + axes[0], sizes.end()), neutral));
     }
     const ir::Attributes attributes = {{"eps", Array::scalar(eps)}};
     const auto body = [&](const Variables& inside) {

@@ -16,8 +16,9 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 std::pair<Variable, Variable> factors(const Variable& x1, const Variable& x2) {
-  const DType dtype = numeric(result_type({x1, x2}));
-  return {cast(x1, dtype), cast(x2, dtype)};
+  const Variables both = promoted({x1, x2});
+  numeric(both[0].dtype());
+  return {both[0], both[1]};
 }
 
 std::string mismatch(const Variable& a, int64_t axis_a, const Variable& b, int64_t axis_b) {

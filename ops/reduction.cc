@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/manipulation.h"
@@ -45,7 +44,7 @@ bool may_be_empty(const Variable& x, const Axes& axis) {
 Variable slice_of(const Variable& x, int axis, const Operand& value) {
   Sizes sizes = x.sizes();
   sizes[axis] = 1;
-  return full(x.program(), sizes, value, result_type({x, value}));
+  return broadcast_to(cast(x.program(), value, promotion(x.program(), {x, value})), sizes);
 }
 
 Variable cumulative(OpKind kind, const Variable& x, const CumulativeOptions& options, int initial) {

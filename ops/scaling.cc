@@ -61,7 +61,8 @@ Variable balanced_factors(const Variable& x) {
   // A whole step may be out of range, but half of one is not.
   std::vector<double> halves;
   for (int step = -kMostUnits; step <= kMostUnits; ++step) halves.push_back(std::ldexp(1.0, step * kUnit / 2));
-  const Variable half = gathered(x.program().constant(Array::of(halves)), steps + kMostUnits, 0);
+  const Variable half =
+      gathered(ir::weak_constant(x.program(), Array::of(halves), DType::kFloat64), steps + kMostUnits, 0);
   return x * half * half;
 }
 
