@@ -4,6 +4,7 @@ cc_binary(
         "*.cc",
         "*.h",
     ]),
+    copts = ["-Os"],
     visibility = ["//visibility:public"],
     deps = [
         "//backward",

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/copier.h"
+#include "graph/edits.h"
 #include "graph/messages.h"
 #include "program/builder.h"
 
@@ -18,13 +19,6 @@ bool assigns(const Op& op) {
 // A random value takes the step's index only because it was built inside the loop. Outside, it is drawn once.
 bool folds_index(const Op& op, const Block& body) {
   return op.kind == OpKind::kFoldKey && op.inputs[1] == body.arguments[0];
-}
-
-void move_to(Block* block, Op* op) {
-  op->parent = block;
-  for (Value* output : op->outputs) output->block = block;
-  for (Block* inner : op->blocks) inner->parent = block;
-  block->ops.push_back(op);
 }
 
 }  // namespace
@@ -72,9 +66,9 @@ Replacements Hoister::finish(const std::map<size_t, Assigned>& assigned) {
       op->kind = OpKind::kIdentity;
       op->inputs.pop_back();
     }
-    move_to(body_.parent, op);
+    move_to(*body_.parent, *op);
   }
-  std::erase_if(body_.ops, [&](const Op* op) { return op->parent != &body_; });
+  erase_moved_ops(body_);
   return copies;
 }
 

@@ -6,6 +6,7 @@ cc_library(
     name = "distributed",
     srcs = ["distributed.cc"],
     hdrs = ["distributed.h"],
+    copts = ["-Os"],
     implementation_deps = ["//kernels:communicator"],
     deps = ["//program"],
 )

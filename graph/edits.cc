@@ -92,6 +92,17 @@ ptrdiff_t insert(Block& block, ptrdiff_t place, const std::function<Replacements
   return std::ssize(block.ops) - end;
 }
 
+void move_to(Block& block, Op& op) {
+  op.parent = &block;
+  for (Value* output : op.outputs) output->block = &block;
+  for (Block* inner : op.blocks) inner->parent = &block;
+  block.ops.push_back(&op);
+}
+
+void erase_moved_ops(Block& block) {
+  std::erase_if(block.ops, [&](const Op* op) { return op->parent != &block; });
+}
+
 void erase_dead_ops(Graph& function) {
   const Liveness live(function, function.root()->results);
   std::erase_if(function.root()->ops, [&](const Op* op) { return !live.contains(op); });

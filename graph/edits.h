@@ -57,6 +57,10 @@ void rewrite(Block& block, const std::function<void(Rewrite&)>& visit);
 /// returns. Returns how many ops the block gained.
 ptrdiff_t insert(Block& block, ptrdiff_t place, const std::function<Replacements()>& build);
 
+/// Appends an op to another block. Its old block lists it until `erase_moved_ops`, so that many moves cost one pass.
+void move_to(Block& block, Op& op);
+void erase_moved_ops(Block& block);
+
 /// Drops the ops of a function's root block that its results do not need.
 void erase_dead_ops(Graph& function);
 

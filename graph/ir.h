@@ -171,6 +171,8 @@ class Graph {
   std::vector<OpenBlock> open;                                // The root, then each block within it.
   const uint64_t identity;                                    // Never reused in this process.
   uint64_t revision = 0;                                      // Grows with each change.
+  /// The float64 copies of weak values. Without them, each use of a long chain would copy the whole chain.
+  std::unordered_map<const Value*, Value*> wide_copies;
   /// The graphs that this one was cloned from, by identity, with how many values each had then.
   std::map<uint64_t, size_t> ancestors;
   /// What should end with the graph, such as an executor's plans for it, by whoever left it here.

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "graph/edits.h"
+
 namespace refluent::ir {
 namespace {
 
@@ -37,12 +39,8 @@ thread_local std::vector<VersionChange> version_changes;
 void discard_ops(const Checkpoint& start) {
   Block* discarded = start.graph->new_block(start.graph->root());
   for (const auto& [block, count] : start.open_blocks) {
-    for (; block->ops.size() > count; block->ops.pop_back()) {
-      Op* op = block->ops.back();
-      op->parent = discarded;
-      for (Value* output : op->outputs) output->block = discarded;
-      for (Block* inner : op->blocks) inner->parent = discarded;
-    }
+    for (Op* op : block->ops | std::views::drop(count)) move_to(*discarded, *op);
+    block->ops.resize(std::min(block->ops.size(), count));
   }
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <string>
-#include <unordered_map>
 #include <utility>
 #include <variant>
 
@@ -24,14 +23,6 @@ Value* append_weak_conversion(Graph& graph, Block* block, Value* operand, DType 
   return append_weak(graph, block, OpKind::kAsType, operand, {{"dtype", to_string(dtype)}});
 }
 
-// The float64 copies of weak values, in the graph that this thread last needed one in. Without it, each use of a long
-// chain would copy the whole chain.
-Replacements& wide_copies(const Graph& graph) {
-  thread_local std::pair<uint64_t, Replacements> cache;
-  if (cache.first != graph.identity) cache = {graph.identity, {}};
-  return cache.second;
-}
-
 // A float64 result needs a copy too, if a narrower value lies behind it.
 void copy_wide(Graph& graph, const Op& op, const Replacements& operands, Replacements& copies) {
   if (operands.empty() && std::ranges::none_of(op.outputs, is_narrow_and_weak)) {
@@ -51,7 +42,7 @@ void copy_wide(Graph& graph, const Op& op, const Replacements& operands, Replace
 
 // Each copy lies in the block of its original, so it is made once and runs no more often.
 Value* wide_copy(Graph& graph, Value* wanted) {
-  Replacements& copies = wide_copies(graph);
+  Replacements& copies = graph.wide_copies;
   const auto has_copy = [&](const Value* value) {
     const auto found = copies.find(value);
     return found != copies.end() && found->second->block == value->block;  // A failed call takes its ops back.
