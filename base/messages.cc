@@ -1,5 +1,6 @@
 #include "base/messages.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <mutex>
 #include <numeric>

@@ -1,3 +1,4 @@
+#include <unordered_set>
 #include <ranges>
 #include <utility>
 

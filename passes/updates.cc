@@ -1,5 +1,6 @@
 #include "passes/updates.h"
 
+#include <ranges>
 #include <algorithm>
 #include <cmath>
 
