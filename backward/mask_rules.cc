@@ -143,7 +143,7 @@ Variable tied_in_windows(const Vjp& v, const Variable& mask, const Op& pooling) 
 Variable through_gather(const Vjp& v, const Variable& mask) {
   const int64_t batch = v.op.attributes.integer("batch");
   const Integers indexed = joined(axis_range(0, batch), axis_range(v.axis(), v.axis() + v.input(1).rank() - batch));
-  const Variable picked = through_indexing(v, 0, mask, indexed);
+  Variable picked = through_indexing(v, 0, mask, indexed);
   const Op* comparison = comparison_behind(v.op);
   if (comparison == nullptr || v.activity.hazard(v.op.inputs[0]) != Hazard::kAnywhere) return picked;
   return mask_union(picked,

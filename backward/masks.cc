@@ -63,7 +63,7 @@ Sizes mask_sizes(const Variable& mask, const Variable& like) {
 
 Variable spread_along(const Variable& mask, const Variable& like, const Integers& axes) {
   const Program program = like.program();
-  const Variable counts = mask.valid() ? as_counts(mask) : scalar(program, 1.0, kCountType);
+  Variable counts = mask.valid() ? as_counts(mask) : scalar(program, 1.0, kCountType);
   Sizes sizes = mask_sizes(mask, like);
   for (const int64_t axis : axes) sizes[axis] = like.size(static_cast<int>(axis));
   const auto is_size = [](const Size& size, int64_t given) { return size.known() == given; };

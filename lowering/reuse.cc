@@ -9,7 +9,6 @@
 namespace refluent::execution {
 namespace {
 
-using ir::Op;
 using ir::Value;
 using passes::behind_reshapes;
 using ValueSet = std::unordered_set<const Value*>;

@@ -1,5 +1,5 @@
-#include <unordered_set>
 #include <ranges>
+#include <unordered_set>
 #include <utility>
 
 #include "graph/op_table.h"

@@ -1,8 +1,8 @@
 #include "passes/updates.h"
 
-#include <ranges>
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "graph/edits.h"
 #include "graph/op_table.h"

@@ -92,13 +92,16 @@ void bind_program(nb::module_& module) {
     module.attr(to_string(dtype).c_str()) = to_numpy(dtype);
   }
 
-  define_function(module, "data", "name, shape: collections.abc.Sequence[int | None], dtype=None",
+  define_function(module, "data",
+                  "name, shape: collections.abc.Sequence[int | None], dtype: numpy.typing.DTypeLike | None = None",
                   "Declares an input, which a run feeds. A size of -1 or None is one that only the run decides.",
                   [](const Call& call, const std::string& name, const Argument& shape, DType dtype) {
                     return call.program().data(name, declared_shape(shape), dtype);
                   });
   define_function(
-      module, "parameter", "name, shape: collections.abc.Sequence[int], dtype=None, init=None, trainable=True",
+      module, "parameter",
+      "name, shape: collections.abc.Sequence[int], dtype: numpy.typing.DTypeLike | None = None, init=None, "
+      "trainable=True",
       "Declares a value that lives in the scope.\n\n"
       "`init` is a rule from `refluent.init`, an array or a number. By default a float matrix or filter is\n"
       "Xavier uniform, and anything else is zeros.",

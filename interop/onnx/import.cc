@@ -57,7 +57,7 @@ class Importer {
     Variables inputs;
     for (const Declaration& input : graph.inputs) {
       if (!input.dtype || !input.shape) refuse("the input '" + input.name + "' must declare its type and its rank");
-      inputs.push_back(program_.data(input.name, *input.shape, *input.dtype));
+      inputs.push_back(program_.data(input.name, *input.shape, input.dtype));
     }
     Variables outputs = build(graph, inputs);
     for (size_t i = 0; i < outputs.size(); ++i) {

@@ -51,7 +51,7 @@ void declare_inputs(Importer& importer) {
     const auto found = root.variables.find(name);
     if (found == root.variables.end() || !found->second.dtype)
       refuse("the input '" + name + "' is not declared as a tensor");
-    importer.values[name] = importer.program.data(name, found->second.shape, *found->second.dtype);
+    importer.values[name] = importer.program.data(name, found->second.shape, found->second.dtype);
   }
 }
 
@@ -69,7 +69,7 @@ Names declare_parameters(Importer& importer, const std::string& prefix) {
   Names declared;
   for (const auto& [name, variable] : importer.blocks[0].variables) {
     if (!variable.is_parameter || !trainable.contains(name) || importer.values.contains(name)) continue;
-    const ParameterOptions options{.dtype = *variable.dtype, .trainable = trainable[name] && is_float(*variable.dtype)};
+    const ParameterOptions options{.dtype = variable.dtype, .trainable = trainable[name] && is_float(*variable.dtype)};
     importer.values[name] = importer.program.parameter(prefix + name, variable.shape, options);
     ir::parameter_of(importer.values[name])->initial_value = {};
     declared.push_back(name);
