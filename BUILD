@@ -11,6 +11,7 @@ cc_library(
         "//inspect",
         "//interop",
         "//nn",
+        "//numerics",
         "//ops",
         "//program",
         "//transforms",

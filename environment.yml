@@ -8,6 +8,7 @@ dependencies:
   - sysroot_linux-64=2.28
   - libprotobuf=6.33.5
   - onednn ==3.13.4 threadpool*
+  - libopenblas ==0.3.34 pthreads*
   - catch2=3.16.0
   - libhwy=1.4.0
   - nanobind=2.12.0
@@ -17,6 +18,7 @@ dependencies:
   - miniz=3.1.1
   - python=3.12
   - numpy=2.5.4
+  - scipy=1.18.1
   - scikit-learn=1.9.1
   - pytest=9.1.1
   - mypy=1.20.0

@@ -17,6 +17,7 @@
 
     /* Namespaces. Of nn, all but nn::internal. */
     _ZN8refluent4init*; _ZN8refluent6linalg*; _ZN8refluent5optim*; _ZN8refluent6random*; _ZNK8refluent5optim*;
+    _ZN8refluent7special*;
     _ZN8refluent2nn[!8]*; _ZN8refluent2nn8????????[BE]*;
 
     /* Classes: their members and their const members, but not those of a private State. */

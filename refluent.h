@@ -16,10 +16,14 @@
 #include "inspect/profile.h"
 #include "interop/importers.h"
 #include "nn/nn.h"
+#include "numerics/linalg.h"
+#include "numerics/special.h"
 #include "ops/ops.h"
 #include "program/program.h"
 #include "program/variable.h"
 #include "transforms/forward.h"
+#include "transforms/jacobian.h"
+#include "transforms/vmap.h"
 // IWYU pragma: end_exports
 
 namespace rf = refluent;

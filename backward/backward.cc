@@ -4,12 +4,10 @@
 
 #include "backward/diagnosis.h"
 #include "backward/request.h"
-#include "control_flow/block_builder.h"
 #include "graph/messages.h"
 #include "graph/op_table.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
-#include "ops/support.h"
 
 namespace refluent {
 namespace {
@@ -88,23 +86,6 @@ Values parameters_to_train(const ir::Graph& graph, const ir::Diagnosis& diagnosi
   return chosen;
 }
 
-// One loop over the elements of `y` serves every input.
-Variables jacobians_of(const Variable& y, const Values& inputs) {
-  const Program program = y.program();
-  const Sizes sizes = y.sizes();
-  const Size rows = product(sizes);
-  const Variable places = reshaped(iota(program, rows), sizes);
-  ir::LoopBuilder loop(program);
-  // Selecting with `where` keeps one element's infinite slope out of the other rows.
-  const Values selected = read_targets({where(places == loop.index(), y, 0)});
-  for (const Variable& row : differentiate(program, selected, {}, inputs)) loop.output(row);
-  Variables stacks = loop.finish(ir::OpKind::kScan, rows, {}).outputs;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    stacks[i] = reshaped(stacks[i], joined(sizes, Access::variable(program, inputs[i]).sizes()));
-  }
-  return stacks;
-}
-
 }  // namespace
 
 Variables gradients(const Variables& targets, const Variables& inputs, const GradientOptions& options,
@@ -166,26 +147,5 @@ std::vector<ParameterGradient> append_backward(const Input& loss, const Backward
   graph.gradients.insert(graph.gradients.end(), named.begin(), named.end());
   return pairs;
 }
-
-std::vector<Variables> jacobians(const Variables& targets, const Variables& inputs, Location location) {
-  const ir::Site site("jacobian", location);
-  const Values of = read_targets(targets);
-  const Program program = targets[0].program();
-  const Values with_respect_to = read_inputs(program, inputs);
-  require_gradients(*Access::graph(program), of, with_respect_to);
-  ir::require_floats(of);
-  std::vector<Variables> blocks;
-  for (Value* target : of) blocks.push_back(jacobians_of(Access::variable(program, target), with_respect_to));
-  return blocks;
-}
-
-Variable jacobian(const Input& y, const Input& x) { return jacobians({y}, {x}, y.location)[0][0]; }
-
-std::vector<Variables> hessians(const Input& y, const Variables& inputs) {
-  const ir::Site site("hessian", y.location);
-  return jacobians(y.rank() == 0 ? gradients({y}, inputs) : jacobians({y}, inputs)[0], inputs);
-}
-
-Variable hessian(const Input& y, const Input& x) { return hessians(y, {x})[0][0]; }
 
 }  // namespace refluent

@@ -33,18 +33,4 @@ struct BackwardOptions {
 /// Appends the gradients of the loss, and makes "v@GRAD" fetchable for every float value on the way to it.
 std::vector<ParameterGradient> append_backward(const Input& loss, const BackwardOptions& options = {});
 
-/// Every first derivative, in the shape of `y` followed by that of `x`.
-Variable jacobian(const Input& y, const Input& x);
-
-/// For each target, its Jacobian with respect to each input. An input must reach some target, and has zeros for the
-/// rest.
-std::vector<Variables> jacobians(const Variables& targets, const Variables& inputs,
-                                 Location location = Location::current());
-
-/// Every second derivative, in the shape of `y` followed twice by that of `x`.
-Variable hessian(const Input& y, const Input& x);
-
-/// The blocks of the Hessian: [i][j] has the shape of `y`, followed by those of inputs i and j.
-std::vector<Variables> hessians(const Input& y, const Variables& inputs);
-
 }  // namespace refluent

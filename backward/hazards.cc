@@ -73,7 +73,7 @@ bool is_guarded(const Op& call) {
 }  // namespace
 
 bool passes_masks(const Op& op) {
-  return is_elementwise(op.kind) || !has(op.kind, Trait::kBilinear | Trait::kEffectful);
+  return is_elementwise(op.kind) || !has(op.kind, Trait::kBilinear | Trait::kMatrix | Trait::kEffectful);
 }
 
 bool is_zero(const Value* value) {

@@ -218,7 +218,7 @@ class LoopReversal {
 // Differentiates the loop as a loop over chunks of steps. The ordinary rule then stores one set of carries for each
 // chunk, and those of one chunk's steps at a time.
 Contributions reverse_in_chunks(const Reversal& reversal) {
-  Sweep sweep(reversal.sweep.program(), {.is_transposed = reversal.sweep.is_transposed()});
+  Sweep sweep(reversal.sweep.program(), {});
   const Op& op = reversal.op;
   Values outside(op.operands().begin(), op.operands().end());
   outside.insert(outside.end(), op.captures.begin(), op.captures.end());

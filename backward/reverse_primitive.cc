@@ -111,8 +111,7 @@ Contributions reverse_primitive(const Reversal& reversal) {
         .activity = reversal.activity,
         .x = sweep.variable(op.inputs[0]),
         .output = sweep.variable(op.output()),
-        .grad = {},
-        .is_transposed = sweep.is_transposed()};
+        .grad = {}};
   const auto is_float_value = [](const Value* value) { return is_float(value->type.dtype); };
   if (std::ranges::any_of(std::span(op.outputs).subspan(1), is_float_value)) {
     return reverse_several(v, reversal.cotangents);

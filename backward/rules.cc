@@ -4,6 +4,7 @@
 #include <map>
 #include <numbers>
 
+#include "backward/matrix_rules.h"
 #include "control_flow/control_flow.h"
 #include "ops/ops.h"
 #include "ops/support.h"
@@ -57,6 +58,11 @@ Variable erf_slope(const Variable& x) {
   return 2 * std::numbers::inv_sqrtpi * exp(-square(minimum(maximum(x, -kFar), kFar)));
 }
 
+Variable polygamma_like(const Operand& order, const Variable& x) {
+  const Program program = x.program();
+  return emit(kPolygamma, {cast(program, order, promotion(program, {x})), x});
+}
+
 Grads atan2_rule(const Vjp& v) {
   // No result depends on the scale, which only keeps the squares in range.
   const Variable scale = stop_gradient(maximum(abs(v.x), abs(v.input(1))));
@@ -83,15 +89,6 @@ Variable pow_slope_by_exponent(const Vjp& v) {
 
 Grads pow_rule(const Vjp& v) {
   return {WANTED(0, v.grad * pow_slope_by_base(v)), WANTED(1, v.grad * pow_slope_by_exponent(v))};
-}
-
-Grads relu_rule(const Vjp& v) {
-  if (!v.is_transposed || v.activity.hazard(v.op.inputs[0]) != Hazard::kAnywhere) {
-    return {where(v.output <= 0, 0, v.grad)};
-  }
-  // A selection would hide an infinite tangent at the kink, where reverse mode finds 0 times infinity.
-  const Variable is_flat = (v.x < 0) | ((v.x == 0) & logical_not(isfinite(v.grad)));
-  return {where(is_flat, 0, v.grad * astype(v.x != 0, v.x.dtype()))};
 }
 
 // Ties share equally.
@@ -243,7 +240,7 @@ const std::map<OpKind, Rule>& table() {
       {kAsType,    [](const Vjp& v) { return Grads{astype(v.grad, v.x.dtype())}; }},
       {kNegative,  [](const Vjp& v) { return Grads{-v.grad}; }},
       {kAbs,       [](const Vjp& v) { return Grads{v.grad * sign(v.x)}; }},
-      {kRelu,      relu_rule},
+      {kRelu,      [](const Vjp& v) { return Grads{where(v.output <= 0, 0, v.grad)}; }},
       {kExp,       [](const Vjp& v) { return Grads{v.grad * v.output}; }},
       {kExpm1,     [](const Vjp& v) { return Grads{v.grad * exp(v.x)}; }},
       {kLog,       [](const Vjp& v) { return Grads{v.grad / v.x}; }},
@@ -263,6 +260,9 @@ const std::map<OpKind, Rule>& table() {
       {kAtanh,     [](const Vjp& v) { return Grads{v.grad / one_minus_square(v.x)}; }},
       {kErf,       [](const Vjp& v) { return Grads{v.grad * erf_slope(v.x)}; }},
       {kErfc,      [](const Vjp& v) { return Grads{-v.grad * erf_slope(v.x)}; }},
+      {kGammaLn,   [](const Vjp& v) { return Grads{v.grad * polygamma_like(0, v.x)}; }},
+      {kErfInv,    [](const Vjp& v) { return Grads{v.grad / erf_slope(v.output)}; }},
+      {kErfcInv,   [](const Vjp& v) { return Grads{-v.grad / erf_slope(v.output)}; }},
       {kSigmoid,   [](const Vjp& v) { return Grads{v.grad * (v.output * (1 - v.output))}; }},
 
       {kAdd,       [](const Vjp& v) { return Grads{v.grad, v.grad}; }},
@@ -277,6 +277,7 @@ const std::map<OpKind, Rule>& table() {
       {kMinimum,   choice_rule},
       {kAtan2,     atan2_rule},
       {kNextAfter, pass_through},
+      {kPolygamma, [](const Vjp& v) { return Grads{{}, v.grad * polygamma_like(v.x + 1, v.input(1))}; }},
 
       {kReshape,     [](const Vjp& v) { return Grads{reshaped(v.grad, v.x.sizes())}; }},
       {kBroadcastTo, [](const Vjp& v) { return Grads{reduce_like(v.grad, v.x)}; }},
@@ -307,6 +308,14 @@ const std::map<OpKind, Rule>& table() {
       {kConv,               conv_rule},
       {kConvInputGradient,  conv_input_gradient_rule},
       {kConvFilterGradient, conv_filter_gradient_rule},
+
+      {kCholesky,        cholesky_rule},
+      {kLu,              lu_rule},
+      {kQr,              qr_rule},
+      {kEigh,            eigh_rule},
+      {kSvd,             svd_rule},
+      {kSolveTriangular, solve_rule},
+      {kSolve,           solve_rule},
   };
   return kRules;
 }

@@ -26,8 +26,6 @@ struct Vjp {
   /// For an op of several results, the gradient of each. It is not valid where none arrives.
   std::span<const Variable> grads = {};
   std::optional<size_t> only = std::nullopt;  // If set, the one operand that is wanted.
-  /// Whether the gradient is built only to be transposed, for forward mode.
-  bool is_transposed = false;
 };
 
 /// Gives the gradients of an op's first operands, built from ordinary ops, so that every order follows. One that is

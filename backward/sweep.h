@@ -15,8 +15,6 @@ class Sweep {
   struct Options {
     /// Told the gradient of each op's result on the way, where the ops of that gradient are being built.
     std::function<void(Value* value, const Variable& gradient)> observer = nullptr;
-    /// Whether the gradient is built only to be transposed, for forward mode.
-    bool is_transposed = false;
   };
 
   Sweep(Program program, Options options) : program_(std::move(program)), options_(std::move(options)) {}
@@ -28,7 +26,6 @@ class Sweep {
   Cotangents through_this_block(const Values& targets, const Cotangents& seeds, const Origins& inputs);
 
   bool is_observed() const { return static_cast<bool>(options_.observer); }
-  bool is_transposed() const { return options_.is_transposed; }
   const Program& program() const { return program_; }
   Graph& graph() const { return *Access::graph(program_); }
   Variable variable(Value* value) const { return Access::variable(program_, value); }

@@ -2,8 +2,11 @@ load("//bazel:layers.bzl", "layers_above")
 
 package(default_visibility = layers_above("base"))
 
-# GPU kernels draw with the same source.
-exports_files(["random.h"])
+# GPU kernels are compiled from the same source.
+exports_files([
+    "random.h",
+    "special_functions.h",
+])
 
 cc_library(
     name = "base",

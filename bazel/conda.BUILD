@@ -64,6 +64,14 @@ conda_library(
     prefix = PREFIX,
 )
 
+# Its package has no headers, and no name for the linker without a version.
+conda_library(
+    name = "openblas",
+    headers = [],
+    libraries = [":libopenblas.so.0"],
+    prefix = PREFIX,
+)
+
 conda_library(
     name = "protobuf",
     # Under a sanitizer Abseil's headers would lay out their tables differently from the prebuilt library.

@@ -12,7 +12,7 @@ def conda_library(name, prefix, headers, libraries = [], defines = []):
     """
     native.cc_library(
         name = name,
-        hdrs = native.glob(["include/" + pattern for pattern in headers], allow_empty = False),
+        hdrs = native.glob(["include/" + pattern for pattern in headers], allow_empty = not headers),
         defines = defines,
         includes = ["include"],
         linkopts = [

@@ -10,6 +10,7 @@ _LAYERS = {
     "ops": ["program"],
     "control_flow": ["ops"],
     "backward": ["control_flow"],
+    "numerics": ["control_flow"],
     "nn": ["backward"],
     "kernels": ["graph"],
     "passes": ["kernels"],
@@ -21,7 +22,7 @@ _LAYERS = {
     "inspect": ["transforms"],
     "training": ["inspect", "nn"],
     "cli": ["training", "interop"],
-    "python": ["inspect", "interop"],
+    "python": ["inspect", "interop", "numerics"],
 }
 
 def layers_above(layer):

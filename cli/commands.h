@@ -24,6 +24,7 @@ struct RunArguments {
   std::optional<std::string> save_state;
   std::optional<std::string> out;
   int64_t steps = 1;
+  std::optional<int64_t> seed;
   ExecutorOptions executor;
 };
 

@@ -95,6 +95,7 @@ void add_run(CLI::App& app, RunArguments& arguments) {
   add_file_option(command, "--save-state", arguments.save_state,
                   "Afterwards, write the state to this safetensors file");
   add_count(command, "--steps", arguments.steps, "Run this many times on the same feeds, and report the last");
+  command.add_option("--seed", arguments.seed, "Use this seed in place of the program's");
   add_file_option(command, "--out", arguments.out, "Write the fetches to a .npz, .npy or .safetensors file instead");
   add_executor_options(command, arguments.executor);
   command.footer("Example: refluent run train.pb --feed x=x.npy --feed lr=0.1 --steps 100 --fetch loss");

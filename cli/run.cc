@@ -39,7 +39,7 @@ void run(const RunArguments& arguments) {
   std::vector<Fetched> results;
   for (int64_t step = 0; step < arguments.steps; ++step) {
     try {
-      results = executor.run(program, feeds.arrays, fetches, scope);
+      results = executor.run(program, feeds.arrays, fetches, scope, {.seed = arguments.seed});
     } catch (const Error& error) {
       if (step == 0) throw;
       ir::fail("step {} of {}: {}", step + 1, arguments.steps, error.what());

@@ -23,7 +23,7 @@ ir::Values resolve(ir::Graph& graph, ir::NameFinder& names, const std::variant<i
   ir::Values values = id != nullptr ? ir::Values{&graph.values[*id]} : names.find(std::get<std::string>(fetch));
   for (const ir::Block* block = values[0]->block; block != graph.root(); block = block->parent) {
     if (block->owner == nullptr)
-      ir::fail("cannot fetch {}: the block that held it failed to build", describe(values[0]));
+      ir::fail("cannot fetch {}: the block that held it failed to build, or was mapped by vmap", describe(values[0]));
   }
   const auto parameter = graph.parameter_places.find(values[0]);
   if (parameter != graph.parameter_places.end()) values[0] = graph.parameters[parameter->second].latest;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -65,6 +66,8 @@ struct RunOptions {
   std::function<void()> poll = nullptr;
   /// Called after each kernel of a plan.
   std::function<void(const KernelRun&)> trace = nullptr;
+  /// Takes the place of the program's seed, for draws and initial values, so that parallel chains differ.
+  std::optional<int64_t> seed = std::nullopt;
 };
 
 /// Compiles programs on first use, and runs them. Copies share one cache of plans, and threads take turns with it.

@@ -139,6 +139,7 @@ bool PreparedRun::writes(const Scope& scope) const {
 
 Arrays PreparedRun::gather_arguments(const Feed& feed, ScopeTransaction& transaction, kernels::Memory* memory) const {
   check_feed_names(graph_, feed);
+  const int64_t seed = context_.options->seed.value_or(graph_.seed);
   Arrays arguments;
   arguments.reserve(given_.size());
   for (const Value* value : given_) {
@@ -152,7 +153,7 @@ Arrays PreparedRun::gather_arguments(const Feed& feed, ScopeTransaction& transac
       check_stored(parameter, *stored);
       if (needs_parameter_[i]) arguments.push_back(*stored);
     } else if (graph_.initializes && parameter.initial_value != InitialValue() && (commits_ || needs_parameter_[i])) {
-      Array value = initial_value(parameter, graph_.seed);
+      Array value = initial_value(parameter, seed);
       if (memory != nullptr) value = memory->upload(value);
       transaction.stage(parameter.name(), value, memory);
       if (needs_parameter_[i]) arguments.push_back(value);
@@ -166,7 +167,7 @@ Arrays PreparedRun::gather_arguments(const Feed& feed, ScopeTransaction& transac
     const int64_t count = draws_so_far(name, transaction);
     transaction.stage(name, Array::scalar(static_cast<int64_t>(static_cast<uint64_t>(count) + 1)));
     // An op folds in a stream that is never negative, so a rank's key is none of rank 0's.
-    const int64_t key = ir::fold_key(graph_.seed, count);
+    const int64_t key = ir::fold_key(seed, count);
     arguments.resize(given_.size(), Array::scalar(rank_ == 0 ? key : ir::fold_key(key, -rank_)));
   }
   return arguments;

@@ -47,15 +47,15 @@ Types norm(const Signature& call) {
 
 // A gradient's call is not named "..._gradient", as the reverse sweep names those that it makes.
 constexpr auto kCalls = std::to_array<CallInfo>({
-    {"softmax", "axis", along_axis<1>},               // (x)
-    {"masked_softmax", "axis", along_axis<1>},        // (x): gives zeros where all are minus infinity.
-    {"softmax_backward", "axis", along_axis<2>},      // (y, y's gradient): x's gradient, for either of those.
-    {"log_softmax", "axis", along_axis<1>},           // (x)
-    {"log_softmax_backward", "axis", along_axis<2>},  // (y, y's gradient)
-    {"layer_norm", "eps", norm<1, 2, 0>},             // (x, weight, bias): over the axes that the weight spans.
-    {"layer_norm_backward", "eps", norm<2, 1, 2>},    // (x, y's gradient, weight): the gradients of all three.
-    {"rms_norm", "eps", norm<1, 1, 0>},               // (x, weight)
-    {"rms_norm_backward", "eps", norm<2, 1, 1>},      // (x, y's gradient, weight): the gradients of both.
+    {"softmax", "axis", 1, along_axis<1>},               // (x)
+    {"masked_softmax", "axis", 1, along_axis<1>},        // (x): gives zeros where all are minus infinity.
+    {"softmax_backward", "axis", 2, along_axis<2>},      // (y, y's gradient): x's gradient, for either of those.
+    {"log_softmax", "axis", 1, along_axis<1>},           // (x)
+    {"log_softmax_backward", "axis", 2, along_axis<2>},  // (y, y's gradient)
+    {"layer_norm", "eps", 1, norm<1, 2, 0>},             // (x, weight, bias): over the axes that the weight spans.
+    {"layer_norm_backward", "eps", 2, norm<2, 1, 2>},    // (x, y's gradient, weight): the gradients of all three.
+    {"rms_norm", "eps", 1, norm<1, 1, 0>},               // (x, weight)
+    {"rms_norm_backward", "eps", 2, norm<2, 1, 1>},      // (x, y's gradient, weight): the gradients of both.
 });
 
 }  // namespace

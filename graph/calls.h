@@ -9,6 +9,7 @@ namespace refluent::ir {
 struct CallInfo {
   std::string_view name;
   std::string_view attributes;  // Besides "name", separated by spaces.
+  size_t arrays;                // How many of its first operands hold rows. The rest are weights, which all rows share.
   /// Checks all that a kernel relies on, as a primitive's type rule does.
   Types (*rule)(const Signature&);
 };

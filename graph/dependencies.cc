@@ -20,6 +20,10 @@ Edge edge_of(const Value* result, size_t input) {
       return input == 0 ? Edge::kSmooth : Edge::kTarget;
     case OpKind::kNextAfter:
       return input == 0 ? Edge::kSmooth : Edge::kDiscrete;
+    case OpKind::kPolygamma:
+      return input == 1 ? Edge::kSmooth : Edge::kDiscrete;
+    case OpKind::kSolve:
+      return input == 0 || input == 3 ? Edge::kSmooth : Edge::kDiscrete;
     default:
       return is_float(result->type.dtype) && !has(op.kind, Trait::kStepwise) ? passing(op.inputs[input])
                                                                              : Edge::kDiscrete;

@@ -25,4 +25,10 @@
   ROW(kErf, erf, "The error function.") \
   ROW(kErfc, erfc, "1 - erf(x), accurate where that is small.") \
   ROW(kSigmoid, sigmoid, "1 / (1 + exp(-x)).")
+
+/// Likewise, for those whose public ops are in `special`.
+#define REFLUENT_SPECIAL_FUNCTIONS(ROW) \
+  ROW(kGammaLn, gammaln, "The logarithm of the magnitude of the gamma function.") \
+  ROW(kErfInv, erfinv, "The inverse of erf.") \
+  ROW(kErfcInv, erfcinv, "The inverse of erfc, accurate where x is small.")
 // clang-format on

@@ -24,7 +24,7 @@ enum class OpKind : uint8_t {
   kConstant,   // (){value}
   kShapeOf,    // (x){axis}: an int64 scalar.
   kIota,       // (){sizes = [n]}: int64 0 to n - 1.
-  kRandom,     // (key){dtype, sizes}: floats uniform in [0, 1), or int64 uniform in [0, 2^63).
+  kRandom,  // (keys){dtype, sizes}: for each key an array of floats uniform in [0, 1), or int64 uniform in [0, 2^63).
 
   // Ops whose value is their first operand.
   kIdentity,
@@ -47,7 +47,7 @@ enum class OpKind : uint8_t {
   kSignBit,
   kInvert,  // Bitwise on integers, logical on bools; so are kAnd, kOr and kXor.
 #define REFLUENT_KIND(kind, name, description) kind,
-  REFLUENT_FLOAT_FUNCTIONS(REFLUENT_KIND)
+  REFLUENT_FLOAT_FUNCTIONS(REFLUENT_KIND) REFLUENT_SPECIAL_FUNCTIONS(REFLUENT_KIND)
 #undef REFLUENT_KIND
 
   // Elementwise, on two or three. Integers wrap around, and an integer divided by zero is zero.
@@ -62,6 +62,7 @@ enum class OpKind : uint8_t {
   kMinimum,
   kAtan2,
   kNextAfter,
+  kPolygamma,  // (order, x): the order is a whole number, and has no gradient.
   kAnd,
   kOr,
   kXor,
@@ -111,6 +112,19 @@ enum class OpKind : uint8_t {
   kConvFilterGradient,  // (x, gradient){window, groups, sizes = the spatial sizes of the filter}
   kWindowArgMax,        // (x){window, extent}: for each window, the int64 row-major place of its maximum among the
                         // spatial axes. Ties and NaN as in kArgMax. A window wholly in the padding is an error.
+
+  // On each matrix in the last two axes. Operands agree in their other axes. k is the smaller of m and n.
+  kCholesky,  // (a): the lower factor of (a + a^T) / 2. It is an error unless that is positive definite.
+  kLu,        // (a[m, n]): both factors in one array, the int64 order of the rows, and that order's int64 sign.
+              // a[order] = l u, where l has ones on its diagonal.
+  kQr,        // (a[m, n]){complete}: q[m, k] and r[k, n], or with `complete` q[m, m] and r[m, n].
+  kEigh,      // (a){values_only}: the ascending eigenvalues of (a + a^T) / 2, and its eigenvectors as columns.
+  kSvd,  // (a[m, n]){values_only, complete}: the descending values, u[m, k] and vh[k, n], or with `complete` square
+         // ones. An eigenvector, or a row of vh, has its first large element positive.
+  kSolveTriangular,  // (a, b){upper, transpose, unit}: x in a x = b, or a^T x = b. It reads one triangle of a, and
+                     // with `unit` takes the diagonal for ones. A zero on the diagonal is an error.
+  kSolve,  // (a, factors, order, b){transpose}: likewise for any a, given its kLu. The result is computed from
+           // the factors, but is a function of a and b, so that no derivative needs new factors.
 
   // Between the ranks of a job.
   kAllReduce,  // (x): the sum of every rank's x, which is x where there is one rank. It transposes itself.

@@ -45,6 +45,7 @@ constexpr std::array<OpInfo, kOpKindCount> kTable = {{
     {kInvert, "invert", 1, "", arithmetic<kBits>, kElementwise},
 #define REFLUENT_ROW(kind, name, description) {kind, #name, 1, "", arithmetic<kFloats>, kElementwise | kCostly},
     REFLUENT_FLOAT_FUNCTIONS(REFLUENT_ROW)
+    REFLUENT_SPECIAL_FUNCTIONS(REFLUENT_ROW)
 #undef REFLUENT_ROW
     {kAdd, "add", 2, "", arithmetic<kNumbers>, kElementwise | kLinear},
     {kSubtract, "subtract", 2, "", arithmetic<kNumbers>, kElementwise | kLinear},
@@ -57,6 +58,7 @@ constexpr std::array<OpInfo, kOpKindCount> kTable = {{
     {kMinimum, "minimum", 2, "", arithmetic<kAny>, kElementwise},
     {kAtan2, "atan2", 2, "", arithmetic<kFloats>, kElementwise | kCostly},
     {kNextAfter, "nextafter", 2, "", arithmetic<kFloats>, kElementwise},
+    {kPolygamma, "polygamma", 2, "", arithmetic<kFloats>, kElementwise | kCostly},
     {kAnd, "and", 2, "", arithmetic<kBits>, kElementwise},
     {kOr, "or", 2, "", arithmetic<kBits>, kElementwise},
     {kXor, "xor", 2, "", arithmetic<kBits>, kElementwise},
@@ -95,6 +97,13 @@ constexpr std::array<OpInfo, kOpKindCount> kTable = {{
     {kConvInputGradient, "conv_input_gradient", 2, "strides dilations padding groups sizes", conv_input_gradient, kBilinear | kCostly},
     {kConvFilterGradient, "conv_filter_gradient", 2, "strides dilations padding groups sizes", conv_filter_gradient, kBilinear | kCostly},
     {kWindowArgMax, "window_argmax", 1, "strides dilations padding extent", window_argmax, kCostly | kCanFail},
+    {kCholesky, "cholesky", 1, "", cholesky, kMatrix | kCostly | kCanFail},
+    {kLu, "lu", 1, "", lu, kMatrix | kCostly | kCanFail},
+    {kQr, "qr", 1, "complete", qr, kMatrix | kCostly | kCanFail},
+    {kEigh, "eigh", 1, "values_only", eigh, kMatrix | kCostly | kCanFail},
+    {kSvd, "svd", 1, "values_only complete", svd, kMatrix | kCostly | kCanFail},
+    {kSolveTriangular, "solve_triangular", 2, "upper transpose unit", solve_triangular, kMatrix | kCostly | kCanFail},
+    {kSolve, "solve", 4, "transpose", solve, kMatrix | kCostly | kCanFail},
     {kAllReduce, "all_reduce", 1, "", arithmetic<kNumbers>, kLinear | kEffectful | kCanFail},
     {kSize, "size", 0, "sizes", rules::size, kPlanned},
     {kFused, "fused", -1, "name", fused, kCostly | kPlanned},

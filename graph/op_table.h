@@ -25,6 +25,7 @@ enum class Trait : uint32_t {
   kUpdate = 1U << 12U,       // Its result is its first operand with some elements changed, in that memory if it can be.
   kControlFlow = 1U << 13U,  // It owns blocks.
   kPlanned = 1U << 14U,      // Only the planner makes it. No program or file holds one.
+  kMatrix = 1U << 15U,       // It factors, or solves with, each matrix in the last two axes.
 };
 constexpr Trait operator|(Trait a, Trait b) {
   return static_cast<Trait>(static_cast<uint32_t>(a) | static_cast<uint32_t>(b));

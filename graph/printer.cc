@@ -180,7 +180,7 @@ class Printer {
     for (const Value* capture : op.captures) words.push_back("capture " + name(capture));
     for (const auto& [key, value] : op.attributes.entries) {
       const bool is_flag = key == "reverse" || key == "recompute" || key == "chunks" || key == "statistic" ||
-                           key == "descending" || key == "right";
+                           key == "descending" || key == "right" || has(op.kind, Trait::kMatrix);
       if (is_flag) {
         if (op.attributes.flag(key)) words.push_back(key);
       } else if (is_loop(op.kind) && key == "sizes") {

@@ -179,10 +179,12 @@ Type size(const Signature& op) {
 Type iota(const Signature& op) { return {DType::kInt64, sizes_of(op, 1)}; }
 
 Type random(const Signature& op) {
-  require_int64_scalar(op.operands[0]);
+  Shape shape = op.operands[0].shape;
+  if (op.operands[0].dtype != DType::kInt64) fail("a key must be int64, not {}", to_string(op.operands[0]));
   const DType dtype = parse_dtype(op.attributes.text("dtype"));
   if (!is_float(dtype) && dtype != DType::kInt64) fail("it cannot draw {}", to_string(dtype));
-  return {dtype, rules::sizes_of(op)};
+  for (const int64_t size : rules::sizes_of(op)) shape.push_back(size);
+  return {dtype, shape};
 }
 
 Type first_operand(const Signature& op) { return op.operands[0]; }

@@ -68,6 +68,14 @@ Type conv_input_gradient(const Signature& op);
 Type conv_filter_gradient(const Signature& op);
 Type window_argmax(const Signature& op);
 
+Type cholesky(const Signature& op);
+Types lu(const Signature& op);
+Types qr(const Signature& op);
+Types eigh(const Signature& op);
+Types svd(const Signature& op);
+Type solve_triangular(const Signature& op);
+Type solve(const Signature& op);
+
 Type size(const Signature& op);
 Types fused(const Signature& op);
 Types control_flow(const Op& op, Symbols* symbols);

@@ -7,14 +7,36 @@
 #include "graph/messages.h"
 
 namespace refluent::kernels {
+namespace {
+
+// By default, the linker looks along the search path of the module or the binary.
+std::string file_of(const char* variable, const char* usual) {
+  const char* chosen = std::getenv(variable);
+  return chosen != nullptr ? chosen : usual;
+}
+
+// The library is never closed, since scopes and plans may hold its memory and its code until the process ends.
+void* entry_of(const std::string& file, const char* name) {
+  void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+  return library != nullptr ? dlsym(library, name) : nullptr;
+}
+
+}  // namespace
+
+Compiled compile_with_lapack(const Request& request, int threads) {
+  static const auto kCompile = [] {
+    void* entry = entry_of(file_of("REFLUENT_LAPACK_PLUGIN", "librefluent_lapack.so"), "refluent_compile_with_lapack");
+    if (entry == nullptr) ir::fail("linear algebra needs a plug-in, which cannot be loaded: {}", dlerror());
+    return reinterpret_cast<decltype(&refluent_compile_with_lapack)>(entry);
+  }();
+  Compiled compiled;
+  kCompile(request, threads, compiled);
+  return compiled;
+}
 
 std::unique_ptr<Device> make_cuda_device(bool allow_tf32) {
-  const char* chosen = std::getenv("REFLUENT_CUDA_PLUGIN");
-  // By default, the linker looks along the search path of the module or the binary.
-  const std::string file = chosen != nullptr ? chosen : "librefluent_cuda.so";
-  // Never closed, since scopes may hold its memory until the process ends.
-  void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* entry = library != nullptr ? dlsym(library, "refluent_make_device") : nullptr;
+  const std::string file = file_of("REFLUENT_CUDA_PLUGIN", "librefluent_cuda.so");
+  void* entry = entry_of(file, "refluent_make_device");
   if (entry == nullptr) {
     const std::string reason = dlerror();
     if (reason.starts_with(file)) {

@@ -4,7 +4,7 @@
 
 #include "ops/elementwise.h"
 #include "ops/manipulation.h"
-#include "ops/support.h"
+#include "ops/selected_rows.h"
 
 namespace refluent {
 
@@ -128,35 +128,6 @@ Variable apply_arrays(const Variable& x, const Integers& axes, const Variables& 
   return gathered(arranged, positions, place);
 }
 
-/// A selection as rows of a matrix: the axes that the index leaves alone at the end make up each row.
-struct SelectedRows {
-  SelectedRows(const Selection& selection, const Operand& new_values) {
-    const Variable& x = selection.x;
-    const int indexed = count_indexed_axes(x, selection.indices);
-    const int leading = std::ranges::any_of(selection.indices, is_ellipsis) ? x.rank() : indexed;
-    outer = sizes_along(x, axis_range(0, leading));
-    inner = sizes_along(x, axis_range(leading, x.rank()));
-    // Indexing the rows' own numbers tells which it selects, whatever form the index has.
-    const Variable selected = index(reshaped(iota(x.program(), product(outer)), outer), selection.indices);
-    rows = flattened(selected);
-
-    const Sizes sizes = joined(selected.sizes(), inner);
-    values = stored_as(x, new_values);
-    if (values.rank() > std::ssize(sizes)) values = squeeze(values, axis_range(0, values.rank() - std::ssize(sizes)));
-    values = merged(broadcast_to(values, sizes), 0, selected.rank());
-  }
-
-  Variable updated(const Variable& x, OpKind kind, ir::Attributes attributes) const {
-    const Variable base = reshaped(x, joined({product(outer)}, inner));
-    return reshaped(emit(kind, {base, values, rows}, std::move(attributes)), x.sizes());
-  }
-
-  Sizes outer;
-  Sizes inner;
-  Variable rows;    // The number of each selected row.
-  Variable values;  // A row for each of those.
-};
-
 /// Checks the ranks of `x` and `indices`, and returns the axis from 0 up.
 int along_axis(const Variable& x, const Variable& indices, int axis) {
   if (indices.rank() != x.rank()) {
@@ -209,6 +180,22 @@ Variable index(const Input& x, const std::vector<Index>& indices) {
 Variable slice(const Input& x, int axis, const Slice& range) {
   const Site site("slice", x.location);
   return fresh(apply_slice(x, ir::normalize_axis(axis, x.rank()), range), x);
+}
+
+SelectedRows::SelectedRows(const Selection& selection, const Operand& new_values) {
+  const Variable& x = selection.x;
+  const int indexed = count_indexed_axes(x, selection.indices);
+  const int leading = std::ranges::any_of(selection.indices, is_ellipsis) ? x.rank() : indexed;
+  outer = sizes_along(x, axis_range(0, leading));
+  inner = sizes_along(x, axis_range(leading, x.rank()));
+  // Indexing the rows' own numbers tells which it selects, whatever form the index has.
+  const Variable selected = index(reshaped(iota(x.program(), product(outer)), outer), selection.indices);
+  rows = flattened(selected);
+
+  const Sizes sizes = joined(selected.sizes(), inner);
+  values = stored_as(x, new_values);
+  if (values.rank() > std::ssize(sizes)) values = squeeze(values, axis_range(0, values.rank() - std::ssize(sizes)));
+  values = merged(broadcast_to(values, sizes), 0, selected.rank());
 }
 
 Variable Selection::set(const Operand& values) const {

@@ -40,6 +40,10 @@ struct Selection {
   Variable set(const Operand& values) const;
   /// A copy with `values`, broadcast, added to them. Where an index repeats, every value is added.
   Variable add(const Operand& values) const;
+  /// Likewise, with every value multiplied in, or compared.
+  Variable multiply(const Operand& values) const;
+  Variable max(const Operand& values) const;
+  Variable min(const Operand& values) const;
 
   Variable x;
   std::vector<Index> indices;

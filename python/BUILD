@@ -18,7 +18,9 @@ cc_binary(
         "//graph",
         "//interop",
         "//nn",
+        "//numerics",
         "//ops",
+        "//transforms",
         "@conda//:nanobind",
     ],
 )
@@ -37,6 +39,7 @@ genrule(
         "nn",
         "optim",
         "random",
+        "special",
     ]],
     cmd = "$(location @conda//:bin/python) -B $(location write_stubs.py) $(location :_core.abi3.so) $(OUTS)",
     tools = ["@conda//:bin/python"],

@@ -29,6 +29,19 @@ bool is_numpy(nb::handle value, const char* type) {
   return nb::isinstance(value, nb::module_::import_("numpy").attr(type));
 }
 
+/// The innermost frame that is not in the package's own Python, or None.
+nb::object users_frame() {
+  const auto is_ours = [](nb::handle globals) {
+    PyObject* package = PyDict_GetItemString(globals.ptr(), "__package__");
+    return package != nullptr && PyUnicode_Check(package) && PyUnicode_CompareWithASCIIString(package, "refluent") == 0;
+  };
+  nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  if (!frame.is_valid()) return nb::none();
+  if (!is_ours(PyEval_GetGlobals())) return frame;
+  while (!frame.is_none() && is_ours(nb::getattr(frame, "f_globals"))) frame = frame.attr("f_back");
+  return frame;
+}
+
 bool holds_variable(nb::handle value, int depth = 0) {
   if (as_variable(value) != nullptr) return true;
   if (depth == kMaxNesting || !is_list_or_tuple(value)) return false;
@@ -64,7 +77,8 @@ std::vector<Program>& open_programs() {
 }
 
 Call::Call(std::string_view function, std::span<const nb::handle> arguments) {
-  if (PyFrameObject* frame = PyEval_GetFrame()) {
+  if (const nb::object caller = users_frame(); !caller.is_none()) {
+    auto* frame = reinterpret_cast<PyFrameObject*>(caller.ptr());
     const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
     site_.emplace(function, printable(code.attr("co_filename")), std::max(PyFrame_GetLineNumber(frame), 0));
   } else {

@@ -1,6 +1,7 @@
 #include "backward/backward.h"
 #include "python/binding.h"
 #include "transforms/forward.h"
+#include "transforms/jacobian.h"
 
 namespace refluent::python {
 namespace {

@@ -8,12 +8,6 @@
 namespace refluent::python {
 namespace {
 
-/// An executor, and the scope for runs that name none.
-struct Runner {
-  Executor executor;
-  Scope scope;
-};
-
 nb::object to_result(const Fetched& fetched) {
   if (fetched.valid()) return to_numpy(fetched);
   if (fetched.steps.empty()) return nb::none();
@@ -73,13 +67,13 @@ class FetchList {
 };
 
 nb::object run(const Runner& self, const Program& program, nb::handle feed, nb::handle fetch, const Scope* scope,
-               bool commit) {
+               bool commit, std::optional<int64_t> seed) {
   const Call call;
   const Feed arrays = call.get<Feed>(feed, "feed");
   FetchList fetches(call, fetch);
   return fetches.result(unlocked([&] {
     return self.executor.run(program, arrays, fetches.targets(), scope != nullptr ? *scope : self.scope,
-                             {.commit = commit, .poll = check_signals});
+                             {.commit = commit, .poll = check_signals, .seed = seed});
   }));
 }
 
@@ -171,15 +165,17 @@ void bind_executor(nb::module_& module) {
           "`allow_tf32` lets a GPU round the factors of float32 products and convolutions to 10 bits.")
       .def_ro("scope", &Runner::scope, "The scope for runs that name none.")
       .def("run", run, "program"_a, "feed"_a = nb::none(), "fetch"_a = nb::none(), "scope"_a = nb::none(),
-           nb::kw_only(), "commit"_a = true,
-           nb::sig("def run(self, program: refluent.Program, feed: refluent.typing.Feed | None = None, fetch: "
-                   "refluent.typing.Fetch | None = None, "
-                   "scope: refluent.Scope | None = None, *, commit: bool = True) -> typing.Any"),
+           nb::kw_only(), "commit"_a = true, "seed"_a = nb::none(),
+           nb::sig(
+               "def run(self, program: refluent.Program, feed: refluent.typing.Feed | None = None, fetch: "
+               "refluent.typing.Fetch | None = None, "
+               "scope: refluent.Scope | None = None, *, commit: bool = True, seed: int | None = None) -> typing.Any"),
            "Computes the fetches and the program's updates, then stores all of the updates or, if it fails, none.\n\n"
            "`fetch` is a variable, a name, or nested lists and dictionaries of those, and the result nests alike. A "
            "value\n"
            "from a loop's body has a leading axis for the loop, or is a list if its steps differ in shape. One from a\n"
            "branch that did not run is None. With `commit=False` the scope stays as it is.\n\n"
+           "`seed` takes the place of the program's, so that parallel chains differ.\n\n"
            "Other threads go on during the run, but must not change the program or the fed arrays.");
 }
 

@@ -86,6 +86,11 @@ void bind_searching(nb::module_& module) {
         return searchsorted(sorted, values,
                             {.side = static_cast<Side>(choose(side, {"left", "right"})), .sorter = sorter});
       });
+  define_op(module, "interp", "x, xp, fp, left=None, right=None",
+            "The broken line through the points (`xp`, `fp`), at each of `x`. `xp` must ascend.\n\n"
+            "Before the first point and after the last it is `left` and `right`, by default those points' values.",
+            [](const Operand& x, const Variable& xp, const Variable& fp, const std::optional<Operand>& left,
+               const std::optional<Operand>& right) { return interp(x, xp, fp, {.left = left, .right = right}); });
   define_op(module, "top_k", "x, k, axis=-1, largest=True",
             "The `k` largest or smallest elements along an axis, in order, and their indices.",
             [](const Variable& x, const Size& k, int axis, bool largest) {
@@ -94,35 +99,25 @@ void bind_searching(nb::module_& module) {
             });
 }
 
-void bind_linear_algebra(nb::module_& module) {
-  define_op(module, "matmul", "x1, x2", "x1 @ x2: the products of the matrices in the last two axes.",
-            [](const Variable& x1, const Variable& x2) { return matmul(x1, x2); });
-  define_op(module, "matrix_transpose", "x", "Swaps the last two axes.",
-            [](const Variable& x) { return matrix_transpose(x); });
-  define_op(module, "tensordot",
-            "x1, x2, axes: int | collections.abc.Sequence[int | collections.abc.Sequence[int]] = 2",
-            "Sums products over the last and first `axes` axes, or over a pair of lists of axes.",
-            [](const Variable& x1, const Variable& x2, const Argument& axes) {
-              if (!axes.is_sequence()) return tensordot(x1, x2, Converter<int>::from(axes));
-              const auto lists = Converter<std::vector<std::vector<int64_t>>>::from(axes);
-              if (lists.size() != 2) axes.refuse("a count, or a pair of lists of axes");
-              return tensordot(x1, x2, lists[0], lists[1]);
+void bind_sets(nb::module_& module) {
+  define_op(module, "unique_values", "x", "The distinct elements, ascending. Each NaN is distinct.",
+            [](const Variable& x) { return unique_all(x).values; });
+  define_op(module, "unique_counts", "x -> refluent.typing.UniqueCountsResult",
+            "`unique_values`, and how often each occurs.", [](const Variable& x) {
+              const Unique found = unique_all(x);
+              return named_tuple("UniqueCountsResult", {found.values, found.counts});
             });
-  define_op(module, "vecdot", "x1, x2, axis=-1",
-            "The dot products of the vectors along an axis. The other axes broadcast.",
-            [](const Variable& x1, const Variable& x2, int axis) { return vecdot(x1, x2, axis); });
-  define_op(module, "einsum", "equation, *operands: refluent.typing.Operand",
-            "A sum of products in Einstein's notation, as in NumPy.",
-            [](const std::string& equation, const Variables& operands) { return einsum(equation, operands); });
-
-  const nb::module_ submodule = module.def_submodule("linalg", "Products and norms.");
-  define_op(submodule, "vector_norm", "x, *, axis=None, keepdims=False, ord=2",
-            "sum(abs(x)**ord)**(1 / ord), with gradient 0 where it is 0.",
-            [](const Variable& x, const Axes& axis, bool keepdims, double ord) {
-              return linalg::vector_norm(x, {.axis = axis, .keepdims = keepdims, .ord = ord});
+  define_op(module, "unique_inverse", "x -> refluent.typing.UniqueInverseResult",
+            "`unique_values`, and the place of each element among them.", [](const Variable& x) {
+              const Unique found = unique_all(x);
+              return named_tuple("UniqueInverseResult", {found.values, found.inverse_indices});
             });
-  for (const char* name : {"matmul", "matrix_transpose", "tensordot", "vecdot"})
-    submodule.attr(name) = module.attr(name);
+  define_op(module, "unique_all", "x -> refluent.typing.UniqueAllResult",
+            "`unique_values`, where each first occurs, the place of each element among them, and their counts.",
+            [](const Variable& x) {
+              const auto [values, indices, inverse, counts] = unique_all(x);
+              return named_tuple("UniqueAllResult", {values, indices, inverse, counts});
+            });
 }
 
 }  // namespace
@@ -130,7 +125,7 @@ void bind_linear_algebra(nb::module_& module) {
 void bind_reductions(nb::module_& module) {
   bind_statistics(module);
   bind_searching(module);
-  bind_linear_algebra(module);
+  bind_sets(module);
 }
 
 }  // namespace refluent::python

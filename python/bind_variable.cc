@@ -203,6 +203,10 @@ void bind_selection(nb::class_<Held>& type) {
   define_update("set", &Selection::set,
                 "A copy with these values in their place. Where an index repeats, the last wins.");
   define_update("add", &Selection::add, "A copy with these values added. Where an index repeats, all are added.");
+  define_update("multiply", &Selection::multiply,
+                "A copy times these values. Where an index repeats, all are factors.");
+  define_update("max", &Selection::max, "A copy with the greatest of each element and its values.");
+  define_update("min", &Selection::min, "A copy with the least of each element and its values.");
 
   nb::class_<Selector>(type, "Selector", "`x.at`, which takes any index that `x` does.")
       .def(
@@ -215,7 +219,7 @@ void bind_selection(nb::class_<Held>& type) {
           nb::sig("def __getitem__(self, key: refluent.typing.Index, /) -> refluent.Variable.Selection"));
   type.def_prop_ro(
       "at", [](const Held& self) { return Selector{self.variable}; },
-      "`x.at[index].set(values)` and `.add(values)` make changed copies.");
+      "`x.at[index].set(values)`, `.add`, `.multiply`, `.max` and `.min` make changed copies.");
 }
 
 }  // namespace

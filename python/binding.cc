@@ -170,6 +170,10 @@ nb::object with_name(nb::object result, const Argument& name) {
   return result;
 }
 
+nb::object named_tuple(const char* type, const Variables& fields) {
+  return nb::module_::import_("refluent.typing").attr(type)(*nb::cast(fields));
+}
+
 size_t choose(const Argument& argument, std::initializer_list<std::string_view> choices) {
   if (nb::isinstance<nb::str>(argument.value)) {
     const auto* choice = std::ranges::find(choices, Converter<std::string>::from(argument));

@@ -18,6 +18,10 @@ void bind_program(nb::module_& module);
 void bind_elementwise(nb::module_& module);
 void bind_arrays(nb::module_& module);
 void bind_reductions(nb::module_& module);
+void bind_linalg(nb::module_& module);
+void bind_special(nb::module_& package);
+void bind_methods(nb::module_& module);
+void bind_func(nb::module_& module);
 void bind_control_flow(nb::module_& module);
 void bind_backward(nb::module_& module);
 void bind_distributed(nb::module_& module);
@@ -114,6 +118,9 @@ void define_function(nb::handle module, const char* name, std::string_view param
 /// Names the variables in `result`, which may nest, and returns it. `name` is None, a list with one for each, or a
 /// string, which several share as "name.0", "name.1" and so on.
 nb::object with_name(nb::object result, const Argument& name);
+
+/// An instance of a class in refluent/typing.py.
+nb::object named_tuple(const char* type, const Variables& fields);
 
 /// The place in `choices` of the string that was passed. Anything else is refused with the list.
 size_t choose(const Argument& argument, std::initializer_list<std::string_view> choices);

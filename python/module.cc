@@ -63,10 +63,14 @@ void bind_package(nb::module_& module) {
   bind_elementwise(module);
   bind_arrays(module);
   bind_reductions(module);
+  bind_linalg(module);
+  bind_special(module);
+  bind_methods(module);
   bind_control_flow(module);
   bind_backward(module);
   bind_distributed(module);
   bind_executor(module);
+  bind_func(module);
   bind_gradient_check(module);
   bind_inspect(module);
   bind_importers(module);

@@ -3,7 +3,15 @@
 
 #include <nanobind/nanobind.h>
 
+#include "executor/executor.h"
+
 namespace refluent::python {
+
+/// An executor, and the scope for runs that name none.
+struct Runner {
+  Executor executor;
+  Scope scope;
+};
 
 /// Calls the function without the global interpreter lock.
 template <typename Function>

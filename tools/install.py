@@ -32,11 +32,13 @@ def install_headers(folder: Path) -> None:
 def install_binaries(prefix: Path, cache: Path) -> None:
     stage, private = ROOT / "build/stage", prefix / "lib/refluent"
     binary, library = stage / "bin/refluent", ROOT / "bazel-bin/librefluent.so"
-    libraries = PrivateLibraries([binary, library], cache, shared={CPP_LIBRARY})
+    lapack = stage / "librefluent_lapack.so"
+    libraries = PrivateLibraries([binary, library, lapack], cache, shared={CPP_LIBRARY})
     private.mkdir(parents=True)
     (prefix / "bin").mkdir(exist_ok=True)
     libraries.relink(binary, prefix / "bin/refluent", ["$ORIGIN/../lib/refluent"])
     libraries.relink(library, prefix / "lib" / library.name, ["$ORIGIN/refluent"])
+    libraries.relink(lapack, private / lapack.name, ["$ORIGIN"])
     for file in libraries.files():
         shutil.copy(file, private)
     if (plugin := stage / "librefluent_mpi.so").exists():

@@ -12,6 +12,7 @@ PACKAGES = [
     "fmt",
     "libabseil",
     "libhwy",
+    "libopenblas",
     "libprotobuf",
     "libzlib",
     "miniz",

@@ -28,7 +28,8 @@ def binary_search_path() -> list[str]:
 def make_wheel(stage: Path, path: Path, cache: Path, compression: int) -> None:
     stem = package_metadata.stem()
     module, binary = stage / "refluent/_core.abi3.so", stage / "bin/refluent"
-    libraries = PrivateLibraries([module, binary], cache)
+    lapack = stage / "librefluent_lapack.so"
+    libraries = PrivateLibraries([module, binary, lapack], cache)
     with tempfile.TemporaryDirectory() as scratch, WheelFile(path, "w", compression) as wheel:
 
         def add_relinked(file: Path, name: str, search_path: list[str]) -> None:
@@ -41,6 +42,7 @@ def make_wheel(stage: Path, path: Path, cache: Path, compression: int) -> None:
                 wheel.write(str(file), str(file.relative_to(stage)))
         add_relinked(module, f"refluent/{module.name}", ["$ORIGIN/lib"])
         add_relinked(binary, f"{stem}.data/scripts/refluent", binary_search_path())
+        add_relinked(lapack, f"refluent/lib/{lapack.name}", ["$ORIGIN"])
         for library in libraries.files():
             wheel.write(str(library), f"refluent/lib/{library.name}")
         if (plugin := stage / "librefluent_mpi.so").exists():

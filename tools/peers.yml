@@ -12,5 +12,6 @@ dependencies:
   - safetensors
   - scikit-learn
   - pillow
+  - matplotlib-base
   - pytest
   - pip

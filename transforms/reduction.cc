@@ -137,6 +137,10 @@ class Analysis {
 
   // Such as a slice, a sort or a running sum along the rows.
   bool mixes_rows(const Op& op) {
+    if (has(op.kind, ir::Trait::kMatrix)) {
+      const Shape& matrices = op.inputs[0]->type.shape;
+      return matrices.back() == kUnknown || matrices.end()[-2] == kUnknown;
+    }
     if (!working_axis(op)) return false;
     const Shape& shape = op.inputs[0]->type.shape;
     const int64_t axis = *working_axis(op);

@@ -43,6 +43,7 @@ cc_library(
         ":thread_pool",
         "//graph",
         "//kernels",
+        "//kernels:plugin",
         "//kernels:window",
         "//kernels/reference",
         "@conda//:highway",

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "kernels/cpu/compile.h"
+#include "kernels/plugin.h"
 #include "kernels/reference/reference.h"
 
 namespace refluent::kernels {
@@ -68,6 +69,9 @@ class CpuDevice final : public Device {
   Compiled compile(const Region& region) override { return compile_region(region, pool_); }
 
   Compiled compile(const Request& request) override {
+    if (has(request.kind, ir::Trait::kMatrix)) {
+      return on_dense_arrays(request, compile_with_lapack(request, pool_->threads()));
+    }
     std::optional<Compiled> compiled = compile_fast(request);
     return compiled ? std::move(*compiled) : compile_reference(request);
   }

@@ -1,19 +1,26 @@
 #include "base/random.h"
 
+#include <algorithm>
+
 #include "kernels/cpu/compile.h"
 
 namespace refluent::kernels::cpu {
 namespace {
 
 template <typename T>
-std::unique_ptr<Kernel> draw(int64_t count, const Pool& pool) {
+std::unique_ptr<Kernel> draw(const Request& request, const Pool& pool) {
+  const int64_t count = element_count(request.output().shape);
+  const int64_t each = count / element_count(request.inputs[0].shape);
   const int64_t tasks = pool->tasks_for(4 * static_cast<double>(count));
   return make_kernel([=](std::byte* const* pointers) {
-    pool->run(tasks, [&](int64_t task, int /*thread*/) {
-      const int64_t key = *reinterpret_cast<const int64_t*>(pointers[0]);
-      auto* const values = reinterpret_cast<T*>(pointers[1]);
-      for (int64_t i = part_start(count, tasks, task), end = part_start(count, tasks, task + 1); i < end; ++i) {
-        values[i] = ir::random_element<T>(key, i);
+    pool->run_parts(count, tasks, [&](int64_t begin, int64_t end, int64_t /*task*/) {
+      const auto* const keys = reinterpret_cast<const int64_t*>(pointers[0]);
+      for (int64_t row = begin / each; row * each < end; ++row) {
+        const int64_t key = keys[row];
+        auto* const values = reinterpret_cast<T*>(pointers[1]) + (row * each);
+        const int64_t last = std::min(end - (row * each), each);
+        for (int64_t i = std::max<int64_t>(begin - (row * each), 0); i < last; ++i)
+          values[i] = ir::random_element<T>(key, i);
       }
     });
   });
@@ -22,10 +29,9 @@ std::unique_ptr<Kernel> draw(int64_t count, const Pool& pool) {
 }  // namespace
 
 Compiled compile_random(const Request& request, const Pool& pool) {
-  const int64_t count = element_count(request.output().shape);
   const DType dtype = request.output().dtype;
-  if (dtype == DType::kInt64) return on_dense_arrays(request, draw<int64_t>(count, pool));
-  return on_dense_arrays(request, ir::dispatch_float(dtype, [&]<typename T>(T) { return draw<T>(count, pool); }));
+  if (dtype == DType::kInt64) return on_dense_arrays(request, draw<int64_t>(request, pool));
+  return on_dense_arrays(request, ir::dispatch_float(dtype, [&]<typename T>(T) { return draw<T>(request, pool); }));
 }
 
 }  // namespace refluent::kernels::cpu

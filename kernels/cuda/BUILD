@@ -6,6 +6,7 @@ embedded_text(
     srcs = [
         "prelude/types.cuh",
         "//base:random.h",
+        "//base:special_functions.h",
         "prelude/elementwise.cuh",
         "prelude/along_axes.cuh",
         "prelude/rows.cuh",

@@ -129,7 +129,9 @@ void add_iota(Launches& launches, const Request& request) {
 }
 
 void add_random(Launches& launches, const Request& request) {
-  launches.for_each(element_count(request.output().shape), {"draw", launches.operands()});
+  const int64_t count = element_count(request.output().shape);
+  const int64_t each = count / element_count(request.inputs[0].shape);
+  launches.for_each(count, {"draw", launches.operands(), fmt::format("{}", each)});
 }
 
 void add_check(Launches& launches, const Request& request) {

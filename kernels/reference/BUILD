@@ -6,7 +6,10 @@ cc_library(
     name = "reference",
     srcs = glob(["*.cc"]) + ["families.h"],
     hdrs = ["reference.h"],
-    implementation_deps = ["//kernels:communicator"],
+    implementation_deps = [
+        "//kernels:communicator",
+        "//kernels:plugin",
+    ],
     deps = [
         "//graph",
         "//kernels",

@@ -5,6 +5,7 @@
 #include "base/convert.h"
 #include "base/error.h"
 #include "base/random.h"
+#include "base/special_functions.h"
 #include "graph/op_table.h"
 #include "kernels/reference/families.h"
 
@@ -51,6 +52,12 @@ T sigmoid(T x) {
   return static_cast<T>((x < 0 ? small : 1) / (1 + small));
 }
 
+// Plain lgamma writes the sign to a global, which threads would share.
+double log_gamma(double x) {
+  int sign = 0;
+  return ::lgamma_r(x, &sign);
+}
+
 template <typename T>
 ElementwiseLoop float_loop(ir::OpKind kind) {
   // clang-format off
@@ -79,6 +86,9 @@ ElementwiseLoop float_loop(ir::OpKind kind) {
     case kErf: return loop<T>([](T x) { return std::erf(x); });
     case kErfc: return loop<T>([](T x) { return std::erfc(x); });
     case kSigmoid: return loop<T>([](T x) { return sigmoid(x); });
+    case kGammaLn: return loop<T>([](T x) -> T { return log_gamma(x); });
+    case kErfInv: return loop<T>([](T x) -> T { return ir::inverse_erf(x); });
+    case kErfcInv: return loop<T>([](T x) -> T { return ir::inverse_erfc(x); });
     case kFloor: return loop<T>([](T x) { return std::floor(x); });
     case kCeil: return loop<T>([](T x) { return std::ceil(x); });
     case kRound: return loop<T>([](T x) { return std::rint(x); });
@@ -93,6 +103,7 @@ ElementwiseLoop float_loop(ir::OpKind kind) {
     case kPow: return loop<T, T>([](T a, T b) { return std::pow(a, b); });
     case kAtan2: return loop<T, T>([](T a, T b) { return std::atan2(a, b); });
     case kNextAfter: return loop<T, T>([](T a, T b) { return std::nextafter(a, b); });
+    case kPolygamma: return loop<T, T>([](T order, T x) -> T { return ir::polygamma(order, x); });
     default: return nullptr;
   }
   // clang-format on

@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "graph/op_table.h"
 #include "kernels/communicator.h"
+#include "kernels/plugin.h"
 #include "kernels/reference/families.h"
 
 namespace refluent::kernels::reference {
@@ -25,11 +26,15 @@ void check(std::span<const Array> inputs, const ir::Attributes& attributes) {
   }
 }
 
-void draw(int64_t key, const Array& output) {
-  dispatch(output.dtype(), [&]<typename T>(T) {
+void draw(const Call& call) {
+  const auto keys = call.inputs[0].values<int64_t>();
+  const int64_t each = call.output.size() / std::ssize(keys);
+  dispatch(call.output.dtype(), [&]<typename T>(T) {
     if constexpr (!std::is_same_v<T, bool>) {
-      int64_t position = 0;
-      for (T& value : output.values<T>()) value = ir::random_element<T>(key, position++);
+      T* value = call.output.values<T>().data();
+      for (const int64_t key : keys) {
+        for (int64_t position = 0; position < each; ++position) *value++ = ir::random_element<T>(key, position);
+      }
     }
   });
 }
@@ -51,6 +56,21 @@ void all_reduce(const Call& call) {
   if (call.output.size() > 0) communicator().all_reduce(call.output);
 }
 
+void with_lapack(const Call& call) {
+  Request request{.kind = call.kind, .attributes = call.attributes};
+  std::vector<std::byte*> pointers;
+  for (const auto& [arrays, layouts] : {std::pair(call.inputs, &request.inputs), {call.outputs, &request.outputs}}) {
+    for (const Array& array : arrays) {
+      layouts->push_back({array.dtype(), array.shape(), dense_strides(array.shape())});
+      pointers.push_back(array.bytes());
+    }
+  }
+  const Compiled compiled = compile_with_lapack(request, 1);
+  const Array scratch = Array::uninitialized(DType::kBool, {static_cast<int64_t>(compiled.scratch_bytes)});
+  pointers.push_back(scratch.bytes());
+  compiled.kernel->run(pointers.data());
+}
+
 using Function = void (*)(const Call&);
 
 struct Entry {
@@ -64,7 +84,7 @@ constexpr auto kKernels = std::to_array<Entry>({
     {kConstant, [](const Call& call) { copy(call.attributes.array("value"), call.output); }},
     {kShapeOf, [](const Call& call) { copy(Array::scalar(call.inputs[0].shape()[call.axis()]), call.output); }},
     {kIota, iota},
-    {kRandom, [](const Call& call) { draw(call.inputs[0].values<int64_t>()[0], call.output); }},
+    {kRandom, draw},
     {kIdentity, copy_first},
     {kStopGradient, copy_first},
     {kAssign, copy_first},
@@ -107,6 +127,7 @@ Function kernel_of(ir::OpKind kind) {
     for (const Entry& entry : kKernels) kernels.at(static_cast<size_t>(entry.kind)) = entry.kernel;
     return kernels;
   }();
+  if (has(kind, ir::Trait::kMatrix)) return with_lapack;
   return ir::is_elementwise(kind) ? elementwise : kByKind[static_cast<size_t>(kind)];
 }
 

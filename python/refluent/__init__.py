@@ -11,14 +11,18 @@ from numpy import isdtype as isdtype
 from numpy import newaxis as newaxis
 
 
-def _load() -> dict[str, object]:
-    """Loads the compiled module, and gives its public names."""
+def _load() -> None:
+    """Adds the public names of the compiled module, and then those of the Python that is written on it."""
     import importlib
+    import sys
 
     core = importlib.import_module("refluent._core")
+    globals().update({name: value for name, value in vars(core).items() if not name.startswith("_")})
     importlib.import_module("refluent.typing")
-    return {name: value for name, value in vars(core).items() if not name.startswith("_")}
+    func = importlib.import_module("refluent.func")
+    globals().update({name: vars(func)[name] for name in ("grad", "jacfwd", "jacrev", "jit", "value_and_grad", "vmap")})
+    importlib.import_module("refluent._hints").add_hints(sys.modules[__name__])
 
 
-globals().update(_load())
+_load()
 del _load

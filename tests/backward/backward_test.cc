@@ -117,6 +117,18 @@ class Sample {
         return sized({floats({2, 4, 5}), floats({2, 6, 2})}, windowed("groups", 2), {3});
       case kWindowArgMax:
         return make({floats({2, 4, 5})}, windowed("extent", Integers{2}));
+      case kPolygamma:
+        return make({ir::scalar(program, 1, DType::kFloat64), x});
+      case kCholesky:
+      case kEigh:
+        return make({definite()});
+      case kSolveTriangular:
+        return make({definite(), x});
+      case kSolve: {
+        const Variable matrix = definite();
+        const Variables factors = ir::emit_all(kLu, {matrix}, {});
+        return make({matrix, factors[0], factors[1], x});
+      }
       case kScan:
       case kWhile:
       case kCond:
@@ -137,6 +149,8 @@ class Sample {
     for (double& element : array.values<double>()) element = 0.1 + (0.8 * (phase_ = std::fmod(phase_ + 0.618034, 1)));
     return program.data(name, Shape(shape.size(), kUnknown), DType::kFloat64);
   }
+
+  Variable definite() { return floats({2, 2}) + eye(program, 2); }
 
   Variable control_flow(ir::OpKind kind, const Variable& x) const {
     const auto function = [&](const Variables& given) { return Variables{sin(given[0] * x)}; };

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import refluent as rf
 
-pytestmark = pytest.mark.parametrize("version", ["version_1"])
+pytestmark = pytest.mark.parametrize("version", ["version_1", "version_2"])
 FILES = Path(__file__).parents[1] / "compatibility"
 
 

@@ -28,6 +28,7 @@ def layers(x):
     weight, bias = (rf.parameter(name, [6], "float64", init=rf.init.normal()) for name in ("weight", "bias"))
     yield from [rf.nn.softmax(x, 1), rf.nn.log_softmax(x, 2), rf.nn.layer_norm(x, [6], weight, bias, eps=0.01)]
     yield from [rf.nn.scaled_dot_product_attention(x, x, x, is_causal=True), rf.nn.gelu(x), rf.nn.group_norm(x, 2)]
+    yield from [rf.nn.rms_norm(x, [6], weight, eps=0.1), rf.erfc(x)]
     yield x * rf.random.uniform(rf.shape(x), dtype="float64") * rf.parameter("frozen", [], init=2, trainable=False)
 
 
@@ -41,13 +42,27 @@ def control_flow(x):
     for recompute in (False, True):
         [_, y] = rf.while_loop(lambda i, y: i < 5, lambda i, y: [i + 1, rf.sin(y)], [0, x], recompute=recompute)
         yield y
+    [weak, _] = rf.while_loop(lambda t, y: t < 1, lambda t, y: [t + 0.3, y], [0.0, x], max_iterations=9, strict=True)
+    yield weak * x
     yield from rf.recompute(lambda xs: [rf.exp(xs[0])], [x])
 
 
+def numerics(x):
+    wide = x[0]
+    square = wide @ wide.mT + rf.eye(5)
+    yield from [*rf.linalg.lu(wide), *rf.linalg.qr(wide), rf.linalg.qr(wide.mT, mode="complete").R]
+    yield from [*rf.linalg.eigh(square), rf.linalg.eigvalsh(square), rf.linalg.cholesky(square)]
+    yield from [*rf.linalg.svd(wide, full_matrices=False), rf.linalg.svd(wide).U, rf.linalg.svdvals(wide)]
+    yield from [rf.linalg.solve(square, wide), rf.linalg.solve_triangular(square, wide, upper=True)]
+    yield rf.linalg.solve_triangular(square / 9, wide, upper=False, transpose=True, unit_diagonal=True)
+    yield from (getattr(rf.special, name)(rf.sigmoid(x) / 2 + 0.4) for name in ("gammaln", "erfinv", "erfcinv"))
+    yield rf.vmap(lambda row: row * rf.random.uniform([6], dtype="float64"))(x)
+
+
 def main(folder):
-    with rf.Program(seed=11) as program:
+    with rf.Program(seed=11, default_dtype="float64") as program:
         x, rows = rf.data("x", [None, 2, 5, 6], "float64"), rf.data("rows", [3], "int64")
-        values = [*windows(x), *indexing(x, rows), *layers(x), *control_flow(x)]
+        values = [*windows(x), *indexing(x, rows), *layers(x), *control_flow(x), *numerics(x)]
         loss = sum(rf.mean(rf.sin(value)) for value in values)
         [slope] = rf.gradients(loss, [x])
         curvature = rf.gradients(slope**2, [x, program.var("filters")])

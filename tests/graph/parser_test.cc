@@ -28,6 +28,17 @@ constexpr std::string_view kSample = R"ir(^(%x: f32[?,3], %"1": i64[2], %same~2:
   %13 = all_reduce(%12) : f64[?]
   %14 = last_occurrence(%"1", sizes=[4]) : i64[4]
   %15 = size(sizes=[4]) : i64[]
+  %16 = gammaln(%x) : f32[?,3]
+  %17 = erfinv(%x) : f32[?,3]
+  %18 = erfcinv(%x) : f32[?,3]
+  %19 = polygamma(%x, %x) : f32[?,3]
+  %20 = cholesky(%x) : f32[3,3]
+  %21, %22, %23 = lu(%20) : f32[3,3], i64[3], i64[]
+  %24, %25 = qr(%same~2, complete) : f32[2,2], f32[2,3]
+  %26 = eigh(%20, values_only) : f32[3]
+  %27, %28, %29 = svd(%x) : f32[?], f32[?,?], f32[?,3]
+  %30 = solve_triangular(%20, %x, transpose, unit, upper) : f32[3,3]
+  %31 = solve(%20, %21, %22, %x) : f32[3,3]
   yield %8, %5
 )ir";
 

@@ -18,6 +18,8 @@ cc_test(
     name = "kernels_test",
     size = "medium",
     srcs = glob(["*_test.cc"]),
+    data = ["//kernels/lapack:librefluent_lapack.so"],
+    env = {"REFLUENT_LAPACK_PLUGIN": "$(rootpath //kernels/lapack:librefluent_lapack.so)"},
     deps = [
         ":harness",
         "//graph",

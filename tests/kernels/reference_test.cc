@@ -76,6 +76,10 @@ std::vector<Example> elementwise_examples() {
       {kErfc, {reals({10})}, reals({2.088487583762545e-45})},
       {kErf, {reals({1})}, reals({0.8427007929497149})},
       {kSigmoid, {reals({ln2, -ln2, 1e4, -1e4, kNaN})}, reals({2.0 / 3, 1.0 / 3, 1, 0, kNaN})},
+      {kGammaLn, {reals({3, 1, 0})}, reals({ln2, 0, kInfinity})},
+      {kErfInv, {reals({0.8427007929497149, -1, 2})}, reals({1, -kInfinity, kNaN})},
+      {kErfcInv, {reals({2.088487583762545e-45, 1})}, reals({10, 0})},
+      {kPolygamma, {reals({0, 1, 0.5}), reals({1})}, reals({-std::numbers::egamma, pi * pi / 6, kNaN})},
       {kFloor, {reals({-1.5, 1.5})}, reals({-2, 1})},
       {kCeil, {reals({-1.5, 1.5})}, reals({-1, 2})},
       {kRound, {reals({0.5, 1.5, -2.5, 2.6})}, reals({0, 2, -2, 3})},
@@ -124,6 +128,10 @@ std::vector<Example> array_examples() {
        {number(5)},
        reals({ir::random_element<double>(5, 0), ir::random_element<double>(5, 1)}),
        {{"dtype", "float64"}, {"sizes", List{2}}}},
+      {kRandom,
+       {wholes({5, 6})},
+       reals({ir::random_element<double>(5, 0), ir::random_element<double>(6, 0)}, {2, 1}),
+       {{"dtype", "float64"}, {"sizes", List{1}}}},
       {kIdentity, {m}, m},
       {kStopGradient, {m}, m},
       {kAssign, {m}, m},
@@ -185,9 +193,25 @@ std::vector<Example> array_examples() {
   };
 }
 
+std::vector<Example> matrix_examples() {
+  const auto square = [](const std::vector<double>& values) { return reals(values, {2, 2}); };
+  const Array factors = square({4, 2, 0.5, 2});
+  const Array sides = reals({8, 8}, {2, 1});
+  return {
+      {kCholesky, {square({4, 3, 1, 5})}, square({2, 0, 1, 2})},
+      {kLu, {square({2, 3, 4, 2})}, factors},
+      {kQr, {square({0, 1, 2, 0})}, square({0, -1, -1, 0})},
+      {kEigh, {square({3, 0, 0, 1})}, reals({1, 3})},
+      {kSvd, {square({-1, 0, 0, 4})}, reals({4, 1}), {{"values_only", 1}}},
+      {kSolveTriangular, {factors, sides}, reals({0, 4}, {2, 1}), {{"upper", 1}}},
+      {kSolve, {square({2, 3, 4, 2}), factors, wholes({1, 0}), sides}, reals({1, 2}, {2, 1})},
+  };
+}
+
 std::vector<Example> examples() {
   std::vector<Example> all = elementwise_examples();
   for (const Example& example : array_examples()) all.push_back(example);
+  for (const Example& example : matrix_examples()) all.push_back(example);
   return all;
 }
 
@@ -231,6 +255,10 @@ TEST_CASE("Every op that comes as a request has a kernel on each device") {
     for (const auto& [kind, example] : requests) {
       INFO(ir::info(kind).name);
       const Request request = make_request(draw, kind, example.inputs, example.attributes);
+      if (has(kind, kMatrix) && device.stream() != nullptr) {
+        REQUIRE_THROWS_WITH(device.compile(request), ContainsSubstring(std::string(ir::info(kind).name)));
+        continue;
+      }
       require_equal(run(device, request, example.inputs)[0], example.expected);
     }
   });

@@ -4,11 +4,14 @@ import re
 import warnings
 
 import numpy as np
+import op_cases
 import pytest
 import refluent as rf
-from op_cases import CASES, NUMPY
+from matrix_cases import MATRIX_CASES
+from op_cases import NUMPY
 from programs import DEVICES, declare, derivatives, evaluate
 
+CASES = op_cases.CASES + MATRIX_CASES
 TOLERANCE = {"float32": 2e-5, "float64": 1e-12}
 
 
@@ -79,8 +82,8 @@ def test_every_public_op_has_a_case():
 
     tested_elsewhere = {"all_reduce", "assign", "cond", "custom_gradient", "recompute", "scan", "while_loop"}
     tested_elsewhere |= {"gradients", "hessian", "jacobian", "jvp"}
-    ops = set(filter(is_op, functions(rf) | functions(rf.linalg))) - tested_elsewhere
-    used = {name for case in CASES for name in re.findall(r"xp\.(?:linalg\.)?(\w+)", case.expression)}
+    ops = set(filter(is_op, functions(rf) | functions(rf.linalg) | functions(rf.special))) - tested_elsewhere
+    used = {name for case in CASES for name in re.findall(r"xp\.(?:linalg\.|special\.)?(\w+)", case.expression)}
     assert len(ops) > 100
     assert ops - used == set()
 

@@ -70,6 +70,15 @@ def test_sequence_to_sequence(run):
     assert number(run("sequence_to_sequence.py"), "held-out words right") > 0.8
 
 
+def test_fit_ode(tmp_path):
+    output = output_of(sys.executable, EXAMPLES / "fit_ode.py", tmp_path / "fit.svg")
+    rates = re.findall(r"(\S+) ± (\S+), truly (\S+)", output)
+    assert len(rates) == 4
+    for found, error, true in (map(float, rate) for rate in rates):
+        assert abs(found - true) < 3 * error < 0.3 * true
+    assert "Predators" in (tmp_path / "fit.svg").read_text()
+
+
 @pytest.mark.skipif(not Path("/usr/share/datasets/fashion-mnist").exists(), reason="needs dataset-fashion-mnist")
 def test_fashion_mnist(tmp_path):
     script = EXAMPLES / "fashion_mnist.py"

@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import refluent as rf
+import scipy.linalg
+import scipy.special
 
 N = "n"  # A size that the tests vary, down to 0.
 
@@ -45,7 +47,8 @@ class Case:
     data_decides_shape: bool = False
 
     def __call__(self, xp, *values):
-        result = eval(self.expression, {"xp": xp, "np": np, **dict(zip("xyz", values, strict=False))})
+        at = (lambda x, method, index, given: getattr(x.at[index], method)(given)) if xp is rf else _at
+        result = eval(self.expression, {"xp": xp, "np": np, "at": at, **dict(zip("xyz", values, strict=False))})
         return list(result) if isinstance(result, list | tuple) else [result]
 
     def sample(self, n=3, dtype="float64"):
@@ -84,6 +87,44 @@ def _argsort(x, axis=-1, descending=False):
     return np.argsort(-x if descending else x, axis=axis, kind="stable")
 
 
+def _each_matrix(function, *stacks):
+    """SciPy refuses some empty arrays and stacks."""
+    shape = np.broadcast_shapes(*(stack.shape[:-2] for stack in stacks))
+    stacks = [np.broadcast_to(stack, shape + stack.shape[-2:]) for stack in stacks]
+    results = [function(*(stack[i] for stack in stacks)) for i in np.ndindex(shape)]
+    return np.reshape(results, shape + results[0].shape)
+
+
+def _solve_triangular(a, b, upper, transpose=False, unit_diagonal=False):
+    triangle = np.triu(a) if upper else np.tril(a)
+    if unit_diagonal:
+        triangle = np.where(np.eye(a.shape[-1], dtype=bool), 1, triangle)
+    return np.linalg.solve(triangle.mT if transpose else triangle, b)
+
+
+def _lu(a):
+    def factors(matrix):
+        rows, columns = matrix.shape
+        empty = np.eye(rows), np.zeros((rows, 0)), np.zeros((0, columns))
+        return [part.astype(a.dtype) for part in (scipy.linalg.lu(matrix) if matrix.size else empty)]
+
+    return [_each_matrix(lambda matrix: factors(matrix)[part], a) for part in range(3)]
+
+
+_LINALG = vars(np.linalg) | {
+    "lu": _lu,
+    "matrix_exp": lambda a: _each_matrix(scipy.linalg.expm, a.astype("float64")).astype(a.dtype),
+    "solve_triangular": _solve_triangular,
+}
+_SPECIAL = vars(scipy.special) | {"polygamma": lambda n, x: scipy.special.polygamma(n, x).astype(x.dtype)}
+
+
+def _at(x, method, index, values):
+    result = x.copy()
+    getattr(np, {"max": "maximum", "min": "minimum"}.get(method, method)).at(result, index, values)
+    return result
+
+
 # NumPy, with the ops that it lacks or spells in another way.
 NUMPY = SimpleNamespace(
     **{name: getattr(np, name) for name in dir(rf) if name in dir(np) and not name.startswith("_")}
@@ -95,6 +136,10 @@ NUMPY = SimpleNamespace(
         "erfc": lambda x: np.vectorize(math.erfc, otypes=[x.dtype])(x),
         "erf": lambda x: np.vectorize(math.erf, otypes=[x.dtype])(x),
         "identity": np.copy,
+        "interp": lambda x, *points, **ends: np.interp(x, *points, **ends).astype(x.dtype),
+        "linalg": SimpleNamespace(**_LINALG),
+        "special": SimpleNamespace(**_SPECIAL),
+        "unique_values": lambda x: np.unique(x, equal_nan=False),
         "relu": lambda x: np.maximum(x, 0),
         "scatter_add": _scatter_add,
         "shape": lambda x: np.array(x.shape, "int64"),
@@ -256,3 +301,31 @@ cases(
 cases("xp.einsum('...i,...i->...', x, y); xp.einsum('abi, bi -> bia', x, y)", real(2, 1, 4), real(N, 4))
 cases("xp.einsum('ij,jk,k->i', x, y, z); xp.einsum('ij,jk,k,k,ij->ki', x, y, z, z, x)", real(N, 4), real(4, 2), real(2))
 cases("xp.einsum(',i->i', x, y)", real(), real(N))
+cases("xp.linalg.outer(x, y)", real(N), real(4))
+cases("xp.linalg.cross(x, y); xp.linalg.cross(x.T, y[:, None], axis=-2)", real(N, 3), real(3))
+cases(each("0 1 -2 9 -9", "xp.linalg.diagonal(x, offset={0}); xp.linalg.trace(x, offset={0})"), real(2, N, 4))
+cases(each("0 1 6", "xp.linalg.matrix_power(x / 2, {}) * x"), real(2, N, N))
+cases(each("'fro' 1 -1 np.inf -np.inf", "xp.linalg.matrix_norm(x, ord={})"), real(N, 2, 4))
+
+# Sets, interpolation and updates.
+cases(each("all counts inverse values", "xp.unique_{}(x)"), integers(0, 4)(N, 3), data_decides_shape=True)
+cases("xp.unique_values(x)", real(N, 2), data_decides_shape=True)
+cases("xp.unique_counts(x)", exactly([np.nan, 1, np.nan, 1]), data_decides_shape=True, differentiable=False)
+cases("xp.interp(x, xp.cumulative_sum(y) - 2, z)", real(N, 4), positive(4), real(4))
+cases("xp.interp(x, y, z, left=-7, right=7)", exactly(SPECIAL), exactly([-1.0, 0, 0, 1]), real(4), differentiable=False)
+cases(each("multiply max min", "at(x, '{}', y, z)"), real(3, N), integers(-3, 3)(7), real(7, N))
+cases("at(x, 'multiply', (y, y), z); at(x, 'max', 1, z)", real(3, 3), integers(-3, 3)(N), real())
+
+# Methods.
+cases(each("sum() prod(0) max(axis=1) min() mean(axis=0) std() var() cumsum() cumprod(1) copy()", "x.{}"), real(N, 4))
+cases(each("reshape(-1,2) reshape((4,-1)) ravel() flatten() transpose() transpose(1,0)", "x.{}"), real(N, 4))
+cases("x.swapaxes(0, -1); x.clip(-1, 1); x[None].squeeze(0); x.repeat(2, 0); x.take([0, 2], 1)", real(N, 4))
+cases(each("all() any(0) argmax() argmin(1) astype('float32') round()", "x.{}"), whole(N, 4))
+
+# Special functions.
+cases(each("gammaln digamma", "xp.special.{}(x)") + "; xp.special.polygamma(2, x)", between(0.7, 3)(N, 2))
+cases("xp.special.gammaln(x); xp.special.digamma(x); xp.special.polygamma(1, x)", between(-2.7, -2.3)(N))
+cases(each("erf erfc expit ndtr log_ndtr i0e i1e", "xp.special.{0}(x); xp.special.{0}(20 * x)"), real(N, 2))
+cases(each("erfinv erfcinv ndtri logit", "xp.special.{}(x)"), between(0.1, 0.9)(N, 2))
+cases(each("betaln xlogy xlog1py", "xp.special.{0}(x, y); xp.special.{0}(x, 9 * y)"), positive(N, 2), positive(2))
+cases("xp.special.logsumexp(x, axis=(0, 2)); xp.special.logsumexp(x, axis=-1, keepdims=True)", real(2, N, 4))

@@ -13,10 +13,13 @@ KINDS = ("scalar", "vector", "rows", "square")
 
 
 class Generator:
-    """A pool maps each kind to the values of that kind in sight. "rows" has a size that only the feed decides."""
+    """A pool maps each kind to the values of that kind in sight. "rows" has a size that only the feed decides.
 
-    def __init__(self, seed, dtype):
-        self.random, self.dtype = random.Random(seed), dtype
+    If it is `even`, the data decides no other size, and only the lengths of loops.
+    """
+
+    def __init__(self, seed, dtype, draws=True, even=False):
+        self.random, self.dtype, self.draws, self.even = random.Random(seed), dtype, draws, even
         self.blocks_left = self.random.randint(2, 4)
 
     def pick(self, pool, kind=None):
@@ -59,7 +62,7 @@ class Generator:
             (kind, lambda: rf.tanh(x - scalar)),
             (kind, lambda: x / (1.5 + y * y)),
             (kind, lambda: rf.where(x > 0.0371, rf.sqrt(x + 0.2), y)),
-            (kind, lambda: rf.tanh(rf.nn.dropout(x, 0.3))),
+            (kind, lambda: rf.tanh(rf.nn.dropout(x, 0.3 if self.draws else 0))),
             (kind, slope),
             ("rows", lambda: rf.tanh(rows @ square + vector)),
             ("rows", lambda: rf.nn.softmax(rows * vector, axis=-1)),
@@ -71,7 +74,7 @@ class Generator:
             ("vector", lambda: rf.sin(rf.sum(rows, axis=0))),
             ("vector", lambda: rf.tanh(square @ vector)),
             ("vector", lambda: square[self.count(pool, WIDTH)]),
-            ("vector", lambda: rf.sin(rf.sum(rf.cos(square[: self.count(pool, WIDTH + 1)]), axis=0))),
+            ("vector", lambda: rf.sin(rf.sum(rf.cos(square[: 2 if self.even else self.count(pool, WIDTH + 1)]), axis=0))),
             ("vector", lambda: rf.cumulative_prod(vector)),
             ("scalar", lambda: rf.sin(rf.sum(x))),
         ]
@@ -136,7 +139,7 @@ class Generator:
             *results, square = self.body(pool, [], [], [*kinds, "square"])
             return [*results, square[:rows]]
 
-        rows = self.random.choice([1, 2])
+        rows = 2 if self.even else self.random.choice([1, 2])
         *results, uneven = rf.cond(self.count(pool, 2) == 0, lambda: branch(2), lambda: branch(rows))
         return [("vector", rf.mean(uneven, axis=0)), *zip(kinds, results, strict=True)]
 
@@ -165,6 +168,17 @@ class Generator:
         return list(zip(results, values, strict=True))
 
 
+def random_function(seed, dtype="float64", **options):
+    """A function of one value of each kind, which gives a list with one scalar."""
+
+    def function(*inputs):
+        pool = Generator(seed, dtype, **options).grow({kind: [x] for kind, x in zip(KINDS, inputs, strict=True)}, 6)
+        terms = [rf.sum(rf.sin(value)) for values in pool.values() for value in values]
+        return [sum(terms[1:], terms[0])]
+
+    return function
+
+
 def random_program(seed, dtype="float64", trains=False):
     """A program with a scalar "target" and its gradients "slope.0" to "slope.3", and a feed for its inputs.
 
@@ -181,9 +195,7 @@ def random_program(seed, dtype="float64", trains=False):
             return rf.data(kind, (None, WIDTH) if kind == "rows" else feed[kind].shape, dtype)
 
         inputs = [declare(kind) for kind in KINDS]
-        pool = Generator(seed, dtype).grow({kind: [x] for kind, x in zip(KINDS, inputs, strict=True)}, 6)
-        terms = [rf.sum(rf.sin(value)) for values in pool.values() for value in values]
-        target = rf.identity(sum(terms[1:], terms[0]), name="target")
+        target = rf.identity(*random_function(seed, dtype)(*inputs), name="target")
         rf.gradients(target, inputs, name="slope")
         if trains:
             rf.optim.SGD(lr=0.01, momentum=0.9).minimize(target)

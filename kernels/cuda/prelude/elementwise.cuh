@@ -28,6 +28,7 @@ FLOAT_FUNCTION(acosh, acosh)
 FLOAT_FUNCTION(atanh, atanh)
 FLOAT_FUNCTION(erf, erf)
 FLOAT_FUNCTION(erfc, erfc)
+FLOAT_FUNCTION(gammaln, lgamma)
 FLOAT_FUNCTION(floor, floor)
 FLOAT_FUNCTION(ceil, ceil)
 FLOAT_FUNCTION(round, rint)
@@ -44,6 +45,9 @@ template <Float T> inline T op_divide(T a, T b) { return a / b; }
 template <Float T> inline T op_pow(T a, T b) { return b == 2 ? a * a : pow(a, b); }
 template <Float T> inline T op_atan2(T a, T b) { return atan2(a, b); }
 template <Float T> inline T op_nextafter(T a, T b) { return nextafter(a, b); }
+template <Float T> inline T op_erfinv(T x) { return refluent::ir::inverse_erf(x); }
+template <Float T> inline T op_erfcinv(T x) { return refluent::ir::inverse_erfc(x); }
+template <Float T> inline T op_polygamma(T order, T x) { return refluent::ir::polygamma(order, x); }
 
 inline uint64_t wrapping(int64_t x) { return static_cast<uint64_t>(x); }
 template <Integer T> inline T op_negative(T x) { return 0 - wrapping(x); }
@@ -128,8 +132,8 @@ inline T op_pow(T base, T exponent) {
 inline void iota(int64_t i, int64_t* numbers) { numbers[i] = i; }
 
 template <typename T>
-inline void draw(int64_t i, const int64_t* key, T* values) {
-  values[i] = refluent::ir::random_element<T>(*key, i);
+inline void draw(int64_t i, const int64_t* keys, T* values, int64_t each) {
+  values[i] = refluent::ir::random_element<T>(keys[i / each], i % each);
 }
 
 inline void check(int64_t i, const bool* condition, Failure failure) {

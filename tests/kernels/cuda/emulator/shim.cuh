@@ -47,7 +47,7 @@ inline bool signbit(double x) { return __builtin_signbit(x); }
   inline float name(float a, float b) { return __builtin_##name##f(a, b); }
 
 // clang-format off
-UNARY(fabs) UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(sqrt) UNARY(erf) UNARY(erfc)
+UNARY(fabs) UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(sqrt) UNARY(erf) UNARY(erfc) UNARY(lgamma)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
 UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
 UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(trunc)

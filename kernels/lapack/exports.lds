@@ -1,0 +1,1 @@
+{ global: refluent_compile_with_lapack; local: *; };

@@ -1,0 +1,49 @@
+"""The private part of the compiled module, which python/bind_func.cc defines for `refluent.func`."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from refluent import Executor, Program, Scope, Variable
+
+type _Tokens = tuple[Any, ...]
+type _Trace = tuple[_Compiled, _Tokens]
+
+_containers: dict[type, tuple[Callable[..., Any], Callable[..., Any]]]
+
+class _Compiled:
+    def __init__(
+        self,
+        executor: Executor,
+        scope: Scope,
+        program: Program,
+        inputs: list[Variable],
+    ) -> None: ...
+    def run(self, leaves: list[Any], structure: _Tokens, /) -> Any: ...
+
+def _call_compiled(
+    cache: dict[Hashable, _Trace], arguments: Any, compile: Callable[[Any, Hashable], _Trace], /
+) -> Any: ...
+def _type_of(leaf: Any, name: str, /) -> tuple[list[int], np.dtype[Any]]: ...
+def _open(node: Any) -> tuple[Sequence[Any], Any] | None: ...
+def _flatten(tree: Any) -> tuple[list[Any], _Tokens]: ...
+def _unflatten(tokens: _Tokens, leaves: list[Any], /) -> Any: ...
+def _open_program() -> Program | None: ...
+def _whole_or_not_at_all[T](function: Callable[[], T], /) -> T: ...
+def _as_one_op(program: Program, function: Callable[[], list[Variable]], /) -> list[Variable]: ...
+def _vmap(
+    program: Program,
+    function: Callable[[list[Variable]], tuple[list[Variable], list[Any]]],
+    arguments: list[Variable],
+    in_axes: list[Any],
+    size: Any,
+) -> list[Variable]: ...
+def _push_forward(
+    targets: list[Variable], inputs: list[Variable], tangents: list[Variable], allow_unused: bool, /
+) -> tuple[list[Variable], list[Variable]]: ...
+def _jacobians(
+    name: str, targets: list[Variable], inputs: list[Variable], allow_unused: bool, /
+) -> list[list[Variable]]: ...
+def _name(variable: Variable, name: str, /) -> None: ...
+def _refuse(name: str, reason: str, /) -> NoReturn: ...
