@@ -68,12 +68,12 @@ struct Degenerate {
   std::string reason;
 };
 
-/// The eigenvalues or singular values of `a`, in pairs.
+/// The eigenvalues or singular values of a matrix, in pairs.
 class Spectrum {
  public:
-  Spectrum(const Variable& values, const Variable& a, std::string_view name)
+  Spectrum(const Variable& values, std::string_view name)
       : gaps_(as_row(values) - as_column(values)),
-        is_close_(abs(gaps_) <= as_row(resolution_of(values, a))),
+        is_close_(abs(gaps_) <= as_row(resolution_of(values))),
         equal_{is_close_ & !on_diagonal(gaps_),
                fmt::format("two {} are equal, to within rounding, and this derivative cannot be had there. Only the "
                            "gradient of a function that treats both alike, and uses neither's vector, can.",
@@ -105,9 +105,9 @@ class Spectrum {
 };
 
 // What the gradient of one factor of an SVD adds outside the span of its vectors, which are columns.
-Variable outside_span(const Variable& vectors, const Variable& gradient, const Variable& values, const Variable& a) {
-  const Variable is_zero = values <= resolution_of(values, a);
-  const Degenerate zero{is_zero & (to_operand(vectors.size(-2)) > vectors.size(-1).in(a.program())),
+Variable outside_span(const Variable& vectors, const Variable& gradient, const Variable& values) {
+  const Variable is_zero = values <= resolution_of(values);
+  const Degenerate zero{is_zero & (to_operand(vectors.size(-2)) > vectors.size(-1).in(values.program())),
                         "a singular value is zero, to within rounding, so its vector has no derivative."};
   const Variable guarded = zero.guard(gradient, Spectrum::is_unused_column(gradient));
   const Variable outside = guarded - times(vectors, times(transposed(vectors), guarded));
@@ -181,7 +181,7 @@ Variables qr_rule(const Vjp& v) {
 
 Variables eigh_rule(const Vjp& v) {
   const Variable vectors = v.op.outputs.size() > 1 ? v.result(1) : emit_all(kEigh, {v.x}, {})[1];
-  const Spectrum spectrum(v.output, v.x, "eigenvalues");
+  const Spectrum spectrum(v.output, "eigenvalues");
   Variable left = v.grad.valid() ? vectors * as_row(spectrum.of_values(v.grad)) : Variable();
   if (const Variable of_vectors = spectrum.of_vectors(gradient_of(v, 1)); of_vectors.valid()) {
     left = plus(left, times(vectors, spectrum.over_gaps(times(transposed(vectors), of_vectors))));
@@ -195,7 +195,7 @@ Variables svd_rule(const Vjp& v) {
   const Variable& values = factors[0];
   const Variable& u = factors[1];
   const Variable& vh = factors[2];
-  const Spectrum spectrum(values, v.x, "singular values");
+  const Spectrum spectrum(values, "singular values");
   const std::string remedy = "Pass full_matrices=False.";
   const Variable of_u = spectrum.of_vectors(of_determined_vectors(v, gradient_of(v, 1), v.x.size(-2), remedy));
   const Variable of_vh = of_determined_vectors(v, gradient_of(v, 2), v.x.size(-1), remedy);
@@ -209,10 +209,10 @@ Variables svd_rule(const Vjp& v) {
   Variable inner = 0.5 * (spectrum.over_gaps(plus(turn_u, turn_v)) + apart);
   if (v.grad.valid()) inner = inner + diagonal_matrix(spectrum.of_values(v.grad));
   Variable left = times(u, inner);
-  if (of_u.valid() && may_exceed(v.x.size(-2), values.size(-1))) left = left + outside_span(u, of_u, values, v.x);
+  if (of_u.valid() && may_exceed(v.x.size(-2), values.size(-1))) left = left + outside_span(u, of_u, values);
   const Variable gradient = times(left, vh);
   if (!of_v.valid() || !may_exceed(v.x.size(-1), values.size(-1))) return {gradient};
-  return {gradient + times(u, transposed(outside_span(transposed(vh), of_v, values, v.x)))};
+  return {gradient + times(u, transposed(outside_span(transposed(vh), of_v, values)))};
 }
 
 Variables solve_rule(const Vjp& v) {

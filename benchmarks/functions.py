@@ -1,6 +1,8 @@
 """Measures the transforms of functions, and linear algebra, each against a peer in the same run.
 
 Usage: ./dev peers python benchmarks/functions.py [calls] [vmap] [jacobian] [linalg]
+
+There NumPy has MKL. Under `./dev python` it has OpenBLAS, as its wheels do, and all but `calls` run.
 """
 
 import functools
@@ -39,7 +41,11 @@ def calls():
     x = np.ones(4, "float32")
     for name, function, arguments in [
         ("A call with one array", lambda x: 2 * x + 1, (x,)),
-        ("A call with a dictionary and a float", lambda p, rate: {"w": p["w"] - rate * p["b"]}, ({"w": x, "b": x}, 0.1)),
+        (
+            "A call with a dictionary and a float",
+            lambda p, rate: {"w": p["w"] - rate * p["b"]},
+            ({"w": x, "b": x}, 0.1),
+        ),
     ]:
         theirs, own_arrays = jax.jit(function), jax.device_put(arguments)
         wait = (lambda y: y["w"].block_until_ready()) if len(arguments) > 1 else (lambda y: y.block_until_ready())

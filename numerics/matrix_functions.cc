@@ -15,8 +15,8 @@ using numerics::square_matrices;
 
 /// Whether each singular value counts.
 Variable is_significant(const Variable& values, const Variable& a, const std::optional<Operand>& rtol) {
-  if (!rtol) return values > resolution_of(values, a);
   const Variable greatest = slice(values, -1, {.stop = 1});
+  if (!rtol) return values > greatest * epsilon_of(values.dtype()) * to_operand(Size::max(a.size(-2), a.size(-1)));
   return values > greatest * as_column(cast(a.program(), *rtol, values.dtype()));
 }
 
@@ -32,7 +32,7 @@ Variable greatest_magnitude(const Variable& magnitudes) {
 Variable extreme_singular_value(const Variable& a, bool greatest) {
   const Variable values = svdvals(a);
   const Variable extreme = slice(values, -1, greatest ? Slice{.stop = 1} : Slice{.start = -1});
-  const Variable ties = abs(values - extreme) <= 2 * resolution_of(values, a);
+  const Variable ties = abs(values - extreme) <= 2 * resolution_of(values);
   return sum(where(ties, values, 0), {.axis = -1}) / maximum(sum(ties, {.axis = -1}), 1);
 }
 

@@ -34,11 +34,12 @@ double epsilon_of(DType dtype) {
   return dtype == DType::kFloat32 ? std::numeric_limits<float>::epsilon() : std::numeric_limits<double>::epsilon();
 }
 
-Variable resolution_of(const Variable& values, const Variable& a) {
+Variable resolution_of(const Variable& values) {
   std::vector<PadWidth> widths(values.rank());
   widths.back().after = 1;  // There may be no values.
   const Variable greatest = max(pad(abs(stop_gradient(values)), widths), {.axis = -1, .keepdims = true});
-  return greatest * epsilon_of(values.dtype()) * to_operand(Size::max(a.size(-2), a.size(-1)));
+  const Variable count = cast(values.size(-1).in(values.program()), values.dtype());
+  return greatest * (epsilon_of(values.dtype()) * (16 + (2 * sqrt(count))));
 }
 
 }  // namespace refluent::inline ops

@@ -23,7 +23,7 @@ Variable on_diagonal(const Variable& a);
 /// The gap between 1 and the next float.
 double epsilon_of(DType dtype);
 
-/// For the vectors of eigenvalues or singular values of `a`: how far rounding may have moved them.
-Variable resolution_of(const Variable& values, const Variable& a);
+/// For vectors of eigenvalues or singular values: how far apart rounding may have moved two that are equal.
+Variable resolution_of(const Variable& values);
 
 }  // namespace refluent::inline ops

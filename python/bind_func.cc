@@ -14,8 +14,8 @@ namespace {
 
 using nb::literals::operator""_a;
 
-/// A traced function, for one signature of its arguments. The structure of its results is kept beside it, where Python's
-/// collector can see the classes in that.
+/// A traced function, for one signature of its arguments. The structure of its results is kept beside it, where
+/// Python's collector can see the classes in that.
 struct Compiled {
   nb::object run(std::vector<Array> arrays, const nb::tuple& structure) const {
     Feed feed;
@@ -76,10 +76,10 @@ void bind_compiled(nb::module_& module) {
   nb::class_<Compiled>(module, "_Compiled")
       .def(
           "__init__",
-          [](Compiled* self, const Runner& runner, const Scope& scope, const Program& program, const Variables& inputs) {
+          [](Compiled* self, const Runner& runner, const Scope& scope, const Program& program,
+             const Variables& inputs) {
             const Variables outputs = program.outputs();
-            new (self)
-                Compiled{{runner.executor, scope}, program, {}, {outputs.begin(), outputs.end()}};
+            new (self) Compiled{{runner.executor, scope}, program, {}, {outputs.begin(), outputs.end()}};
             for (const Variable& input : inputs) self->names.push_back(input.name());
           },
           "executor"_a, "scope"_a, "program"_a, "inputs"_a)

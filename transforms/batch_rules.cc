@@ -78,7 +78,7 @@ Variable reshape_rule(const Batch& b) {
   const auto open = std::ranges::find(sizes, -1, &Size::known);
   if (open != sizes.end()) {
     *open = 1;
-    *open = product(sizes_from(b.input(0), 1)) / product(sizes);
+    *open = product(sizes_from(b.input(0), 1)) / Size::max(product(sizes), 1);
   }
   return reshaped(b.input(0), joined({b.count()}, sizes));
 }

@@ -35,7 +35,7 @@ Variable Batcher::stacked(Value* value) const {
 Variable Batcher::evenly_stacked(Value* value) const {
   const Variable x = stacked(value);
   if (variation_.of(value) != Varies::kInLength) return x;
-  return check(x, (*this)[variation_.length_of(value)] == to_operand(x.size(1)),
+  return check(x, (*this)[variation_.length_of(value)] == to_operand(x.size(1 + variation_.padded_axis(value))),
                "the members' results differ in length, so they cannot be stacked. Give each a fixed length");
 }
 
@@ -132,7 +132,7 @@ void Batcher::run_by_member(const std::vector<const Op*>& ops, const Values& res
   for (const auto& [value, batch] : given) {
     Variable& member = members.emplace_back(loop.slice(batch));
     if (variation_.of(value) == Varies::kInLength) {
-      member = sliced(member, 0, 0, loop.slice((*this)[variation_.length_of(value)]));
+      member = sliced(member, variation_.padded_axis(value), 0, loop.slice((*this)[variation_.length_of(value)]));
     }
   }
   for (size_t i = 0; i < given.size(); ++i) map(given[i].first, members[i]);

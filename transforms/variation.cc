@@ -44,8 +44,9 @@ void Variation::raise(const Value* value, Varies varies) {
   has_changed_ = true;
 }
 
-void Variation::pad(const Value* value, Value* length) {
+void Variation::pad(const Value* value, Value* length, int axis) {
   raise(value, kInLength);
+  axes_[value] = axis;
   lengths_[value] = length_of(length);
 }
 
@@ -113,34 +114,63 @@ bool Variation::visit_primitive(const Op& op) {
   return true;
 }
 
-// These are the ops that gradients apply to the stacks of a loop.
+// Whether each operand, as it is broadcast, has that length at that axis of the result, or nothing there.
+bool Variation::keeps_padding(const Op& op, Value* length, int axis) const {
+  return std::ranges::all_of(op.operands(), [&](Value* operand) {
+    const int own = axis + operand->type.rank() - op.output()->type.rank();
+    if (of(operand) == kInLength) return length_of(operand) == length && padded_axis(operand) == own;
+    return own < 0 || operand->type.shape[own] == 1;
+  });
+}
+
+// These are the ops that gradients, and an inner vmap, apply to the stacks of a loop.
 bool Variation::visit_padded(const Op& op) {
+  if (op.kind == kReshape || op.kind == kBroadcastTo) return visit_resized(op);
+  const auto found = std::ranges::find(op.inputs, kInLength, [&](const Value* input) { return of(input); });
+  if (found == op.inputs.end()) return false;
   const Value* result = op.output();
+  Value* length = length_of(*found);
+  int axis = padded_axis(*found);
   if (op.kind == kShapeOf) {
-    if (op.attributes.integer("axis") != 0) return true;
+    if (op.attributes.integer("axis") != axis) return true;
     raise(result, kInElements);
-    lengths_[result] = length_of(op.inputs[0]);
+    lengths_[result] = length;
     return true;
   }
-  Value* length = nullptr;
-  if (op.kind == kReshape || op.kind == kBroadcastTo) {
-    const auto sizes = op.size_operands();
-    if (sizes.empty() || op.attributes.integers("sizes")[0] != kFromOperand || of(sizes[0]) == kNot) return false;
-    if (std::ranges::any_of(sizes.subspan(1), [&](const Value* size) { return of(size) != kNot; })) return false;
-    length = length_of(sizes[0]);
-    if (op.kind == kReshape && (of(op.inputs[0]) != kInLength || length_of(op.inputs[0]) != length)) return false;
-  } else if (is_elementwise(op.kind) || op.kind == kIdentity || op.kind == kStopGradient || op.kind == kBarrier) {
-    length = length_of(*std::ranges::find(op.inputs, kInLength, [&](const Value* input) { return of(input); }));
+  if (op.kind == kPermute) {
+    const Integers& axes = op.attributes.integers("axes");
+    axis = static_cast<int>(std::ranges::find(axes, axis) - axes.begin());
   } else {
-    return false;
+    axis += result->type.rank() - (*found)->type.rank();
+    const bool repeats = op.kind == kIdentity || op.kind == kStopGradient || op.kind == kBarrier;
+    if ((!repeats && !is_elementwise(op.kind)) || !keeps_padding(op, length, axis)) return false;
   }
-  const auto fits = [&](Value* operand) {
-    const Type& type = operand->type;
-    if (of(operand) == kInLength) return length_of(operand) == length && type.rank() == result->type.rank();
-    return type.rank() < result->type.rank() || type.shape[0] == 1;
+  pad(result, length, axis);
+  return true;
+}
+
+bool Variation::visit_resized(const Op& op) {
+  const Integers& sizes = op.attributes.integers("sizes");
+  Value* length = nullptr;
+  int axis = 0;
+  auto operand = op.size_operands().begin();
+  for (int i = 0; i < std::ssize(sizes); ++i) {
+    if (sizes[i] != kFromOperand) continue;
+    Value* size = *operand++;
+    if (of(size) == kNot) continue;
+    if (length != nullptr) return false;
+    length = length_of(size);
+    axis = i;
+  }
+  if (length == nullptr) return false;
+  Value* x = op.inputs[0];
+  const auto keeps_rows = [&] {
+    return of(x) == kInLength && length_of(x) == length && padded_axis(x) == axis &&
+           std::equal(sizes.begin(), sizes.begin() + axis, x->type.shape.begin(),
+                      [](int64_t size, int64_t before) { return size >= 0 && size == before; });
   };
-  if (op.kind != kReshape && !std::ranges::all_of(op.operands(), fits)) return false;
-  pad(result, length);
+  if (op.kind == kReshape ? !keeps_rows() : !keeps_padding(op, length, axis)) return false;
+  pad(op.output(), length, axis);
   return true;
 }
 
@@ -151,6 +181,7 @@ bool Variation::visit_loop(const Loop& loop) {
   const bool stops_apart = diverges(loop.op);
   for (size_t i = 0; i < loop.sequences; ++i) {
     if ((of(loop.sequence(i)) == kInLength) != stops_apart) return false;
+    if (stops_apart && padded_axis(loop.sequence(i)) != 0) return false;
     raise(loop.slice(i), std::min(of(loop.sequence(i)), kInElements));
   }
   for (const Value* argument : loop.body.arguments) raise(argument, stops_apart ? kInElements : kNot);

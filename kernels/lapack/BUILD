@@ -10,6 +10,8 @@ cc_binary(
         "*.h",
     ]),
     additional_linker_inputs = ["exports.lds"],
+    # The copies around each routine should be vector code.
+    copts = ["-O3"],
     linkopts = [
         "-Wl,--version-script=$(location exports.lds)",
         "-Wl,--no-undefined",

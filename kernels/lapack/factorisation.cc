@@ -1,6 +1,5 @@
-// Cholesky, LU, QR, and eigenvalue and singular value decompositions.
+// Cholesky, QR, and eigenvalue and singular value decompositions.
 #include <cmath>
-#include <numeric>
 
 #include "graph/messages.h"
 #include "kernels/lapack/problem.h"
@@ -72,7 +71,7 @@ void negate(T* vector, int64_t length, int64_t stride = 1) {
 
 template <typename T>
 Solver cholesky(const Problem& problem) {
-  return {[side = problem.rows](Pointers arrays) {
+  const auto run = [side = problem.rows](Pointers arrays) {
     if (side == 0) return;
     T* factor = array_at<T>(arrays, 1);
     symmetric_part(array_at<T>(arrays, 0), factor, side);
@@ -82,33 +81,8 @@ Solver cholesky(const Problem& problem) {
     if (order != 0) {
       cannot_factor(fmt::format("the matrix is not positive definite: its leading {0} x {0} block is not.", order));
     }
-  }};
-}
-
-template <typename T>
-Solver lu(const Problem& problem) {
-  const int rows = problem.rows;
-  const int columns = problem.columns;
-  const int steps = std::min(rows, columns);
-  size_t bytes = 0;
-  const Room<T> by_columns(bytes, int64_t{rows} * columns);
-  const Room<int> swaps(bytes, steps);
-  const auto run = [=](Pointers arrays) {
-    auto* order = array_at<int64_t>(arrays, 2);
-    int64_t& sign = *array_at<int64_t>(arrays, 3) = 1;
-    std::iota(order, order + rows, 0);
-    if (steps == 0) return;
-    transpose(array_at<T>(arrays, 0), by_columns.in(arrays), columns, rows);
-    int zero_pivot = 0;  // The factors are whole all the same.
-    getrf_for<T>()(&rows, &columns, by_columns.in(arrays), &rows, swaps.in(arrays), &zero_pivot);
-    transpose(by_columns.in(arrays), array_at<T>(arrays, 1), rows, columns);
-    for (int i = 0; i < steps; ++i) {
-      const int other = std::clamp(swaps.in(arrays)[i] - 1, i, rows - 1);
-      std::swap(order[i], order[other]);
-      if (other != i) sign = -sign;
-    }
   };
-  return {run, bytes};
+  return {run, 0, is_short_elimination(problem)};
 }
 
 template <typename T>
@@ -225,7 +199,7 @@ Solver of_type(const Problem& problem) {
     case ir::OpKind::kCholesky:
       return cholesky<T>(problem);
     case ir::OpKind::kLu:
-      return lu<T>(problem);
+      return lu(problem);
     case ir::OpKind::kQr:
       return qr<T>(problem);
     case ir::OpKind::kEigh:

@@ -46,7 +46,7 @@ class StackKernel final : public Kernel {
       for (const Layout& array : *arrays) {
         const int64_t elements = element_count({array.shape.begin() + axes, array.shape.end()});
         steps_.push_back(elements * size_of(array.dtype));
-        if (elements > kFewElements) threads_ = threads;
+        if (elements > kFewElements) threads_ = solver_.is_faster_alone ? 1 : threads;
       }
     }
     steps_.push_back(0);

@@ -23,6 +23,7 @@ struct Problem {
 struct Solver {
   std::function<void(Pointers)> run;
   size_t scratch_bytes = 0;
+  bool is_faster_alone = false;  // Than on several threads.
 };
 
 /// An array within the scratch memory.
@@ -65,6 +66,12 @@ void transpose(const T* from, T* to, int64_t rows, int64_t columns) {
   for_each_in_tiles(rows, columns, [=](int64_t i, int64_t j) { to[(i * columns) + j] = from[(j * rows) + i]; });
 }
 
+/// Elimination is a chain of narrow panels, and below this size threads wait for each other more than they help.
+inline bool is_short_elimination(const Problem& problem) {
+  return int64_t{problem.rows} * problem.columns <= int64_t{400} * 400;
+}
+
+Solver lu(const Problem& problem);
 /// For the primitives of the trait kMatrix: those of one operand, and the solves.
 Solver factorisation(const Problem& problem);
 Solver substitution(const Problem& problem);

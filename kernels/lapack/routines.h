@@ -25,6 +25,8 @@ struct Signatures {
   using orgqr = void(Count, Count, Count, T*, Count, const T*, T*, Count, int*);
   using syevd = void(Option, Option, Count, T*, Count, T*, T*, Count, int*, Count, int*, Length, Length);
   using gesdd = void(Option, Count, Count, T*, Count, T*, T*, Count, T*, Count, T*, Count, int*, int*, Length);
+  using gemm = void(Option, Option, Count, Count, Count, const T*, const T*, Count, const T*, Count, const T*, T*,
+                    Count, Length, Length);
   using trsv = void(Option, Option, Option, Count, const T*, Count, T*, Count, Length, Length, Length);
   using trsm = void(Option, Option, Option, Option, Count, Count, const T*, const T*, Count, T*, Count, Length, Length,
                     Length, Length);
@@ -43,6 +45,7 @@ struct Signatures {
   }
 REFLUENT_ROUTINE(potrf)
 REFLUENT_ROUTINE(getrf)
+REFLUENT_ROUTINE(gemm)
 REFLUENT_ROUTINE(geqrf)
 REFLUENT_ROUTINE(orgqr)
 REFLUENT_ROUTINE(syevd)

@@ -37,7 +37,9 @@ def test_links_lead_to_files_and_headings(page):
             assert heading in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
-@pytest.mark.parametrize("module", [rf, rf.nn, rf.init, rf.optim, rf.linalg, rf.special, rf.random], ids=lambda m: m.__name__)
+@pytest.mark.parametrize(
+    "module", [rf, rf.nn, rf.init, rf.optim, rf.linalg, rf.special, rf.random], ids=lambda m: m.__name__
+)
 def test_every_public_name_is_in_the_manual(module):
     code = " ".join(span for page in PAGES for span in re.findall(r"`+[^`]+`+", (ROOT / page).read_text()))
     words = set(re.findall(r"\w+", code))

@@ -22,7 +22,13 @@ def test_large_factors_multiply_back(shape, dtype):
         factor, (values, vectors) = linalg.cholesky(gram), linalg.eigh(gram)
         whitened = linalg.solve_triangular(factor, a, upper=False)
         spectral = (vectors * values[..., None, :]) @ vectors.mT
-        return [p @ lower @ upper, q @ r, (u * s[..., None, :]) @ vh, spectral @ linalg.solve(gram, a), factor @ whitened]
+        return [
+            p @ lower @ upper,
+            q @ r,
+            (u * s[..., None, :]) @ vh,
+            spectral @ linalg.solve(gram, a),
+            factor @ whitened,
+        ]
 
     a = RNG.standard_normal(shape).astype(dtype)
     for product in rf.jit(products)(a):
@@ -36,11 +42,14 @@ def leibniz(a):
     return rf.sum(signs * rf.prod(a[np.arange(side), orders], axis=1))
 
 
-@pytest.mark.parametrize("rank", range(5))
-@pytest.mark.parametrize("noise", [0, 1e-13, 1e-7])
-def test_a_determinant_has_every_derivative_at_any_rank(rank, noise):
-    a = RNG.integers(-2, 3, (4, rank)) @ RNG.integers(-2, 3, (rank, 4)) + noise * RNG.standard_normal((4, 4))
-    direction = RNG.standard_normal((4, 4))
+@pytest.mark.parametrize(("side", "rank"), [*((4, rank) for rank in range(5)), *((5, rank) for rank in range(2, 6))])
+@pytest.mark.parametrize("noise", [0, 1e-13, 1e-11, 1e-7, 1e-4])
+def test_a_determinant_has_every_derivative_at_any_rank(side, rank, noise):
+    rng = np.random.default_rng([side, rank])
+    # Beyond four rows, the manual promises less of a column that is tiny but not zero.
+    columns = rng.integers(-2, 3, (rank, side)) if side == 4 or noise == 0 else rng.uniform(1, 2, (rank, side))
+    a = rng.integers(-2, 3, (side, rank)) @ columns + noise * rng.standard_normal((side, side))
+    direction = rng.standard_normal((side, side))
 
     def tower(determinant):
         functions = [lambda t: determinant(a + t * direction)]
@@ -60,10 +69,11 @@ def test_a_tiny_determinant_keeps_the_digits_of_its_derivatives():
 
 
 def test_a_singular_matrix_spoils_no_other_determinant_of_its_stack():
-    stack = np.stack([np.diag([2.0, 0, 3]), np.diag([1e-9, 1e-9, 1.0]), np.diag([1e-9, 0, 1e-9])])
-    want = [np.diag([0, 6, 0]), np.diag([1e-9, 1e-9, 1e-18]), np.diag([0, 1e-18, 0])]
+    diagonals = np.array([[2.0, 0, 3, 1], [1e-9, 1e-9, 1, 1], [1e-9, 0, 1e-9, 1e-9]])
+    stack = diagonals[:, None] * np.eye(4)
+    want = np.array([[0, 6, 0, 0], [1e-9, 1e-9, 1e-18, 1e-18], [0, 1e-27, 0, 0]])[:, None] * np.eye(4)
     for got in (rf.grad(lambda a: rf.sum(linalg.det(a)))(stack), rf.vmap(rf.grad(linalg.det))(stack)):
-        np.testing.assert_allclose(got, want, rtol=1e-12, atol=1e-30)
+        np.testing.assert_allclose(got, want, rtol=1e-12, atol=1e-40)
     assert evaluate(lambda a: list(linalg.slogdet(a)), stack[0]) == [0, -np.inf]
 
 

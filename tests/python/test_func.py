@@ -61,7 +61,16 @@ def test_a_trace_serves_one_structure_type_shape_and_static_value():
         traces.append(mode)
         return x
 
-    for x in [np.ones(2), np.zeros(2), np.ones(3), np.ones(2, "int64"), [np.ones(2)], (np.ones(2),), 1.0, np.float64(1)]:
+    for x in [
+        np.ones(2),
+        np.zeros(2),
+        np.ones(3),
+        np.ones(2, "int64"),
+        [np.ones(2)],
+        (np.ones(2),),
+        1.0,
+        np.float64(1),
+    ]:
         f(x)
     assert len(traces) == 7
     del traces[:]

@@ -74,7 +74,10 @@ class Generator:
             ("vector", lambda: rf.sin(rf.sum(rows, axis=0))),
             ("vector", lambda: rf.tanh(square @ vector)),
             ("vector", lambda: square[self.count(pool, WIDTH)]),
-            ("vector", lambda: rf.sin(rf.sum(rf.cos(square[: 2 if self.even else self.count(pool, WIDTH + 1)]), axis=0))),
+            (
+                "vector",
+                lambda: rf.sin(rf.sum(rf.cos(square[: 2 if self.even else self.count(pool, WIDTH + 1)]), axis=0)),
+            ),
             ("vector", lambda: rf.cumulative_prod(vector)),
             ("scalar", lambda: rf.sin(rf.sum(x))),
         ]

@@ -37,7 +37,10 @@ def check_batching(function, batches, axes, known=True, with_gradients=True, dev
             own = iter(slices)
             return [], member(*(x if axis is None else next(own) for x, axis in zip(inputs, axes)))
 
-        both = [rf.vmap(member, tuple(axes))(*inputs), rf.scan(step, [], [x for x, a in zip(inputs, axes) if a == 0])[1]]
+        both = [
+            rf.vmap(member, tuple(axes))(*inputs),
+            rf.scan(step, [], [x for x, a in zip(inputs, axes) if a == 0])[1],
+        ]
         got, want = (results + slopes(total(results), inputs) if with_gradients else results for results in both)
     assert_alike(program, feed, got, want, devices)
 

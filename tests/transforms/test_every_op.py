@@ -43,7 +43,9 @@ def test_vmap_equals_a_loop(function, values, case, request):
     if len(values) > 1:
         choices += [[0 if i == only else None for i in range(len(values))] for only in range(len(values))]
     for axes, known in zip(choices + choices[:1], itertools.chain([False], itertools.repeat(True))):
-        check_batching(function, batches, axes, known or needs_sizes, with_gradients=case is None or case.differentiable)
+        check_batching(
+            function, batches, axes, known or needs_sizes, with_gradients=case is None or case.differentiable
+        )
 
 
 @pytest.mark.parametrize(

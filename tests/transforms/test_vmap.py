@@ -31,7 +31,9 @@ def kernel_calls(function, path, *values):
     ],
 )
 def test_the_number_of_kernel_calls_does_not_grow_with_the_members(function, tmp_path):
-    few, many = (kernel_calls(rf.vmap(function), tmp_path / "trace.json", np.tile([2.0, 3, 5, 25], copies)) for copies in (2, 16))
+    few, many = (
+        kernel_calls(rf.vmap(function), tmp_path / "trace.json", np.tile([2.0, 3, 5, 25], copies)) for copies in (2, 16)
+    )
     assert many < 1.25 * few
 
 
@@ -42,6 +44,14 @@ def test_members_stop_at_their_own_steps_at_every_order():
         tower.append(rf.grad(tower[-1]))
     want = [xs**n, n * xs ** (n - 1), n * (n - 1) * xs ** (n - 2.0), n * (n - 1) * (n - 2) * xs ** (n - 3.0)]
     assert_close([rf.vmap(f)(xs) for f in tower], want)
+
+
+def test_batches_of_loops_nest():
+    def inner(x, limits):
+        return [rf.vmap(rf.grad(lambda x, limit: power_past(limit, x)), (None, 0))(x, limits), rf.jacfwd(slope)(x)]
+
+    slope = rf.grad(lambda x: rf.sin(power_past(20, x)))
+    check_batching(inner, [np.array([2.0, 3, 25]), np.array([[1.0, 9, 30]] * 3)], [0, None])
 
 
 def test_an_idle_member_neither_fails_nor_loops_nor_reaches_the_gradient():
@@ -95,7 +105,9 @@ def test_results_of_different_lengths_are_refused_and_equal_ones_stack():
 
 def test_a_custom_gradient_sees_one_member_at_a_time():
     def clipped(w, x):
-        return rf.custom_gradient(lambda a: [a[0] * a[1]], lambda a, _, g: [rf.clip(g[0] * a[1], -1, 1), None], [w, x])[0]
+        return rf.custom_gradient(lambda a: [a[0] * a[1]], lambda a, _, g: [rf.clip(g[0] * a[1], -1, 1), None], [w, x])[
+            0
+        ]
 
     assert rf.grad(lambda w, xs: rf.sum(rf.vmap(clipped, (None, 0))(w, xs)))(1.0, np.array([5.0, 0.25, 7])) == 2.25
 
