@@ -20,6 +20,7 @@ dependencies:
   - numpy=2.5.4
   - scipy=1.18.1
   - scikit-learn=1.9.1
+  - matplotlib-base=3.11.2
   - pytest=9.1.1
   - mypy=1.20.0
   - ruff=0.16.9

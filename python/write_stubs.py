@@ -15,6 +15,8 @@ HIDDEN_BUILTINS = re.compile(r"(?<=[:>|\[,] )bool\b|(?<=\[)bool\b")
 
 
 def stub_of(module: ModuleType) -> str:
+    # It only gives hints, and a type checker would take it to mean that every name exists.
+    vars(module).pop("__getattr__", None)
     generator = StubGen(module, include_external_imports=True)
     generator.put(module)
     text: str = generator.get()

@@ -81,7 +81,7 @@ def paths(tree: Any, root: str) -> list[str]:
     if opened is None:
         return [root]
     children, details = opened
-    keys: Iterable[Any] = _field_names.get(type(tree)) or getattr(tree, "_fields", range(len(children)))
+    keys: Iterable[Any] = _field_names.get(type(tree), getattr(tree, "_fields", ())) or range(len(children))
     if type(tree) in (dict, collections.OrderedDict, collections.defaultdict):
         keys = details[1] if type(tree) is collections.defaultdict else details
     return [path for key, child in zip(keys, children) for path in paths(child, f"{root}.{key}")]
@@ -147,7 +147,7 @@ def register_dataclass[T: type[Any]](
     return nodetype
 
 
-def typed(value: Any) -> tuple[Any, Hashable]:
+def typed(value: Any) -> tuple[Any, object]:
     """A static value as a key. 1, 1.0 and True are equal, as are 0.0 and -0.0, but each traces in its own way."""
     if isinstance(value, tuple):
         return value, (type(value), *(typed(item)[1] for item in value))

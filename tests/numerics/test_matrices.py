@@ -98,9 +98,9 @@ ROTATED = (lambda q: q @ np.diag([1.0, 3, 3]) @ q.T)(np.linalg.qr(RNG.standard_n
 @pytest.mark.parametrize(
     ("function", "point", "message"),
     [
-        (lambda a: linalg.eigh(a)[1][0, 2], ROTATED, "eigh at test_linalg.py.*eigenvalues are equal"),
-        (lambda a: linalg.eigvalsh(a)[2], ROTATED, "eigvalsh at test_linalg.py.*eigenvalues are equal"),
-        (lambda a: linalg.svd(a)[0][0, 0], ROTATED, "svd at test_linalg.py.*singular values are equal"),
+        (lambda a: linalg.eigh(a)[1][0, 2], ROTATED, "eigh at test_matrices.py.*eigenvalues are equal"),
+        (lambda a: linalg.eigvalsh(a)[2], ROTATED, "eigvalsh at test_matrices.py.*eigenvalues are equal"),
+        (lambda a: linalg.svd(a)[0][0, 0], ROTATED, "svd at test_matrices.py.*singular values are equal"),
         (lambda a: linalg.svd(a, full_matrices=False)[0][0, 1], np.eye(3, 2) * [1, 0], "singular value is zero"),
         (lambda a: linalg.svd(a)[0][0, 0], np.eye(3, 2) * [1, 2], "full_matrices=False"),
         (lambda a: linalg.qr(a, mode="complete")[0][0, 0], np.eye(3, 2), "mode='reduced'"),
