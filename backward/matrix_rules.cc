@@ -81,8 +81,9 @@ class Spectrum {
 
   /// A function of the values is smooth where two cross only if it has one slope for both.
   Variable of_values(const Variable& gradient) const {
-    const Variable size = sum(abs(gradient), {.axis = -1, .keepdims = true});
-    const Variable tolerance = std::sqrt(epsilon_of(gradient.dtype())) * as_row(size);
+    const Variable sizes = as_row(abs(gradient)) + as_column(abs(gradient));
+    const Variable tolerance =
+        (std::cbrt(epsilon_of(gradient.dtype())) * sizes) + (4 * as_row(resolution_of(gradient)));
     const Variable differs = abs(as_row(gradient) - as_column(gradient)) > tolerance;
     return equal_.guard(gradient, !differs);
   }

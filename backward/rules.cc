@@ -58,6 +58,8 @@ Variable erf_slope(const Variable& x) {
   return 2 * std::numbers::inv_sqrtpi * exp(-square(minimum(maximum(x, -kFar), kFar)));
 }
 
+Variable inverse_erf_slope(const Variable& y) { return 0.5 / std::numbers::inv_sqrtpi * exp(square(y)); }
+
 Variable polygamma_like(const Operand& order, const Variable& x) {
   const Program program = x.program();
   return emit(kPolygamma, {cast(program, order, promotion(program, {x})), x});
@@ -261,8 +263,8 @@ const std::map<OpKind, Rule>& table() {
       {kErf,       [](const Vjp& v) { return Grads{v.grad * erf_slope(v.x)}; }},
       {kErfc,      [](const Vjp& v) { return Grads{-v.grad * erf_slope(v.x)}; }},
       {kGammaLn,   [](const Vjp& v) { return Grads{v.grad * polygamma_like(0, v.x)}; }},
-      {kErfInv,    [](const Vjp& v) { return Grads{v.grad / erf_slope(v.output)}; }},
-      {kErfcInv,   [](const Vjp& v) { return Grads{-v.grad / erf_slope(v.output)}; }},
+      {kErfInv,    [](const Vjp& v) { return Grads{v.grad * inverse_erf_slope(v.output)}; }},
+      {kErfcInv,   [](const Vjp& v) { return Grads{-v.grad * inverse_erf_slope(v.output)}; }},
       {kSigmoid,   [](const Vjp& v) { return Grads{v.grad * (v.output * (1 - v.output))}; }},
 
       {kAdd,       [](const Vjp& v) { return Grads{v.grad, v.grad}; }},

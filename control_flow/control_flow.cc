@@ -5,6 +5,8 @@
 #include "control_flow/either.h"
 #include "graph/messages.h"
 #include "ops/elementwise.h"
+#include "program/retype.h"
+#include "program/weak_types.h"
 
 namespace refluent {
 namespace {
@@ -27,10 +29,36 @@ Variables begin_carries(ir::LoopBuilder& loop, const Variables& initial) {
   return carries;
 }
 
+/// The carries that began with no type, and that the step has made float64.
+struct WiderCarries : std::exception {
+  std::vector<size_t> places;
+};
+
+// Layers and gradients choose constants by the type that they see, so a step is built again once its types are known.
+LoopValues with_settled_types(Variables initial, const std::function<LoopValues(const Variables&)>& build) {
+  const std::shared_ptr<const ir::Source> source = ir::Site::current();
+  while (true) {
+    try {
+      const ir::Site none(nullptr);
+      const ir::Site attempt(source->function, source->file, source->line);
+      const ir::Site same(source);
+      return build(initial);
+    } catch (const WiderCarries& wider) {
+      for (const size_t place : wider.places) initial[place] = ir::convert(initial[place], ir::kWidest);
+    }
+  }
+}
+
 void end_step(ir::LoopBuilder& loop, const Variables& carries, const LoopValues& step) {
   if (step.carries.size() != carries.size()) {
     ir::refuse(fmt::format("the loop has {} carries, but its body gives {}", carries.size(), step.carries.size()));
   }
+  WiderCarries wider;
+  for (size_t i = 0; i < carries.size(); ++i) {
+    const bool is_wide = step.carries[i].dtype() == ir::kWidest && !ir::is_weak(step.carries[i]);
+    if (is_wide && ir::is_narrow_and_weak(Access::value(carries[i]))) wider.places.push_back(i);
+  }
+  if (!wider.places.empty()) throw std::move(wider);
   for (size_t i = 0; i < carries.size(); ++i) loop.update(carries[i], step.carries[i]);
   for (const Variable& output : step.outputs) loop.output(output);
 }
@@ -54,23 +82,25 @@ LoopValues scan(const Program& program, const ScanBody& body, const Variables& i
                 const ScanOptions& options, Location location) {
   const ir::Site site("scan", location);
   const std::optional<Size> length = pinned(program, options.length);
-  ir::LoopBuilder loop(program);
-  const Variables carries = begin_carries(loop, initial);
-  Variables slices;
-  for (const Variable& sequence : sequences) slices.push_back(loop.slice(sequence));
-  end_step(loop, carries, ir::call_user(body, carries, slices));
-  return loop.finish(OpKind::kScan, length, flags(options.reverse, options.recompute));
+  return with_settled_types(initial, [&](const Variables& start) {
+    ir::LoopBuilder loop(program);
+    const Variables carries = begin_carries(loop, start);
+    Variables slices;
+    for (const Variable& sequence : sequences) slices.push_back(loop.slice(sequence));
+    end_step(loop, carries, ir::call_user(body, carries, slices));
+    return loop.finish(OpKind::kScan, length, flags(options.reverse, options.recompute));
+  });
 }
 
 LoopValues while_loop(const Program& program, const WhileCondition& condition, const WhileBody& body,
                       const Variables& initial, const WhileOptions& options, Location location) {
   const ir::Site site("while_loop", location);
   const Size most_steps = pinned(program, options.max_iterations).value_or(std::numeric_limits<int64_t>::max());
-  Variables start;
-  for (const Variable& value : initial) start.push_back(Access::variable(program, ir::read(program, value)));
+  Variables given;
+  for (const Variable& value : initial) given.push_back(Access::variable(program, ir::read(program, value)));
   // In a block of its own, the carries are leaves for any gradient that the condition takes, as they are in the body.
   const auto test = [&](const Variables& values) {
-    const auto block = [&](const Variables& given) { return Variables{as_flag(ir::call_user(condition, given))}; };
+    const auto block = [&](const Variables& inside) { return Variables{as_flag(ir::call_user(condition, inside))}; };
     return ir::call(program, "condition", block, values)[0];
   };
   // The check is on the flag, which a run of the loop needs whichever of its results are wanted.
@@ -80,21 +110,23 @@ LoopValues while_loop(const Program& program, const WhileCondition& condition, c
     return check(goes_on, (!goes_on) | (steps < most_steps.in(program)),
                  fmt::format("it reached max_iterations{} and its condition still holds", limit));
   };
-  const Variable first_flag = within_limit(test(start), 0);
+  return with_settled_types(given, [&](const Variables& start) {
+    const Variable first_flag = within_limit(test(start), 0);
 
-  ir::LoopBuilder loop(program);
-  const Variable flag = loop.carry(first_flag);
-  const Variable count = loop.carry(ir::scalar(program, 0, DType::kInt64));
-  const Variables carries = begin_carries(loop, start);
-  const LoopValues step = ir::call_user(body, carries);
-  end_step(loop, carries, step);
-  const Variable goes_on = test(step.carries);
-  const Variable steps = count + 1;
-  loop.update(flag, within_limit(goes_on, steps));
-  loop.update(count, steps);
-  LoopValues values = loop.finish(OpKind::kWhile, most_steps, flags(false, options.recompute));
-  values.carries.erase(values.carries.begin(), values.carries.begin() + 2);
-  return values;
+    ir::LoopBuilder loop(program);
+    const Variable flag = loop.carry(first_flag);
+    const Variable count = loop.carry(ir::scalar(program, 0, DType::kInt64));
+    const Variables carries = begin_carries(loop, start);
+    const LoopValues step = ir::call_user(body, carries);
+    end_step(loop, carries, step);
+    const Variable goes_on = test(step.carries);
+    const Variable steps = count + 1;
+    loop.update(flag, within_limit(goes_on, steps));
+    loop.update(count, steps);
+    LoopValues values = loop.finish(OpKind::kWhile, most_steps, flags(false, options.recompute));
+    values.carries.erase(values.carries.begin(), values.carries.begin() + 2);
+    return values;
+  });
 }
 
 Variables cond(const Input& flag, const Branch& if_true, const Branch& if_false) {

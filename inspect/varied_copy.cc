@@ -9,6 +9,7 @@
 #include "ops/elementwise.h"
 #include "program/builder.h"
 #include "program/names.h"
+#include "program/retype.h"
 
 namespace refluent::inspect {
 namespace {
@@ -27,6 +28,8 @@ void widen(ir::Graph& graph) {
     if (value.type.dtype == DType::kFloat32) value.type.dtype = DType::kFloat64;
   }
   ir::walk(*graph.root(), [](ir::Op& op) {
+    // Its result is a copy, which would not move with the weak value that it stands for.
+    if (ir::is_widening(op)) ir::make_identity(op);
     if (op.attributes.has("dtype") && op.attributes.text("dtype") == "float32") op.attributes.set("dtype", "float64");
     if (op.kind == ir::OpKind::kConstant) op.attributes.set("value", widened(op.attributes.array("value")));
   });

@@ -57,7 +57,7 @@ Variables clipped(Variables values, const Operand& max_norm) {
   const Variable norm = scaled_norm(values, scale);
   const Variable limit =
       number ? ir::scalar(norm.program(), *number, DType::kFloat64)
-             : widened(reshape(check(max_norm.variable, max_norm > 0, "max_norm must be positive."), {}));
+             : cast(reshape(check(max_norm.variable, max_norm > 0, "max_norm must be positive."), {}), DType::kFloat64);
   const Variable fits = scale.removed(norm) < limit;
 
   // limit / norm, or its derivative, may be out of range too. So it is applied as two factors, of which one is a power

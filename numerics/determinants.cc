@@ -30,33 +30,31 @@ Variable cofactors_of_regular(const Variable& a) {
 }
 
 // The pivot at this place from the smallest, or the next that is more than rounding.
-Variable level_at(const Variable& ratios, int least_place) {
-  const Size side = ratios.size(-1);
+Variable level_at(const Variable& pivots, int least_place) {
+  const Size side = pivots.size(-1);
   const Variable is_rounding =
-      ratios < 16 * epsilon_of(ratios.dtype()) * astype(side.in(ratios.program()), ratios.dtype());
+      pivots < 16 * epsilon_of(pivots.dtype()) * astype(side.in(pivots.program()), pivots.dtype());
   const Variable place = maximum(sum(is_rounding, {.axis = -1, .keepdims = true}), least_place);
-  std::vector<PadWidth> widths(ratios.rank());
+  std::vector<PadWidth> widths(pivots.rank());
   widths.back().after = least_place + 1;
-  return take_along_axis(pad(sort(ratios), widths, {.value = 1}), place);
+  return take_along_axis(pad(sort(pivots), widths, {.value = 1}), place);
 }
 
 // Along a line a + t d, where d has rank r, the cofactors are a polynomial of degree r in t. So they can be
 // interpolated, with all their derivatives, from matrices that are further from singular. Here d lifts a few of the
-// smallest pivots to the level of the next, if they are far below it.
-Variable interpolated_cofactors(const Variable& a, int lifted) {
+// smallest pivots to the level of the next, if they are far below it. The rows and columns must be balanced.
+Variable interpolated_cofactors(const Variable& a, int lifted, bool only_if_singular) {
   const Program program = a.program();
   const Variable fixed = stop_gradient(a);
   const Variables factors = ir::emit_all(OpKind::kLu, {fixed}, {});
-  const Variable column_sizes = sum(abs(fixed), {.axis = -2});
-  const Variable usual_size = mean(column_sizes, {.axis = -1, .keepdims = true});
-  const Variable sizes = where(column_sizes > 0, column_sizes, where(usual_size > 0, usual_size, 1));
-  const Variable ratios = abs(diagonal(factors[0])) / sizes;
-  const Variable level = level_at(ratios, lifted);
-  const Variable is_tiny = ratios < level * std::pow(epsilon_of(a.dtype()), 0.2);
+  const Variable pivots = abs(diagonal(factors[0]));
+  const Variable level = level_at(pivots, lifted);
+  Variable is_tiny = pivots < level * std::pow(epsilon_of(a.dtype()), 0.2);
+  if (only_if_singular) is_tiny = is_tiny & any(pivots == 0, {.axis = -1, .keepdims = true});
 
   const auto interpolated = [&] {
     const int axis = a.rank() - 2;
-    const Variable lower = where(on_diagonal(a), 1, tril(factors[0])) * as_row(where(is_tiny, level * sizes, 0));
+    const Variable lower = where(on_diagonal(a), 1, tril(factors[0])) * as_row(where(is_tiny, level, 0));
     const Variable direction =
         emit(program, OpKind::kScatterAdd, {lower, factors[1]}, {{"axis", axis}, {"batch", axis}}, {a.size(-1)});
     // Chebyshev's nodes, in pairs on either side of 0.
@@ -104,6 +102,21 @@ Variable expanded_cofactors(const Variable& a, int64_t side) {
   return sum(products, {.axis = -1});
 }
 
+// The powers of two nearest to the sizes of the rows or the columns. One of zeros has the mean of the others'.
+Variable exponents_along(const Variable& a, int axis) {
+  const Variable exponents = round(log2(sum(abs(stop_gradient(a)), {.axis = axis, .keepdims = true})));
+  const Variable counts = isfinite(exponents);
+  const Variable total = sum(where(counts, exponents, 0), {{-2, -1}, true});
+  return where(counts, exponents, round(total / maximum(sum(counts, {{-2, -1}, true}), 1)));
+}
+
+// In two steps, so that the power need not be in range if the product is.
+Variable times_power_of_two(const Variable& x, const Variable& exponents) {
+  const Variable half = floor(exponents / 2);
+  const Variable partly = x * pow(2, half);
+  return partly * pow(2, exponents - half);
+}
+
 // The cofactors are as large as the product of all pivots but the smallest, and each derivative leaves one more out. So
 // the derivatives need more of them lifted than the values could bear.
 Variable cofactors(const Variable& a) {
@@ -113,9 +126,15 @@ Variable cofactors(const Variable& a) {
   };
   const int64_t side = a.shape().back();
   if (side == 2 || side == 3) return expanded_cofactors(a, side);
-  const Variables both = {interpolated_cofactors(stop_gradient(a), 1),
-                          side == 4 ? expanded_cofactors(a, side) : interpolated_cofactors(a, 3)};
-  return ir::call(a.program(), "cofactors", first, both, {.gradient = to_second})[0];
+  const Variable row_exponents = exponents_along(a, -1);
+  const Variable rows_balanced = times_power_of_two(a, -row_exponents);
+  const Variable column_exponents = exponents_along(rows_balanced, -2);
+  const Variable balanced = times_power_of_two(rows_balanced, -column_exponents);
+  const Variables both = {interpolated_cofactors(stop_gradient(balanced), 1, /*only_if_singular=*/true),
+                          side == 4 ? expanded_cofactors(balanced, side) : interpolated_cofactors(balanced, 3, false)};
+  const auto of_others = [](const Variable& exponents) { return sum(exponents, {{-2, -1}, true}) - exponents; };
+  return times_power_of_two(ir::call(a.program(), "cofactors", first, both, {.gradient = to_second})[0],
+                            of_others(row_exponents) + of_others(column_exponents));
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "numerics/building.h"
 #include "numerics/linalg.h"
 #include "ops/ops.h"
+#include "program/weak_types.h"
 
 namespace refluent::linalg {
 namespace {
@@ -18,6 +19,15 @@ Variable is_significant(const Variable& values, const Variable& a, const std::op
   const Variable greatest = slice(values, -1, {.stop = 1});
   if (!rtol) return values > greatest * epsilon_of(values.dtype()) * to_operand(Size::max(a.size(-2), a.size(-1)));
   return values > greatest * as_column(cast(a.program(), *rtol, values.dtype()));
+}
+
+constexpr const char* kTruncated =
+    "rtol drops a singular value that is more than rounding, and the derivative holds only if that is zero. Truncate "
+    "the factors of svd instead.";
+
+Variable drops_only_rounding(const Variable& a, const Operand& rtol) {
+  const Variable values = svdvals(stop_gradient(a));
+  return is_significant(values, a, rtol) | (values <= resolution_of(values));
 }
 
 /// The greatest along the last axis, or 0 if that is empty.
@@ -81,7 +91,8 @@ Variable pinv(const Input& a, const std::optional<Operand>& rtol) {
     const auto [u, s, vh] = svd(x, /*full_matrices=*/false);
     return matmul(transposed(vh) * as_row(where(is_significant(s, x, tolerance), 1 / s, 0)), transposed(u));
   };
-  const auto gradient = [](const Variable& x, const Variable& inverse, const Variable& given) {
+  const auto gradient = [&](const Variable& x, const Variable& result, const Variable& given) {
+    const Variable inverse = tolerance ? check(result, drops_only_rounding(x, *tolerance), kTruncated) : result;
     const Variable back = transposed(inverse);
     const Variable left = matmul(transposed(given), matmul(inverse, back));
     const Variable right = matmul(back, matmul(inverse, transposed(given)));
@@ -113,7 +124,9 @@ Variable matrix_power(const Input& a, int64_t exponent) {
 Variable matrix_exp(const Input& a) {
   const Site site("matrix_exp", a.location);
   constexpr double kGreatestNorm = 5.37;
-  const Variable x = square_matrices(to_float(a));
+  // Each halving costs the slow part of a stiff matrix one bit.
+  const Variable given = square_matrices(to_float(a));
+  const Variable x = ir::in_working_precision(given);
   const Variable norm = expand_dims(norm_of(stop_gradient(x), 1.0), {-2, -1});
   const Variable halvings = where(isfinite(norm), maximum(ceil(log2(norm / kGreatestNorm)), 0), 0);
   const auto goes_on = [&](const Variables& carries) { return any(carries[0] < halvings); };
@@ -123,7 +136,7 @@ Variable matrix_exp(const Input& a) {
     return LoopValues{{carries[0] + 1, where(carries[0] < halvings, matmul(power, power), power)}};
   };
   const Variables start = {ir::scalar(a.program(), 0, DType::kInt64), pade_approximant(x * pow(2, -halvings))};
-  return while_loop(a.program(), goes_on, square_once, start).carries[1];
+  return cast(while_loop(a.program(), goes_on, square_once, start).carries[1], given.dtype());
 }
 
 Variable matrix_norm(const Input& a, const MatrixNormOptions& options) {

@@ -7,6 +7,7 @@
 
 #include "base/messages.h"
 #include "base/special_functions.h"
+#include "control_flow/call.h"
 #include "ops/ops.h"
 #include "ops/support.h"
 #include "program/weak_types.h"
@@ -38,10 +39,21 @@ Variable series(const Variable& x, int terms, const Ratio& ratio) {
   return total;
 }
 
-// Where x is 0, only a logarithm that is not finite is replaced. Elsewhere the slope by x needs it.
-Variable weighted_logarithm(const Variable& x, const Variable& y, const Variable& logarithm) {
-  const Variable has_no_say = (x == 0) & !(isfinite(logarithm) | isnan(y));
-  return x * where(has_no_say, 0, logarithm);
+// x log(shift + y). Where x is 0 the value is flat in y, but its slope by x is still the logarithm.
+Variable weighted_logarithm(const std::string& name, const Operand& x, const Operand& y, int shift) {
+  const auto logarithm = [shift](const Variable& given) { return shift == 0 ? log(given) : log1p(given); };
+  const auto value = [&](const Variables& given) {
+    return Variables{where((given[0] == 0) & !isnan(given[1]), 0, given[0] * logarithm(given[1]))};
+  };
+  const auto slopes = [&](const Variables& given, const Variables& /*results*/, const Variables& gradients) {
+    // Dividing 0 by the least normal number keeps the slope 0, and its own slope by x huge.
+    const double least =
+        given[1].dtype() == DType::kFloat32 ? std::numeric_limits<float>::min() : std::numeric_limits<double>::min();
+    const Variable divisor = where((given[0] == 0) & (given[1] == -shift), least, given[1] + shift);
+    return Variables{gradients[0] * logarithm(given[1]), gradients[0] * (given[0] / divisor)};
+  };
+  const auto [weight, argument] = as_floats(x, y);
+  return ir::call(weight.program(), name, value, broadcast_arrays({weight, argument}), {.gradient = slopes})[0];
 }
 
 /// gammaln(x), less Stirling's formula, for x of at least 10.
@@ -106,8 +118,10 @@ Variable betaln(const Operand& a, const Operand& b) {
   // The logarithms of two large gammas would cancel.
   const Variable remainders = stirling_remainder(large) - stirling_remainder(total);
   const Variable asymptotic = remainders + (small * (1 - log(total))) - ((large - 0.5) * log1p(small / large));
-  const Variable is_large = (large >= kLarge) & (total >= kLarge) & (large < kInfinity);
-  return cast(gammaln(small) + where(is_large, asymptotic, gammaln(large) - gammaln(total)), first.dtype());
+  const Variable is_large = (large >= kLarge) & (total >= kLarge);
+  const Variable usual = gammaln(small) + where(is_large, asymptotic, gammaln(large) - gammaln(total));
+  return cast(where(small == 0, kInfinity, where((large == kInfinity) & (small > 0), -kInfinity, usual)),
+              first.dtype());
 }
 
 Variable ndtr(const Input& x) {
@@ -143,14 +157,12 @@ Variable logit(const Input& p) {
 
 Variable xlogy(const Operand& x, const Operand& y) {
   const Site site("xlogy", x.location);
-  const auto [weight, value] = as_floats(x, y);
-  return weighted_logarithm(weight, value, log(value));
+  return weighted_logarithm("xlogy", x, y, 0);
 }
 
 Variable xlog1py(const Operand& x, const Operand& y) {
   const Site site("xlog1py", x.location);
-  const auto [weight, value] = as_floats(x, y);
-  return weighted_logarithm(weight, value, log1p(value));
+  return weighted_logarithm("xlog1py", x, y, 1);
 }
 
 Variable logsumexp(const Input& x, const ReduceOptions& options) {
@@ -166,7 +178,10 @@ Variable logsumexp(const Input& x, const ReduceOptions& options) {
   const Variable at_peak = values == peak;
   const Variable shifted = where(at_peak & isinf(peak), 0, values - peak);
   const Variable others = sum(where(at_peak, expm1(shifted), exp(shifted)), {axes, true});
-  const Variable result = peak + log1p(others + (maximum(sum(at_peak, {axes, true}), 1) - 1));
+  const Variable ties = maximum(sum(at_peak, {axes, true}), 1);
+  // Infinite terms share the gradient, as they do in `max`.
+  const Variable infinite = sum(where(at_peak, values, 0), {axes, true}) / ties;
+  const Variable result = where(peak == kInfinity, infinite, peak + log1p(others + (ties - 1)));
   return options.keepdims ? result : squeeze(result, axes);
 }
 

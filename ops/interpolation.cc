@@ -1,5 +1,7 @@
 #include "ops/interpolation.h"
 
+#include <limits>
+
 #include "ops/elementwise.h"
 #include "ops/reduction.h"
 #include "ops/searching.h"
@@ -15,8 +17,11 @@ Variable interp(const Operand& x, const Input& xp, const Input& fp, const Interp
   if (xp.shape()[0] == 0) refuse("it needs at least one point");
   const Program program = xp.program();
   const Promotion type = float_promotion(program, {x, xp, fp});
-  const Variable at = cast(program, x, type);
-  const Variable given = cast(program, xp, type);
+  // Large integers, such as times, keep their digits until they have been subtracted.
+  const bool has_integers = !is_float(xp.dtype()) || (!x.number && !is_float(x.variable.dtype()));
+  const Promotion exact = has_integers ? Promotion{DType::kFloat64} : type;
+  const Variable at = cast(program, x, exact);
+  const Variable given = cast(program, xp, exact);
   const Variable points = check(given, !(diff(given) < 0), "xp must ascend");
   const Variable values = require_equal(cast(program, fp, type), fp.size(0), xp.size(0), mismatch);
 
@@ -27,12 +32,13 @@ Variable interp(const Operand& x, const Input& xp, const Input& fp, const Interp
   const Variable end = gathered(points, after, 0);
   const Variable low = gathered(values, before, 0);
   const Variable high = gathered(values, after, 0);
-  const Variable share = where(end == start, 1, (at - start) / where(end == start, 1, end - start));
+  const Variable share =
+      cast(program, where((end == start) | isinf(start), 1, (at - start) / where(end == start, 1, end - start)), type);
   // Measuring from the nearer end gives each point its own value exactly.
   const Variable rise = high - low;
   const Variable line = where(share <= 0.5, low + (share * rise), high - ((1 - share) * rise));
   const Variable flat = where(at == start, low, where((at == end) | (low == high), high, line));
-  const Variable inside = where(isnan(at), at, where(isfinite(rise), line, flat));
+  const Variable inside = where(isnan(at), std::numeric_limits<double>::quiet_NaN(), where(isfinite(rise), line, flat));
   return where(at < start, options.left.value_or(low), where(at > end, options.right.value_or(high), inside));
 }
 

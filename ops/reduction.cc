@@ -117,21 +117,22 @@ Variable mean(const Input& x, const ReduceOptions& options) {
   return total(values * (1 / bound)) / (widened(count.in(x.program())) * (1 / bound));
 }
 
+// Large integers keep their digits until their mean has been taken away.
 Variable var(const Input& x, const VarianceOptions& options) {
   const Site site("var", x.location);
-  const Variable values = to_float(x);
+  const Variable values = is_float(x.dtype()) ? Variable(x) : widened(x);
   // The result is as large as a square, so only their sum needs room. The gradient meets the factor twice.
   const SquaresScale scale(values, options.axis, 0x1p-40, 1);
   const Variable variance = scale.removed(scale.removed(scaled_variance(values, scale, options)));
-  return shaped(cast(variance, values.dtype()), x, options.axis, options.keepdims);
+  return shaped(cast(variance, float_promotion(x.program(), {x}).dtype), x, options.axis, options.keepdims);
 }
 
 Variable std(const Input& x, const VarianceOptions& options) {
   const Site site("std", x.location);
-  const Variable values = to_float(x);
+  const Variable values = is_float(x.dtype()) ? Variable(x) : widened(x);
   const SquaresScale scale(values, options.axis);
   const Variable deviation = scale.removed(pow_flat_at_zero(scaled_variance(values, scale, options), 0.5));
-  return shaped(cast(deviation, values.dtype()), x, options.axis, options.keepdims);
+  return shaped(cast(deviation, float_promotion(x.program(), {x}).dtype), x, options.axis, options.keepdims);
 }
 
 Variable all(const Input& x, const ReduceOptions& options) {

@@ -148,6 +148,8 @@ class Specializer {
     if (transposed != nullptr && result->type.rank() == 2 && made_by(op.inputs[0], kMatmul) != nullptr &&
         uses_.count(op.inputs[0]) == 1) {
       const Values& factors = op.inputs[0]->op->inputs;
+      // A product that an earlier stage has computed comes without its factors.
+      if (copy(factors[0]) == nullptr || copy(factors[1]) == nullptr) return result;
       return emitter_.emit(kMatmul, {emitter_.transpose(copy(factors[1])), emitter_.transpose(copy(factors[0]))});
     }
     return result;

@@ -61,10 +61,7 @@ class Inference {
     if (is_widening(op) || is_rounding(op)) {
       const bool is_still_needed = is_widening(op) ? is_narrow_and_weak(op.inputs[0]) : !widen_;
       if (is_still_needed) return;
-      op.kind = OpKind::kIdentity;
-      op.attributes = {};
-      op.blocks.clear();
-      op.captures.clear();
+      make_identity(op);
     }
     if (op.blocks.empty()) return visit_primitive(op);
     if (is_loop(op.kind)) visit_loop(Loop(op));

@@ -25,6 +25,14 @@ inline bool is_call_of_one_value(const Op& op, std::string_view name) {
 
 inline bool is_widening(const Op& op) { return is_call_of_one_value(op, kWideningCall); }
 
+/// Makes such a call give its argument.
+inline void make_identity(Op& call) {
+  call.kind = OpKind::kIdentity;
+  call.attributes = {};
+  call.blocks.clear();
+  call.captures.clear();
+}
+
 inline bool is_narrow_and_weak(const Value* value) { return value->weak && value->type.dtype != kWidest; }
 
 /// An element type, and whether it is weak.

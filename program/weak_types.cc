@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <string>
+#include <unordered_set>
 #include <utility>
 #include <variant>
 
 #include "graph/copier.h"
+#include "graph/dependencies.h"
 #include "graph/edits.h"
 #include "graph/messages.h"
 #include "program/retype.h"
@@ -23,6 +25,24 @@ Value* append_weak_conversion(Graph& graph, Block* block, Value* operand, DType 
   return append_weak(graph, block, OpKind::kAsType, operand, {{"dtype", to_string(dtype)}});
 }
 
+// Left to itself, a wide copy of such a loop could take other steps than its other results and its gradient do.
+bool is_steered_by_narrow_floats(const Op& loop) {
+  if (loop.kind != OpKind::kWhile) return false;
+  std::unordered_set<const Value*> seen;
+  bool is_found = false;
+  for (Values pending = {Loop(loop).next(0)}; !pending.empty() && !is_found;) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    is_found = is_narrow_and_weak(value);
+    const bool is_outside = std::ranges::count(loop.inputs, value) + std::ranges::count(loop.captures, value) > 0;
+    if (is_outside || !seen.insert(value).second) continue;
+    for_each_source(value, [&](Value* source, Edge edge, const Op& /*op*/) {
+      if (edge != Edge::kShape) pending.push_back(source);
+    });
+  }
+  return is_found;
+}
+
 // A float64 result needs a copy too, if a narrower value lies behind it.
 void copy_wide(Graph& graph, const Op& op, const Replacements& operands, Replacements& copies) {
   if (operands.empty() && std::ranges::none_of(op.outputs, is_narrow_and_weak)) {
@@ -31,13 +51,35 @@ void copy_wide(Graph& graph, const Op& op, const Replacements& operands, Replace
   }
   Op* copy = Copier(graph, Copier::Copies::kIndependent).copy(op, op.parent);
   replace_uses(*copy, operands);
+  if (is_steered_by_narrow_floats(op)) {
+    copy->kind = OpKind::kScan;
+    copy->inputs.resize(Loop(op).carries);
+    copy->inputs.push_back(Loop(op).last(1));
+    copy->attributes.set("sizes", Integers{kFromOperand});
+  }
   insert(*op.parent, std::ssize(op.parent->ops) - 1, [&] {
     retype(graph, *copy, /*widen=*/true);
     return Replacements();
   });
   for (Value* output : op.outputs) {
-    if (output->weak) copies[output] = copy->outputs[output->index];
+    if (output->weak || !is_float(output->type.dtype)) copies[output] = copy->outputs[output->index];
   }
+}
+
+// Within another op, the number of its steps is not kept for a wide copy to read.
+const Op* find_steered_loop(const Op& op) {
+  const Op* found = nullptr;
+  for (const Block* block : op.blocks) {
+    walk(*block, [&](const Op& inner) { found = is_steered_by_narrow_floats(inner) ? &inner : found; });
+  }
+  return found;
+}
+
+// The flags and indices that one call computes for itself must agree with its wide values. Those that the user holds
+// stay as they are, since typed values may follow from them too.
+bool needs_wide_copy(const Value* source, const Op& reader) {
+  return source->weak || (!is_float(source->type.dtype) && source->op != nullptr && source->op->blocks.empty() &&
+                          source->op->source == reader.source);
 }
 
 // Each copy lies in the block of its original, so it is made once and runs no more often.
@@ -56,11 +98,17 @@ Value* wide_copy(Graph& graph, Value* wanted) {
     } else if (value->op == nullptr) {
       // This stands in until the block is complete. It also tells `append_with_blocks` to widen the block.
       copies[value] = append_weak_conversion(graph, value->block, value, kWidest);
+    } else if (const Op* loop = find_steered_loop(*value->op)) {
+      caution(
+          fmt::format("a result of {} has only the digits of {}, because floats with no type decide when it stops. "
+                      "Start its carries with dtype float64.",
+                      describe(*loop->source), refluent::to_string(value->type.dtype)));
+      copies[value] = append_weak_conversion(graph, value->block, value, kWidest);
     } else {
       Replacements operands;
       for (const Values* sources : {&value->op->inputs, &value->op->captures}) {
         for (Value* source : *sources) {
-          if (!source->weak) continue;
+          if (!needs_wide_copy(source, *value->op)) continue;
           if (!has_copy(source)) {
             pending.push_back(source);
           } else if (copies[source] != source) {

@@ -3,7 +3,8 @@
 // Such a value is built in the program's default type, and marked `Value::weak`. A literal keeps its digits, as a
 // float64 constant that is converted. Where a weak float32 meets float64, the ops behind it are copied and retyped to
 // float64, and whichever copy a run does not need is never computed. A block's argument has no ops behind it, so its
-// block is retyped in place once it is complete, and the function that built it is not called again.
+// block is retyped in place once it is complete, and the function that built it is not called again. The exception is
+// the step of a scan or a while loop whose weak carry becomes float64, which control_flow.cc builds again.
 #pragma once
 
 #include "program/builder.h"

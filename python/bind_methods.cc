@@ -45,6 +45,10 @@ void bind_methods(nb::module_& module) {
   for (const auto& [name, function] : kMethods) {
     define_general(name, std::string("`refluent.") + function + "` of this variable.",
                    [function](nb::handle self, const nb::args& args, const nb::kwargs& kwargs) {
+                     // As `numpy.sum(x)` passes them.
+                     for (const char* unused : {"out", "dtype"}) {
+                       if (kwargs.contains(unused) && nb::object(kwargs[unused]).is_none()) nb::del(kwargs[unused]);
+                     }
                      return package().attr(function)(self, *args, **kwargs);
                    });
   }

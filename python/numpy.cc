@@ -51,6 +51,12 @@ std::optional<Array> share(nb::handle object) {
   return Array(*dtype, Shape(view.shape, view.shape + view.ndim), view.buf, std::move(buffer));
 }
 
+bool hides_elements(nb::handle value) {
+  static const nb::handle kArrayType = nb::object(numpy().attr("ndarray")).release();
+  if (value.type().is(kArrayType) || !nb::isinstance(value, kArrayType)) return false;
+  return nb::cast<bool>(numpy().attr("ma").attr("is_masked")(value));
+}
+
 /// The smallest type of a program that holds the elements of a NumPy array.
 DType holding_type(const Argument& argument, nb::handle array) {
   const nb::object dtype = array.attr("dtype");
@@ -69,6 +75,9 @@ DType holding_type(const Argument& argument, nb::handle array) {
 }  // namespace
 
 Array Converter<Array>::from(const Argument& argument) {
+  if (hides_elements(argument.value)) {
+    ir::refuse(std::string(argument.name) + " is a masked array. Fill it, and pass its mask as an array of its own");
+  }
   if (std::optional<Array> shared = share(argument.value)) return *std::move(shared);
   if (as_variable(argument.value) != nullptr)
     argument.refuse("an array, whose elements are known before the program runs");

@@ -99,7 +99,7 @@ void Batcher::run(const Block& block) {
 }
 
 void Batcher::run_op(const Op& op) {
-  if (std::ranges::none_of(sources_of(op), [&](const Value* source) { return is_batched(source); })) {
+  if (variation_.is_shared(op)) {
     copier_.copy(op, Access::graph(program_)->open.back().block);
     return;
   }

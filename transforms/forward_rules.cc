@@ -1,6 +1,8 @@
 // An elementwise op's gradient rule is its forward rule too, and a linear or bilinear op applies itself again. The
 // forward form of anything else is the transpose of its gradient.
 #include <algorithm>
+#include <ranges>
+#include <unordered_set>
 
 #include "backward/masks.h"
 #include "backward/rules.h"
@@ -131,6 +133,22 @@ Tangent through_product(const Jvp& j) {
   return total;
 }
 
+// The transpose is that of what a gradient block computes, whatever gradient a call within it claims to have.
+void drop_custom_gradients(const Block& block, size_t first, std::unordered_set<const Value*>& moving) {
+  const auto moves = [&](const Value* value) { return moving.contains(value); };
+  for (Op* op : block.ops | std::views::drop(first)) {
+    if (std::ranges::none_of(op->inputs, moves) && std::ranges::none_of(op->captures, moves)) continue;
+    if (op->kind == kShapeOf) continue;
+    if (op->kind == kCall) op->blocks.resize(1);
+    for (const Block* inner : op->blocks) {
+      moving.insert(inner->arguments.begin(), inner->arguments.end());
+      drop_custom_gradients(*inner, 0, moving);
+    }
+    if (!op->blocks.empty()) op->captures = free_values(op->blocks);
+    moving.insert(op->outputs.begin(), op->outputs.end());
+  }
+}
+
 // The gradients of the operands that move, given those of the results.
 Values pull_back(const Jvp& j, const Variables& weights) {
   Values gradients(j.operands.size());
@@ -144,7 +162,12 @@ Values pull_back(const Jvp& j, const Variables& weights) {
     }
     Copier copier(*Access::graph(j.program), Copier::Copies::kIndependent);
     for (const Value* argument : block.arguments) copier.map(argument, given[argument->index]);
-    return copier.inline_block(block);
+    const Block& here = *Access::graph(j.program)->open.back().block;
+    const size_t first = here.ops.size();
+    gradients = copier.inline_block(block);
+    std::unordered_set<const Value*> moving(given.end() - std::ssize(j.op.outputs), given.end());
+    drop_custom_gradients(here, first, moving);
+    return gradients;
   }
   for (size_t i = 0; i < gradients.size(); ++i) {
     if (j.operands[i].present()) gradients[i] = Access::value(by_gradient_rule(j, i, weights)[i]);

@@ -40,6 +40,13 @@ struct Elements {
   Size count = 0;
 };
 
+void for_each_op(const ir::Activity& activity, const std::function<void(const ir::Op&)>& note) {
+  for (const ir::Op* op : activity.ops()) {
+    note(*op);
+    for (const ir::Block* block : op->blocks) ir::walk(*block, note);
+  }
+}
+
 /// How many sweeps to batch, so that no value of theirs is huge.
 int64_t most_at_once(const ir::Activity& activity) {
   constexpr double kMostElements = 1 << 21;
@@ -52,10 +59,7 @@ int64_t most_at_once(const ir::Activity& activity) {
       if (activity.contains(output)) largest = std::max(largest, elements);
     }
   };
-  for (const ir::Op* op : activity.ops()) {
-    note(*op);
-    for (const ir::Block* block : op->blocks) ir::walk(*block, note);
-  }
+  for_each_op(activity, note);
   return static_cast<int64_t>(std::max(kMostElements / largest, 1.0));
 }
 
@@ -78,6 +82,16 @@ Variables for_each_number(const Size& count, int64_t most, const Variables& like
     stacks[i] = sliced(reshaped(stacks[i], joined({chunks * filled}, like[i].sizes())), 0, 0, count);
   }
   return stacks;
+}
+
+// At equal eigenvalues, forward mode is refused where reverse mode need not be.
+bool suits_forward_mode(const ir::Activity& activity) {
+  bool has_spectrum = false;
+  for_each_op(activity, [&](const ir::Op& op) {
+    const bool is_active = std::ranges::any_of(op.outputs, [&](const ir::Value* x) { return activity.contains(x); });
+    has_spectrum |= is_active && (op.kind == ir::OpKind::kEigh || op.kind == ir::OpKind::kSvd);
+  });
+  return !has_spectrum && ir::find_nonlinear_gradient(activity) == nullptr;
 }
 
 Variables row(const Elements& targets, const Values& inputs, const Variable& number) {
@@ -120,8 +134,8 @@ std::vector<Variables> jacobians(const Variables& targets, const Variables& inpu
   const Elements columns(program, with_respect_to);
   const ir::Activity activity(graph, of, with_respect_to);
   const bool has_few_columns = columns.count.known() && rows.count.known() >= columns.count.known();
-  const bool is_forward = options.mode == Mode::kCheaper ? has_few_columns && !ir::find_nonlinear_gradient(activity)
-                                                         : options.mode == Mode::kForward;
+  const bool is_forward =
+      options.mode == Mode::kCheaper ? has_few_columns && suits_forward_mode(activity) : options.mode == Mode::kForward;
 
   const Elements& swept = is_forward ? columns : rows;
   const Variables stacks = for_each_number(

@@ -86,18 +86,22 @@ class Forms {
   ValueTable<Form> forms_;
 };
 
-const Op* find_nonlinear_op(const Op& op, const Activity& activity) {
-  if (std::ranges::none_of(op.outputs, [&](const Value* output) { return activity.contains(output); })) return nullptr;
-  if (op.kind == kCall && op.blocks.size() > 1) {
-    const Forms forms(op);
-    for (size_t i = 0; i < op.inputs.size(); ++i) {
-      if (!activity.contains(op.inputs[i])) continue;
-      const Form form = forms.of(op.blocks[1]->results[i]);
-      if (form.nonlinear != nullptr) return form.nonlinear;
-      if (form.has_offset) return &op;
-    }
-    return nullptr;
+template <typename Test>
+const Op* blame_among(const Op& call, const Test& is_wanted) {
+  const Forms forms(call);
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    if (!is_wanted(call.inputs[i])) continue;
+    const Form form = forms.of(call.blocks[1]->results[i]);
+    if (form.nonlinear != nullptr) return form.nonlinear;
+    if (form.has_offset) return &call;
   }
+  return nullptr;
+}
+
+const Op* find_nonlinear_op(const Op& op, const Activity& activity) {
+  const auto is_active = [&](const Value* value) { return activity.contains(value); };
+  if (std::ranges::none_of(op.outputs, is_active)) return nullptr;
+  if (op.kind == kCall && op.blocks.size() > 1) return blame_among(op, is_active);
   for (const Block* block : op.blocks) {
     for (const Op* inner : block->ops) {
       if (const Op* found = find_nonlinear_op(*inner, activity)) return found;
@@ -107,6 +111,11 @@ const Op* find_nonlinear_op(const Op& op, const Activity& activity) {
 }
 
 }  // namespace
+
+bool has_nonlinear_gradient(const Op& op) {
+  const auto is_float_value = [](const Value* value) { return is_float(value->type.dtype); };
+  return op.kind == kCall && op.blocks.size() > 1 && blame_among(op, is_float_value) != nullptr;
+}
 
 const Op* find_nonlinear_gradient(const Activity& activity) {
   for (const Op* op : activity.ops()) {

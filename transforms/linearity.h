@@ -6,6 +6,9 @@
 
 namespace refluent::ir {
 
+/// Whether it is a call with such a gradient block.
+bool has_nonlinear_gradient(const Op& op);
+
 /// The op to blame for a gradient block of an active call that is not linear in its cotangents, or null.
 const Op* find_nonlinear_gradient(const Activity& activity);
 

@@ -10,10 +10,11 @@
 namespace refluent::ir {
 namespace {
 
-// What the user named inside can be fetched for the whole batch.
+// What the user named inside can be fetched for the whole batch, and its gradient counts each recomputation.
 void move_names(Graph& graph, const Block& body, const Batcher& batcher) {
   walk(body, [&](const Op& op) {
     for (Value* value : op.outputs) {
+      if (value->repeats != nullptr) Access::value(batcher[value])->repeats = Access::value(batcher[value->repeats]);
       for (const std::string& name : std::exchange(value->names, {})) {
         std::erase(graph.named[name], value);
         graph.add_name(Access::value(batcher[value]), name);

@@ -261,7 +261,7 @@ void require_tangents(const Graph& graph, const Values& targets, const Values& i
   if (const Op* op = find_nonlinear_gradient(Activity(graph, targets, inputs))) {
     refuse_gradient(
         fmt::format("a custom gradient on the way has no forward form, because {} is not linear in the gradients "
-                    "of its outputs. Use `gradients` or `jacobian`.",
+                    "of its outputs. Use reverse mode: `gradients`, `jacobian`, `grad` or `jacrev`.",
                     describe(*op->source)));
   }
   require_floats(targets);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "graph/op_table.h"
+#include "transforms/linearity.h"
 
 namespace refluent::ir {
 
@@ -18,6 +19,10 @@ Values sources_of(const Op& op) {
 
 Variation::Variation(const Loop& members, bool has_known_members) : has_known_members_(has_known_members) {
   for (const Value* argument : members.body.arguments) raise(argument, kInElements);
+  walk(members.body, [&](const Op& op) {
+    if (!has_nonlinear_gradient(op)) return;
+    for (const Op* around = &op; around != &members.op; around = around->parent->owner) nonlinear_.insert(around);
+  });
   // Nothing is ever lowered, so this ends.
   while (std::exchange(has_changed_, false)) visit(members.body);
 }
@@ -30,6 +35,11 @@ Varies Variation::of(const Value* value) const {
 Value* Variation::length_of(Value* value) const {
   const auto found = lengths_.find(value);
   return found != lengths_.end() ? found->second : value;
+}
+
+bool Variation::is_shared(const Op& op) const {
+  const auto is_same = [&](const Value* source) { return of(source) == kNot; };
+  return !nonlinear_.contains(&op) && std::ranges::all_of(sources_of(op), is_same);
 }
 
 bool Variation::diverges(const Op& op) const {
@@ -82,9 +92,9 @@ void Variation::visit(const Block& block) {
 }
 
 bool Variation::visit_op(const Op& op) {
+  if (is_shared(op)) return true;
   Varies most = kNot;
   for (const Value* source : sources_of(op)) most = std::max(most, of(source));
-  if (most == kNot) return true;
   if (most == kInShape || !all_stack(op.captures)) return false;
   if (is_loop(op.kind)) return visit_loop(Loop(op));
   if (op.kind == kCond) return visit_cond(op);

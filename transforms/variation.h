@@ -27,6 +27,8 @@ class Variation {
   /// The axis of one member's padded value that has that length.
   int padded_axis(const Value* value) const { return axes_.at(value); }
 
+  /// Whether one run of the op, as it is, serves every member.
+  bool is_shared(const Op& op) const;
   /// Such ops run in a scan over the members. A value that varies in shape never leaves it.
   bool runs_by_member(const Op& op) const { return by_member_.contains(&op); }
   /// Whether the members may take different branches, or different numbers of steps.
@@ -53,6 +55,8 @@ class Variation {
   std::unordered_map<const Value*, Value*> lengths_;
   std::unordered_map<const Value*, int> axes_;
   std::unordered_set<const Op*> by_member_;
+  /// The calls whose gradients must be given each member's own cotangent, and the ops around them.
+  std::unordered_set<const Op*> nonlinear_;
 };
 
 /// Its inputs and captures.

@@ -34,7 +34,7 @@ class _Carry:
         leaves = leaves_like(self.structure, carry, self._name, "the carry that a step gives", "the initial one")
         before = list(self._leaves)
         for place, (leaf, path) in enumerate(zip(leaves, self._paths)):
-            if is_number(leaf) and not is_array(leaf):
+            if type(leaf) in (bool, int):
                 continue
             dtype = as_variable(leaf, self._name, path).dtype
             if type(before[place]) is int and dtype.kind != "b" and dtype != rf.int64:

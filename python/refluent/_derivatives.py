@@ -1,8 +1,11 @@
 """Derivatives of functions, over nested containers."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 import refluent as rf
 from refluent import _core
@@ -15,10 +18,12 @@ from refluent._tracing import (
     current_program,
     is_array,
     named_like,
+    passing_objects,
     program_of,
     require_function,
+    trace,
 )
-from refluent._trees import Structure, leaves_like, paths, tree_flatten, tree_map
+from refluent._trees import Structure, leaves_like, paths, tree_flatten, tree_leaves
 
 type Argnums = int | Sequence[int]
 
@@ -86,7 +91,7 @@ def _value_and_grad(
         returned, aux = _split(name, fun(*inputs.args, **kwargs), has_aux)
         values, structure = as_variables(returned, name, "output")
         is_bare = structure == tree_flatten(0)[1]
-        if not is_bare or values[0].ndim > 0 or not _is_float(values[0]):
+        if not is_bare or values[0].ndim > 0 or (not _is_float(values[0]) and all(map(_is_float, inputs.leaves))):
             found = f"{values[0].dtype} of shape {values[0].shape}" if is_bare else structure
             remedy = "Sum it, use jacrev, or set has_aux for a pair"
             _core._refuse(name, f"the function must return one float with no axes, not {found}. {remedy}")
@@ -208,17 +213,46 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False, allow_unused: bool 
 
         return structure.unflatten(values), pull, aux
 
-    if program_of(primals):
-        result, pull, aux = anywhere(build)(*primals)
-    else:
-        # No values outlive a run, so each pull runs the function again, with the same arguments and random draws.
-        kept = tree_map(lambda leaf: leaf.__array__().copy() if is_array(leaf) else leaf, primals)
-        result, aux = anywhere(lambda *primals: build(*primals)[::2])(*kept)
-
-        def pull(cotangents: Any) -> Any:
-            return anywhere(lambda primals, cotangents: build(*primals)[1](cotangents))(kept, cotangents)
-
+    result, pull, aux = anywhere(build)(*primals) if program_of(primals) else _vjp_of_arrays(build, primals)
     return (result, pull, aux) if has_aux else (result, pull)
+
+
+def _vjp_of_arrays(build: Function, primals: tuple[Any, ...]) -> tuple[Any, Function, Any]:
+    """No values outlive a run, so each pull runs the one trace again, with the same arguments and random draws."""
+    pulls: list[Function] = []
+
+    def forward(*primals: Any) -> tuple[Any, Any]:
+        result, pull, aux = build(*primals)
+        pulls.append(pull)
+        return result, aux
+
+    traced = trace(passing_objects(forward), (primals, {}), is_array)
+    arrays = [np.array(leaf) for leaf in tree_leaves(primals) if is_array(leaf)]
+    executor, scope = rf.Executor(), rf.Scope()
+    compiled, structure = traced.compiled(executor, scope)
+    result, aux = compiled.run(arrays, structure)
+    results, nesting = tree_flatten(result)
+
+    @functools.cache
+    def backward() -> tuple[list[rf.Variable], list[rf.Variable], Structure]:
+        with traced.program:
+            weights = [rf.data(f"cotangents.{i}", y.shape, y.dtype) for i, y in enumerate(results)]
+            return traced.inputs + weights, *tree_flatten(pulls[0](nesting.unflatten(weights)))
+
+    def pull(cotangents: Any) -> Any:
+        given = leaves_like(nesting, cotangents, "vjp", "the cotangents", "their values")
+        inputs, gradients, structure = backward()
+        if not (program := program_of(given)):
+            return structure.unflatten(
+                executor.run(traced.program, dict(zip(inputs, arrays + given)), gradients, rf.Scope())
+            )
+        if scope.keys():
+            _core._refuse("vjp", "the function has draws or parameters. Call vjp in the same transform as its pull")
+        with program:
+            values = {x.name: rf.asarray(value, x.dtype) for x, value in zip(inputs, arrays + given)}
+            return structure.unflatten(rf.inline(traced.program, values, gradients))
+
+    return result, pull, aux
 
 
 def _jacobian(name: str, fun: Function, argnums: Argnums, has_aux: bool, allow_unused: bool) -> Function:

@@ -56,6 +56,7 @@ _INSTEAD = {
         "vstack": "concat(arrays), or for vectors stack(arrays)",
     },
     "refluent.linalg": {
+        "cho_solve": "solve_triangular twice, the second time with transpose=True",
         "eig": "eigh for a symmetric matrix: there are no complex numbers",
         "eigvals": "eigvalsh for a symmetric matrix: there are no complex numbers",
         "expm": "matrix_exp",

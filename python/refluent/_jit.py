@@ -1,6 +1,5 @@
 """`jit`, which traces a function once for each signature of its arguments."""
 
-import dataclasses
 import functools
 import types
 from collections.abc import Callable, Hashable, Iterable
@@ -23,19 +22,9 @@ from refluent._tracing import (
     require_function,
     trace,
 )
-from refluent._trees import register_pytree_node, tree_flatten, typed
+from refluent._trees import Static, tree_flatten
 
 _MOST_TRACES = 128
-
-
-@dataclasses.dataclass
-class _Static:
-    """A container with no leaves, so its value is part of the signature."""
-
-    value: Any
-
-
-register_pytree_node(_Static, lambda node: ((), typed(node.value)), lambda details, _: details[0])
 
 
 class Jitted:
@@ -79,8 +68,8 @@ class Jitted:
     def _marked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         numbers = self._numbers
         return (
-            tuple(_Static(x) if i in numbers or i - len(args) in numbers else x for i, x in enumerate(args)),
-            {name: _Static(x) if name in self._names else x for name, x in kwargs.items()},
+            tuple(Static(x) if i in numbers or i - len(args) in numbers else x for i, x in enumerate(args)),
+            {name: Static(x) if name in self._names else x for name, x in kwargs.items()},
         )
 
     def _trace(self, arguments: Arguments) -> Traced:
@@ -124,6 +113,8 @@ def jit(
     *,
     static_argnums: int | Iterable[int] | None = None,
     static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: int | Iterable[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
     device: str = "cpu",
     scope: rf.Scope | None = None,
     default_dtype: DTypeLike | None = None,
@@ -134,6 +125,8 @@ def jit(
     *,
     static_argnums: int | Iterable[int] | None = None,
     static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: int | Iterable[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
     device: str = "cpu",
     scope: rf.Scope | None = None,
     default_dtype: DTypeLike | None = None,
@@ -144,6 +137,8 @@ def jit(
     *,
     static_argnums: int | Iterable[int] | None = None,
     static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: int | Iterable[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
     device: str = "cpu",
     scope: rf.Scope | None = None,
     default_dtype: DTypeLike | None = None,
@@ -156,7 +151,7 @@ def jit(
     with none, they are float64 if a Python float is passed, and else float32.
 
     `scope` holds the parameters that the function declares, and counts its random draws, which `seed` decides. Inside a
-    program, the function is built into that, and these options have no effect.
+    program, the function is built into that, and these options have no effect. Nor has donating an argument.
     """
     build = functools.partial(
         Jitted,

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 import refluent as rf
 from refluent import _core
-from refluent._trees import Structure, paths, tree_flatten, tree_leaves
+from refluent._trees import Static, Structure, paths, tree_flatten, tree_leaves, tree_map
 
 type Function = Callable[..., Any]
 type Compiled = tuple[_core._Compiled, tuple[Any, ...]]
@@ -156,6 +156,15 @@ def named_like[F: Function](fun: Function, wrapper: F) -> F:
     return wrapper
 
 
+def passing_objects(fun: Function) -> Function:
+    """The function, with any result that is no array, such as a string in an aux, kept out of the program."""
+
+    def keep(leaf: Any) -> Any:
+        return leaf if isinstance(leaf, rf.Variable) or is_array(leaf) or is_number(leaf) else Static(leaf)
+
+    return named_like(fun, lambda *args, **kwargs: tree_map(keep, fun(*args, **kwargs)))
+
+
 def anywhere(fun: Function) -> Function:
     """A function of variables, as one that works on variables inside a program, and on arrays outside one."""
     scope = rf.Scope()
@@ -165,7 +174,7 @@ def anywhere(fun: Function) -> Function:
             with program:
                 return _core._whole_or_not_at_all(lambda: fun(*args, **kwargs))
         # As in plain Python, each call sees what its function's globals are then.
-        compiled, structure = trace(fun, (args, kwargs), is_array).compiled(rf.Executor(), scope)
+        compiled, structure = trace(passing_objects(fun), (args, kwargs), is_array).compiled(rf.Executor(), scope)
         return compiled.run(list(filter(is_array, tree_leaves((args, kwargs)))), structure)
 
     return named_like(fun, wrapper)

@@ -62,10 +62,21 @@ def tree_leaves(tree: Any) -> list[Any]:
 
 
 def tree_map(f: Callable[..., Any], tree: Any, *rest: Any) -> Any:
-    """The tree with `f` of each leaf in its place. Further trees nest alike, and give `f` further arguments."""
+    """The tree with `f` of each leaf in its place. Further trees nest alike, or deeper, and give `f` further arguments."""
     leaves, structure = tree_flatten(tree)
-    others = [leaves_like(structure, other, "tree_map", "each further tree", "the first") for other in rest]
+    others = [list(_parts_at_leaves(tree, other)) for other in rest]
     return structure.unflatten(map(f, leaves, *others))
+
+
+def _parts_at_leaves(tree: Any, other: Any) -> Iterator[Any]:
+    opened, given = _core._open(tree), _core._open(other)
+    if opened is None:
+        yield other
+        return
+    if given is None or type(tree) is not type(other) or (len(given[0]), given[1]) != (len(opened[0]), opened[1]):
+        _core._refuse("tree_map", f"one tree has {tree_flatten(tree)[1]} where another has {tree_flatten(other)[1]}")
+    for child, part in zip(opened[0], given[0]):
+        yield from _parts_at_leaves(child, part)
 
 
 def leaves_like(structure: Structure, tree: Any, function: str, what: str, other: str) -> list[Any]:
@@ -164,3 +175,13 @@ register_pytree_node(
     lambda node: ([node[key] for key in sorted(node)], (node.default_factory, tuple(sorted(node)))),
     lambda details, children: collections.defaultdict(details[0], zip(details[1], children)),
 )
+
+
+@dataclasses.dataclass
+class Static:
+    """A container with no leaves, which gives its value back, so that is part of the structure."""
+
+    value: Any
+
+
+register_pytree_node(Static, lambda node: ((), typed(node.value)), lambda details, _: details[0])

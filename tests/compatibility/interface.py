@@ -33,7 +33,11 @@ def names_in(prefix, nodes):
 
 def python_interface():
     yield from (f"rf.{name}" for name in dir(rf) if not name.startswith("_"))
-    for stub in Path(rf.__file__).parent.glob("*.pyi"):
+    package = Path(rf.__file__).parent
+    for source in package.glob("_[a-z]*.py"):
+        public = [node for node in ast.parse(source.read_text()).body if getattr(node, "name", "") in rf.func.__all__]
+        yield from (line for line in names_in("rf.func", public) if "._" not in line)
+    for stub in set(package.glob("*.pyi")) - {package / "_core.pyi"}:
         yield from names_in("rf" if stub.stem == "__init__" else f"rf.{stub.stem}", ast.parse(stub.read_text()).body)
 
 

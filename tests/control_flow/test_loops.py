@@ -71,3 +71,14 @@ def test_a_scans_lists_can_be_joined_and_be_operands():
 
     with warnings.catch_warnings(action="error"):
         assert_close(evaluate(build, np.array([2.0, 3])), [[1, 2], [2, 3], [2, 6]])
+
+
+@pytest.mark.parametrize("rows", [2, 0])
+def test_the_gradient_of_a_while_loop_that_captures_a_product(rows):
+    def build(x, w, start):
+        product = x @ w
+        [h] = rf.while_loop(lambda h, n: n < 4, lambda h, n: [h @ product, n + 1], [start, rf.asarray(0)])[:1]
+        return rf.gradients(h, [start])
+
+    values = np.ones((2, 2)), np.ones((2, 2)), np.ones((rows, 2))
+    np.testing.assert_array_equal(evaluate(build, *values)[0], np.full((rows, 2), 256.0), strict=True)

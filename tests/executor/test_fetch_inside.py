@@ -169,11 +169,27 @@ def test_a_second_order_gradient_counts_every_recomputation(run, reverse):
     assert_allclose(inside, outside)
 
 
+@pytest.mark.parametrize("transform", [rf.jacfwd, rf.jacrev, lambda f: lambda w: rf.vmap(rf.grad(f))(w[None])])
+def test_so_does_one_through_a_batch_of_sweeps(run, transform):
+    def solve(w):
+        def step(h, nudge):
+            return rf.add(rf.tanh(w * h), nudge, name="h"), None
+
+        return rf.func.scan(step, w, rf.parameter("nudge", [4], "float64"))[0]
+
+    with rf.Program() as program:
+        rf.append_backward(rf.sum(transform(solve)(weight()) ** 2))
+    inside, outside = run(program, {}, ["h@GRAD", "nudge@GRAD"])
+    assert np.any(outside != 0)
+    assert_allclose(inside.ravel(), outside)
+
+
 def test_a_gradient_that_cannot_be_added_up_step_by_step_is_refused(run):
     with rf.Program() as recomputed:
         rf.append_backward(penalty(np.linspace(-1, 1, 5), recompute=True))
     with rf.Program() as looped:
-        rf.append_backward(rf.jacobian(recurrence(weight(), rf.ones(3, dtype="float64")) * np.ones(2), weight()))
+        y = recurrence(weight(), rf.ones(3, dtype="float64"))
+        rf.append_backward(rf.scan(lambda _, rows: ([], rf.gradients(y * rows[0], weight())), [], [np.ones(2)])[1][0])
     for program in (recomputed, looped):
         with pytest.raises(rf.Error, match="'h@GRAD' cannot be fetched.*recompute"):
             run(program, {}, "h@GRAD")

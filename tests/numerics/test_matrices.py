@@ -46,9 +46,9 @@ def leibniz(a):
 @pytest.mark.parametrize("noise", [0, 1e-13, 1e-11, 1e-7, 1e-4])
 def test_a_determinant_has_every_derivative_at_any_rank(side, rank, noise):
     rng = np.random.default_rng([side, rank])
-    # Beyond four rows, the manual promises less of a column that is tiny but not zero.
-    columns = rng.integers(-2, 3, (rank, side)) if side == 4 or noise == 0 else rng.uniform(1, 2, (rank, side))
-    a = rng.integers(-2, 3, (side, rank)) @ columns + noise * rng.standard_normal((side, side))
+    # Beyond four rows, the manual promises less of a row or a column that is tiny but not zero.
+    choices = [-2, -1, 0, 1, 2] if side == 4 or noise == 0 else [-2.3, -1.1, 0.7, 1.9]
+    a = rng.choice(choices, (side, rank)) @ rng.choice(choices, (rank, side)) + noise * rng.normal(size=(side, side))
     direction = rng.standard_normal((side, side))
 
     def tower(determinant):
@@ -58,6 +58,25 @@ def test_a_determinant_has_every_derivative_at_any_rank(side, rank, noise):
         return rf.jit(lambda t: [f(t) for f in functions])(0.0)
 
     np.testing.assert_allclose(tower(linalg.det), tower(leibniz), atol=1e-7, rtol=1e-7)
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("float32", 1e6), ("float32", 1e-6), ("float64", 1e15)])
+@pytest.mark.parametrize("side", [4, 5])
+def test_rows_and_columns_of_any_size_keep_the_digits_of_each_cofactor(dtype, scale, side):
+    plain, ones, sizes = np.eye(side) + 1, np.ones(side), np.array([scale, *np.ones(side - 1)])
+    for rows, columns in [(sizes, ones), (ones, sizes), (sizes, sizes)]:
+        factors = np.outer(rows, columns)
+        want = np.linalg.det(plain) * np.linalg.inv(plain) * rows.prod() * columns.prod() / factors
+        got = rf.grad(linalg.det)((plain * factors).astype(dtype))
+        np.testing.assert_allclose(got, want, rtol=100 * np.finfo(dtype).eps)
+
+
+def test_a_gradient_is_in_range_where_only_the_determinant_is_not():
+    np.testing.assert_allclose(rf.grad(linalg.det)(1e8 * np.eye(5, dtype="float32")), 1e32 * np.eye(5), rtol=1e-6)
+
+
+def test_a_stiff_exponential_keeps_its_slow_part():
+    assert rf.jit(linalg.matrix_exp)(np.diag(np.float32([-1e8, -1])))[1, 1] == pytest.approx(np.exp(-1))
 
 
 def test_a_tiny_determinant_keeps_the_digits_of_its_derivatives():
@@ -91,6 +110,10 @@ def test_equal_values_do_not_spoil_a_gradient_that_exists(function, point, want)
     assert_close([rf.grad(function)(point)], [want])
 
 
+def test_a_jacobian_goes_in_reverse_where_forward_mode_would_be_refused():
+    assert evaluate(lambda t: rf.jacobian(rf.log(linalg.eigvalsh(t * np.eye(2))).sum(), t), 2.0) == pytest.approx(1)
+
+
 ROTATED = (lambda q: q @ np.diag([1.0, 3, 3]) @ q.T)(np.linalg.qr(RNG.standard_normal((3, 3)))[0])
 
 
@@ -100,6 +123,8 @@ ROTATED = (lambda q: q @ np.diag([1.0, 3, 3]) @ q.T)(np.linalg.qr(RNG.standard_n
     [
         (lambda a: linalg.eigh(a)[1][0, 2], ROTATED, "eigh at test_matrices.py.*eigenvalues are equal"),
         (lambda a: linalg.eigvalsh(a)[2], ROTATED, "eigvalsh at test_matrices.py.*eigenvalues are equal"),
+        (lambda a: linalg.eigvalsh(a) @ np.array([1e9, 1, 0]), ROTATED, "eigenvalues are equal"),
+        (lambda a: linalg.pinv(a, rtol=0.3).sum(), np.diag([1, 0.2]), "pinv at test_matrices.py.*rtol"),
         (lambda a: linalg.svd(a)[0][0, 0], ROTATED, "svd at test_matrices.py.*singular values are equal"),
         (lambda a: linalg.svd(a, full_matrices=False)[0][0, 1], np.eye(3, 2) * [1, 0], "singular value is zero"),
         (lambda a: linalg.svd(a)[0][0, 0], np.eye(3, 2) * [1, 2], "full_matrices=False"),

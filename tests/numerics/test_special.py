@@ -75,3 +75,10 @@ def test_logsumexp_at_its_edges():
     slope = rf.grad(lambda x: rf.special.logsumexp(rf.special.logsumexp(x, axis=1)))(x[[1, 5]])
     assert slope.tolist() == [[0, 0], [0, 1]]
     assert evaluate(rf.special.logsumexp, np.zeros(0), known=False) == -INF
+    assert rf.grad(rf.special.logsumexp)(x[2]).tolist() == [1, 0]
+
+
+def test_an_infinite_slope_at_an_edge_is_not_zero():
+    assert evaluate(derivatives(rf.special.ndtri, 2), np.array([0.0, 1]))[1].tolist() == [-INF, INF]
+    assert rf.grad(lambda p: rf.special.xlogy(p, p))(0.0) == -INF
+    assert evaluate(rf.special.betaln, [1.0, 0], [INF, 0]).tolist() == [-INF, INF]

@@ -98,7 +98,9 @@ def looped(kind, step, start=0.0):
 @pytest.mark.parametrize("default", ["float32", "float64"])
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float64", 1e-14)])
 @pytest.mark.parametrize("kind", ["scan", "while", "StaticRNN"])
-def test_a_carry_takes_the_type_that_it_meets_in_a_body_that_is_built_once(kind, dtype, tolerance, default, device):
+def test_a_carry_takes_the_type_that_it_meets_and_only_a_wider_one_is_built_again(
+    kind, dtype, tolerance, default, device
+):
     calls = []
     with rf.Program(default_dtype=default) as program:
         x, decay = rf.data("x", [], dtype), rf.sqrt(0.81)
@@ -112,7 +114,7 @@ def test_a_carry_takes_the_type_that_it_meets_in_a_body_that_is_built_once(kind,
     want = np.polynomial.Polynomial([0.3])
     for _ in range(10):
         want = (want * 0.9 + 0.1) * np.polynomial.Polynomial([0, 1])
-    assert len(calls) == 1
+    assert len(calls) == (2 if (default, dtype) == ("float32", "float64") and kind != "StaticRNN" else 1)
     assert {v.dtype.name for v in got} == {dtype}
     np.testing.assert_allclose(got, [want.deriv(order)(0.7) for order in range(3)], rtol=tolerance)
 
@@ -160,16 +162,17 @@ def random_value(random, pool, depth=0):
         return pool[random.integers(len(pool))]
 
     def inner(*values):
-        return random_value(random, [*pool, *values], depth + 1)
+        # A step may be built twice, and must then be the same.
+        return random_value(np.random.default_rng([seed, len(pool)]), [*pool, *values], depth + 1)
 
-    flag = pool[0] > random.uniform()
+    seed, flag = random.integers(2**32), pool[0] > random.uniform()
     choices = [
         lambda: rf.sin(pick()) * random.uniform(),
         lambda: pick() * 0.3 + pick(),
         lambda: rf.where(flag, pick(), 0.1),
         lambda: rf.mean(rf.stack([pick(), pick()])),
         lambda: rf.nn.softmax([pick(), pick()])[0],
-        lambda: rf.cond(flag, inner, inner),
+        lambda: rf.cond(flag, inner, lambda: inner(pool[-1])),
         lambda: rf.recompute(lambda v: inner(*v), [pick()]),
         lambda: looped(random.choice(["scan", "while", "StaticRNN"]), lambda c: rf.tanh(inner(c) + c), pick()),
         lambda: rf.scan(lambda c, s: ([c[1], inner(*c, *s)], c), [pick(), pick()], [rf.linspace(0.1, 1, 3)])[1][0][-1],
@@ -306,7 +309,7 @@ NARROWING = {
     "full_like": lambda x, v: rf.full_like(x, v),
     "random": lambda x, v: rf.random.normal(2, v, dtype=x.dtype),
     "target gradient": lambda x, v: rf.gradients(x, x, [v]),
-    "assigned carry": lambda x, v: looped("scan", lambda c: [rf.assign(x, c + x), c + v][1]),
+    "assigned carry": lambda x, v: looped("StaticRNN", lambda c: [rf.assign(x, c + x), c + v][1]),
 }
 
 
@@ -363,3 +366,64 @@ def test_hypot_at_infinity_and_at_the_origin():
     a, b = [np.inf, -np.inf, 2, np.inf, 0, np.nan], [1, 1, np.inf, np.nan, 0, 1.0]
     got = evaluate(lambda a, b: tower(rf.hypot(a, b), a, 2), a, b)
     np.testing.assert_array_equal(got, [[*[np.inf] * 4, 0, np.nan], [1, -1, 0, 1, 0, np.nan], [0] * 5 + [np.nan]])
+
+
+TIMES = 1_700_000_000 + np.array([0, 10, 20])
+
+
+@pytest.mark.parametrize(
+    ("build", "want"),
+    [
+        (lambda x, t: x * rf.clip(t, 1700000005.5, 1700000015.5), [1700000005.5, 1700000010, 1700000015.5]),
+        (lambda x, t: x * rf.std(t), np.std(TIMES)),
+        (lambda x, t: x * rf.hypot(rf.asarray(3e40), 4e40), 5e40),
+        (lambda x, t: x * rf.linalg.vector_norm(rf.asarray([3e-50, 4e-50])), 5e-50),
+        (lambda x, t: x * rf.interp(1e9 + 15, [1e9, 1e9 + 10, 1e9 + 20], [0.0, 1, 0]), 0.5),
+        (lambda x, t: x * rf.unique_values([1.00000001, 1.00000002]), [1.00000001, 1.00000002]),
+        (lambda x, t: rf.interp(t, t[::2], [0.0, 2.0]), [0, 1, 2]),
+        (lambda x, t: rf.var(3 * t), 600),
+        (lambda x, t: rf.nn.clip_by_norm(x, rf.asarray(0.1)), 0.1),
+    ],
+)
+def test_the_choices_that_an_op_makes_for_itself_have_all_their_digits(build, want):
+    np.testing.assert_allclose(evaluate(build, 1.0, TIMES), want, rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda c: rf.nn.rms_norm(1e-4 * c, [2]),
+        lambda c: rf.gradients(rf.sum(0.1 * c**2), [c])[0],
+        lambda c: rf.linalg.vector_norm(1e-200 * c),
+        lambda c: rf.nn.clip_by_norm(c, 0.1),
+    ],
+)
+def test_a_weak_carry_that_becomes_float64_is_as_if_it_had_begun_so(layer):
+    def build(x):
+        def step(carries, _):
+            return [carries[0] + x], [layer(carries[0])]
+
+        return [rf.scan(step, [start], length=2)[1][0] for start in (rf.ones(2), rf.ones_like(x))]
+
+    np.testing.assert_array_equal(*evaluate(build, [2.0, 3.0]), strict=True)
+
+
+def test_a_loop_that_weak_floats_stop_takes_one_number_of_steps():
+    def count_up(step):
+        return rf.while_loop(lambda s, n: s < 1, lambda s, n: [s + step, n + 1], [0.0, 0])
+
+    def build(x):
+        step = rf.asarray(0.1)
+        total, count = count_up(step)
+        with pytest.warns(UserWarning, match="while_loop at test_types.py.* only the digits of float32"):
+            nested = x * rf.cond(x > 0, lambda: count_up(step)[0], lambda: step)
+        return [x * total, count, *rf.gradients(x * total, [step]), nested]
+
+    assert evaluate(build, 1.0) == pytest.approx([1, 10, 10, 1 + 2**-23], rel=1e-15)
+
+
+def test_the_checker_moves_a_weak_value():
+    with rf.Program() as program:
+        angle = rf.asarray(0.3)
+        y = rf.data("x", [], "float64") * rf.sin(angle)
+    rf.check_gradients(program, y, [angle], {"x": 2.0})

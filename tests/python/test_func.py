@@ -221,6 +221,26 @@ def test_jvp_and_vjp_take_arrays_and_aux():
     assert_close(pull(v), [[6, 16]])
 
 
+def test_a_pull_is_that_of_the_function_as_it_was():
+    pulls = []
+    for scale in (2.0, 3.0):
+        weight = np.ones(2)
+        pulls.append(func.vjp(lambda x: scale * weight * x, np.ones(2))[1])
+        weight *= 5
+    assert [pull(np.ones(2))[0].tolist() for pull in pulls] == [[2, 2], [3, 3]]
+    assert_close(rf.vmap(pulls[0])(np.eye(2)), [2 * np.eye(2)])
+    y, pull = func.vjp(lambda x: x * rf.random.uniform(2), np.ones(2))
+    assert_close(pull(np.ones(2)), [y])
+    with pytest.raises(rf.Error, match="has draws"):
+        rf.vmap(pull)(np.eye(2))
+
+
+def test_habits_from_jax_and_numpy():
+    assert rf.grad(lambda x: (np.sum(x * x) + np.mean(x), "note"), has_aux=True)(1.0) == (3, "note")
+    assert func.fori_loop(0, 1, lambda i, x: 0.5, 0) == 0.5
+    assert func.tree_map(lambda x, more: x + sum(more), {"a": 1}, {"a": [2, 3]}) == {"a": 6}
+
+
 def test_loops_and_branches_take_arrays_and_containers():
     last, ys = func.scan(lambda c, x: (c + x["a"], {"c": c}), 0, {"a": np.array([0.5, 2])}, reverse=True)
     assert (last, ys["c"].tolist()) == (2.5, [2, 0])
@@ -242,6 +262,8 @@ def test_loops_and_branches_take_arrays_and_containers():
         (lambda: rf.jit(lambda x: x, static_argnums=0)([1]), "hashable"),
         (lambda: rf.jit(lambda x: x, static_argnames="y"), "no argument 'y'"),
         (lambda: rf.jit(lambda x: x)({1: 1.0, "a": 2.0}), "keys must be of one kind"),
+        (lambda: rf.jit(rf.mean)(np.ma.array([1.0, 100], mask=[0, 1])), "masked array"),
+        (lambda: rf.grad(lambda x: x * x)(3), "'x'.*it is int64"),
         (lambda: rf.jit(3), "needs a function"),
         (lambda: rf.grad(lambda x: x)(np.ones(2)), r"grad at test_func.py.*one float with no axes.*\(2,\)"),
         (lambda: rf.grad(lambda x: x, 1)(1.0), "argnums is 1"),

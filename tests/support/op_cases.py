@@ -328,4 +328,4 @@ cases("xp.special.gammaln(x); xp.special.digamma(x); xp.special.polygamma(1, x)"
 cases(each("erf erfc expit ndtr log_ndtr i0e i1e", "xp.special.{0}(x); xp.special.{0}(20 * x)"), real(N, 2))
 cases(each("erfinv erfcinv ndtri logit", "xp.special.{}(x)"), between(0.1, 0.9)(N, 2))
 cases(each("betaln xlogy xlog1py", "xp.special.{0}(x, y); xp.special.{0}(x, 9 * y)"), positive(N, 2), positive(2))
-cases("xp.special.logsumexp(x, axis=(0, 2)); xp.special.logsumexp(x, axis=-1, keepdims=True)", real(2, N, 4))
+cases("xp.special.logsumexp(xp.pad(x, 1), axis=(0, 2)); xp.special.logsumexp(x, axis=-1, keepdims=True)", real(2, N, 4))

@@ -79,3 +79,17 @@ def test_jvp_minds_only_the_arguments_that_move():
         return rf.jvp([y], [a], [2.0])[0]
 
     assert evaluate(build, 1.0, 1.0) == 2
+
+
+def test_a_custom_gradient_within_a_custom_gradient_counts_by_its_value():
+    def reversed_slope(x, depth):
+        def backward(_, y, g):
+            return [reversed_slope(-g[0], depth - 1) if depth else -g[0]]
+
+        return rf.custom_gradient(lambda a: [a[0]], backward, [x])[0]
+
+    def build(x):
+        y = reversed_slope(x, 1) ** 2
+        return [*rf.gradients(y, [x]), *rf.jvp([y], [x], [1.0]), rf.jacobian(y, x)]
+
+    assert evaluate(build, 3.0) == [-6, -6, -6]

@@ -112,6 +112,16 @@ def test_a_custom_gradient_sees_one_member_at_a_time():
     assert rf.grad(lambda w, xs: rf.sum(rf.vmap(clipped, (None, 0))(w, xs)))(1.0, np.array([5.0, 0.25, 7])) == 2.25
 
 
+def test_so_does_one_of_a_value_that_the_members_share():
+    def member(w, x):
+        def clipped():
+            return rf.custom_gradient(lambda a: [1 * a[0]], lambda a, _, g: [rf.clip(g[0], -1, 1)], [w])[0]
+
+        return (clipped() + rf.cond(w > 0, clipped, lambda: w)) * x
+
+    assert rf.grad(lambda w, xs: rf.sum(rf.vmap(member, (None, 0))(w, xs)))(1.0, np.array([0.75, 0.75, 3])) == 5
+
+
 def test_a_mapped_layer_keeps_its_kernels():
     def loss(weight, xs):
         return rf.sum(rf.vmap(lambda x: rf.nn.softmax(rf.nn.layer_norm(x, [4], weight), -1)[0])(xs))
