@@ -17,11 +17,15 @@ Lu lu(const Input& a) {
   const Site site("lu", a.location);
   const Variables factors = ir::emit_all(OpKind::kLu, {matrices(to_float(a))}, {});
   const Size side = shorter_side(a);
-  const Variable moves = as_column(iota(a.program(), a.size(-2))) == as_row(factors[1]);
-  const Variable left = columns_of(factors[0], 0, side);
-  return {.p = cast(a.program(), moves, promotion(a.program(), {left})),
-          .l = where(on_diagonal(left), 1, tril(left)),
-          .u = triu(rows_of(factors[0], 0, side))};
+  // Comparing places as floats keeps each mask in the vector code of its factor.
+  const Promotion type = promotion(a.program(), {factors[0]});
+  const auto places = [&](const Size& count) { return cast(a.program(), iota(a.program(), count), type); };
+  const Variable rows = as_column(places(a.size(-2)));
+  const Variable steps = places(side);
+  const Variable one = cast(a.program(), 1, type);
+  return {.p = where(rows == as_row(cast(a.program(), factors[1], type)), one, 0),
+          .l = where(rows > steps, columns_of(factors[0], 0, side), where(rows == steps, one, 0)),
+          .u = where(as_column(steps) <= places(a.size(-1)), rows_of(factors[0], 0, side), 0)};
 }
 
 Qr qr(const Input& a, bool complete) {

@@ -33,7 +33,7 @@ Variable Batcher::stacked(Value* value) const {
 }
 
 Variable Batcher::evenly_stacked(Value* value) const {
-  const Variable x = stacked(value);
+  Variable x = stacked(value);
   if (variation_.of(value) != Varies::kInLength) return x;
   return check(x, (*this)[variation_.length_of(value)] == to_operand(x.size(1 + variation_.padded_axis(value))),
                "the members' results differ in length, so they cannot be stacked. Give each a fixed length");

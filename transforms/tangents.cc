@@ -104,11 +104,14 @@ class ForwardSweep {
     return tangents;
   }
 
+  bool is_active(const Op& op) const {
+    return std::ranges::any_of(op.outputs, [&](const Value* output) { return activity_.contains(output); });
+  }
+
   bool moves(const Op& op) const {
     const auto has_tangent = [&](const Value* value) { return tangent_of(value).present(); };
-    return std::ranges::any_of(op.outputs, [&](const Value* output) { return activity_.contains(output); }) &&
-           (std::ranges::any_of(passing(op), &Tangent::present) ||
-            (is_rebuilt(op) && std::ranges::any_of(op.captures, has_tangent)));
+    return is_active(op) && (std::ranges::any_of(passing(op), &Tangent::present) ||
+                             (is_rebuilt(op) && std::ranges::any_of(op.captures, has_tangent)));
   }
 
   Results push(const Op& op, const Op& copy) {
@@ -120,17 +123,31 @@ class ForwardSweep {
     return {{}, apply_forward_rule({program_, copy, activity_, passing(op), wanted, makes_masks_, needs_all_masks_})};
   }
 
+  // A stretch of ops comes before all of its tangents. Under vmap the two differ in shape, and so each can be one
+  // kernel.
   void repeat(const Block& block) {
     Block* const to = Access::graph(program_)->open.back().block;
-    for (const Op* op : block.ops) {
-      const bool is_moving = moves(*op);
-      const Op* copy = is_moving && is_rebuilt(*op) ? op : copier_.copy(*op, to);
-      if (!is_moving) continue;
-      const Results results = push(*op, *copy);
-      for (const Value* output : op->outputs) {
-        tangents_[output] = results.tangents[output->index];
-        if (!results.values.empty()) copier_.map(output, Access::value(results.values[output->index]));
+    std::vector<std::pair<const Op*, const Op*>> copies;
+    const auto push_copies = [&] {
+      for (const auto& [op, copy] : std::exchange(copies, {})) {
+        if (moves(*op)) keep(*op, push(*op, *copy));
       }
+    };
+    for (const Op* op : block.ops) {
+      if (is_rebuilt(*op) && is_active(*op)) push_copies();
+      if (is_rebuilt(*op) && moves(*op)) {
+        keep(*op, push(*op, *op));
+      } else {
+        copies.emplace_back(op, copier_.copy(*op, to));
+      }
+    }
+    push_copies();
+  }
+
+  void keep(const Op& op, const Results& results) {
+    for (const Value* output : op.outputs) {
+      tangents_[output] = results.tangents[output->index];
+      if (!results.values.empty()) copier_.map(output, Access::value(results.values[output->index]));
     }
   }
 

@@ -77,7 +77,7 @@ void Variation::visit(const Block& block) {
     const Op& op = *block.ops[place];
     const bool follows =
         std::ranges::any_of(sources_of(op), [&](const Value* value) { return gathered.contains(value); });
-    if (!runs_by_member(op) && !(follows && place <= needed_until) && visit_op(op)) {
+    if (!runs_by_member(op) && (!follows || place > needed_until) && visit_op(op)) {
       if (follows) gathered.clear();
       continue;
     }

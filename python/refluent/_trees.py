@@ -62,7 +62,7 @@ def tree_leaves(tree: Any) -> list[Any]:
 
 
 def tree_map(f: Callable[..., Any], tree: Any, *rest: Any) -> Any:
-    """The tree with `f` of each leaf in its place. Further trees nest alike, or deeper, and give `f` further arguments."""
+    """The tree with `f` of each leaf in its place. Further trees, alike or deeper, give `f` further arguments."""
     leaves, structure = tree_flatten(tree)
     others = [list(_parts_at_leaves(tree, other)) for other in rest]
     return structure.unflatten(map(f, leaves, *others))

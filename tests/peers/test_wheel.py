@@ -26,6 +26,7 @@ try:
     rf.Program.load("missing.pb")
 except rf.Error:
     print("refused")
+assert rf.jit(rf.linalg.det)(np.eye(500)) == np.linalg.det(np.eye(500)) == torch.linalg.det(torch.eye(500))
 
 assert torch.conv2d(torch.ones(8, 16, 32, 32), torch.ones(16, 16, 3, 3)).max() == 144
 x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1]) for name in "xy")
@@ -57,6 +58,14 @@ def test_the_binary_needs_nothing_but_the_wheel_and_the_system():
             os.path.normpath(line.split("=> ")[1].rsplit(" (")[0]) for line in listing.splitlines() if "=>" in line
         ):
             assert path.startswith((str(package), "/lib", "/usr/lib"))
+
+
+def test_the_binary_finds_lapack(tmp_path):
+    rf.jit(lambda x: rf.linalg.cholesky(x)).program(np.eye(1)).save(tmp_path / "root.pb")
+    np.save(tmp_path / "x.npy", [[9.0]])
+    command = [shutil.which("refluent"), "run", "root.pb", "--feed", "x=x.npy", "--out", "y.npy"]
+    subprocess.run(command, cwd=tmp_path, env={}, check=True)
+    assert np.load(tmp_path / "y.npy") == 3
 
 
 def test_the_wheel_asks_no_more_of_the_system_than_its_tag_allows():
