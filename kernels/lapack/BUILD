@@ -14,7 +14,6 @@ cc_binary(
     copts = ["-O3"],
     linkopts = [
         "-Wl,--version-script=$(location exports.lds)",
-        "-Wl,--no-undefined",
     ],
     linkshared = True,
     deps = [

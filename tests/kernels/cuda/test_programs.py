@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import refluent as rf
 from backends import BACKENDS
-from device import DEVICE, RUNS_TO_REPLAY, assert_agree, compare, thinned
+from device import DEVICE, RUNS_TO_REPLAY, assert_agree, compare, on_cuda, thinned
 from random_programs import KINDS, random_program
 from workloads import WORKLOADS
 
@@ -91,3 +91,21 @@ def test_a_value_inside_a_loop_can_be_fetched() -> None:
         (h,), _ = rf.scan(step, [xs[0]], [xs])
     feed = {"xs": np.random.default_rng(0).uniform(-0.2, 0.2, (3, 64, 64))}
     compare(program, feed, [("inner", "inner"), ("last", h)])
+
+
+def test_each_member_of_a_batch_draws_its_own_numbers_and_stops_at_its_own_step() -> None:
+    def member(x: rf.Variable) -> rf.Variable:
+        def step(y: rf.Variable) -> rf.Variable:
+            return y * x + rf.special.gammaln(2 + rf.random.uniform(3, dtype="float64")).sum()
+
+        return rf.func.while_loop(lambda y: y < 20, step, x)
+
+    with rf.Program() as program:
+        values, slopes = rf.vmap(rf.value_and_grad(member))(rf.data("xs", [4], "float64"))
+    compare(program, {"xs": np.array([1.5, 3, 25, 2])}, [("values", values), ("slopes", slopes)], RUNS_TO_REPLAY)
+
+
+@on_cuda
+def test_a_factorisation_is_refused_by_name() -> None:
+    with pytest.raises(rf.Error, match="'cuda' has no kernel for cholesky"):
+        rf.jit(rf.linalg.cholesky, device=DEVICE)(np.eye(2))
