@@ -47,9 +47,10 @@ void for_each_op(const ir::Activity& activity, const std::function<void(const ir
   }
 }
 
-/// How many sweeps to batch, so that no value of theirs is huge.
-int64_t most_at_once(const ir::Activity& activity) {
-  constexpr double kMostElements = 1 << 21;
+/// How many sweeps to batch, so that no value of theirs is huge, unless the Jacobian itself is as large.
+int64_t most_at_once(const ir::Activity& activity, const Size& rows, const Size& columns) {
+  const double whole = static_cast<double>(rows.known().value_or(0)) * static_cast<double>(columns.known().value_or(0));
+  const double most_elements = std::clamp(whole, 0x1p21, 0x1p56);
   constexpr double kUsualUnknownSize = 32;
   double largest = 1;
   const auto note = [&](const ir::Op& op) {
@@ -60,7 +61,7 @@ int64_t most_at_once(const ir::Activity& activity) {
     }
   };
   for_each_op(activity, note);
-  return static_cast<int64_t>(std::max(kMostElements / largest, 1.0));
+  return static_cast<int64_t>(std::max(most_elements / largest, 1.0));
 }
 
 /// The results of `sweep` for each number below `count`, stacked. They have the shapes of `like`.
@@ -138,10 +139,11 @@ std::vector<Variables> jacobians(const Variables& targets, const Variables& inpu
       options.mode == Mode::kCheaper ? has_few_columns && suits_forward_mode(activity) : options.mode == Mode::kForward;
 
   const Elements& swept = is_forward ? columns : rows;
-  const Variables stacks = for_each_number(
-      swept.count, most_at_once(activity), (is_forward ? rows : columns).values, [&](const Variable& number) {
-        return is_forward ? column(of, columns, number) : row(rows, with_respect_to, number);
-      });
+  const auto sweep = [&](const Variable& number) {
+    return is_forward ? column(of, columns, number) : row(rows, with_respect_to, number);
+  };
+  const int64_t most = most_at_once(activity, rows.count, columns.count);
+  const Variables stacks = for_each_number(swept.count, most, (is_forward ? rows : columns).values, sweep);
 
   std::vector<Variables> blocks(of.size());
   for (size_t i = 0; i < of.size(); ++i) {
