@@ -59,7 +59,7 @@ def draw(path: str, *columns: NDArray[np.float64]) -> None:
 
 def main() -> None:
     truth = rf.jit(solve)(TRUE_RATES)[::STEPS_PER_COUNT]
-    errors = 0.3 + 0.15 * truth
+    errors = 0.2 + 0.1 * truth
     counts = truth + errors * np.random.default_rng(0).standard_normal(truth.shape)
 
     fit = rf.jit(rf.value_and_grad(chi_squared))
