@@ -11,6 +11,7 @@ dependencies:
   - libopenblas ==0.3.34 pthreads*
   - catch2=3.16.0
   - libhwy=1.4.0
+  - xbyak=7.37
   - nanobind=2.12.0
   - cli11=2.7.2
   - fmt=12.2.0

@@ -106,3 +106,9 @@ cc_library(
     ],
     textual_hdrs = glob(["nanobind_package/src/*"]),
 )
+
+conda_library(
+    name = "xbyak",
+    headers = ["xbyak/**"],
+    prefix = PREFIX,
+)
