@@ -1,6 +1,7 @@
 #include "executor/dynamic_loop.h"
 
 #include "graph/messages.h"
+#include "lowering/plan.h"
 #include "passes/specialize.h"
 
 namespace refluent::execution {
@@ -58,13 +59,6 @@ Array copy_of(Context& context, const Array& array) {
 }
 
 }  // namespace
-
-void require_length(const std::shared_ptr<const ir::Source>& loop, int64_t length, int64_t of_sequence) {
-  if (length < 0) ir::fail_at(loop, "it cannot take {} steps", length);
-  if (of_sequence != kUnknown && of_sequence != length) {
-    ir::fail_at(loop, "it takes {} steps, but a sequence has {}", length, of_sequence);
-  }
-}
 
 Array stack(Context& context, const Arrays& steps) {
   Shape shape = steps[0].shape();

@@ -12,9 +12,6 @@ using BodyRunner = std::function<Arrays(Arrays arguments)>;
 Arrays run_dynamic_loop(Context& context, const ir::Graph& graph, const ir::Op& op, const Arrays& inputs,
                         const Arrays& captures, const std::vector<bool>& wanted, const BodyRunner& body);
 
-/// Refuses a negative length, or one that differs from a sequence's, if that is known.
-void require_length(const std::shared_ptr<const ir::Source>& loop, int64_t length, int64_t of_sequence);
-
 /// The arrays, which must have one shape and lie on one side, along a new axis 0.
 Array stack(Context& context, const Arrays& steps);
 

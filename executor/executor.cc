@@ -107,7 +107,8 @@ struct Executor::State {
 Executor::Executor(const ExecutorOptions& options) : state_(std::make_shared<State>()) {
   if (options.threads < 0) ir::fail("an executor cannot have {} threads", options.threads);
   if (options.device == "cpu") {
-    state_->context.use(kernels::make_cpu_device(options.threads));
+    state_->context.use(
+        kernels::make_cpu_device(options.threads, std::ranges::count(options.disabled_passes, "native") == 0));
   } else if (options.device == "cuda") {
     state_->context.use(kernels::make_cuda_device(options.allow_tf32));
   } else if (options.device != "reference") {

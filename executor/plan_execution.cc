@@ -1,13 +1,30 @@
 #include "executor/plan_execution.h"
 
-#include "executor/dynamic_loop.h"
+#include <numeric>
+
 #include "graph/messages.h"
 #include "graph/op_table.h"
+#include "lowering/native/compiled_loop.h"
 
 namespace refluent::execution {
 namespace {
 
-class Execution {
+using Clock = std::chrono::steady_clock;
+
+// It would double the time of a small kernel.
+Clock::duration time_to_read_clock() {
+  static const Clock::duration kLeast = [] {
+    Clock::duration least = Clock::duration::max();
+    for (int trial = 0; trial < 100; ++trial) {
+      const Clock::time_point start = Clock::now();
+      least = std::min(least, Clock::now() - start);
+    }
+    return least;
+  }();
+  return kLeast;
+}
+
+class Execution final : LoopHost {
  public:
   Execution(Plan& plan, Context& context, size_t bytes)
       : plan_(plan),
@@ -64,6 +81,10 @@ class Execution {
   void call(const Step& step) {
     std::byte** pointer = plan_.pointers.data();
     for (const Address& address : step.addresses) *pointer++ = at(address);
+    if (step.compiled_loop != nullptr) {
+      running_ = &step;
+      pointer[-1] = reinterpret_cast<std::byte*>(static_cast<LoopHost*>(this));
+    }
     try {
       step.kernel->run(plan_.pointers.data());
     } catch (const Error& error) {
@@ -71,17 +92,52 @@ class Execution {
     }
   }
 
-  void call_traced(const Step& step) {
-    KernelRun event{.source = describe(*step.source), .plan_bytes = bytes_};
-    for (const ir::OpKind kind : step.ops) (event.ops += event.ops.empty() ? "" : ", ") += info(kind).name;
-    if (!step.call.empty()) event.ops.append(" ").append(step.call);
+  void trace(const ir::Source& source, std::span<const ir::OpKind> ops, std::string_view call, Clock::time_point start,
+             Clock::duration duration) const {
+    KernelRun event{.source = describe(source), .start = start, .duration = duration, .plan_bytes = bytes_};
+    for (const ir::OpKind kind : ops) (event.ops += event.ops.empty() ? "" : ", ") += info(kind).name;
+    if (!call.empty()) event.ops.append(" ").append(call);
     if (event.ops.empty()) event.ops = "copy";
+    context_.options->trace(event);
+  }
+
+  void call_traced(const Step& step) {
     if (stream_ != nullptr) stream_->wait();
-    event.start = std::chrono::steady_clock::now();
+    Clock::time_point start = Clock::now();
     call(step);
     if (stream_ != nullptr) stream_->wait();
-    event.duration = std::chrono::steady_clock::now() - event.start;
-    context_.options->trace(event);
+    const Clock::duration duration = std::max(Clock::now() - start - time_to_read_clock(), Clock::duration(1));
+    if (step.compiled_loop == nullptr) return trace(*step.source, step.ops, step.call, start, duration);
+
+    // Its lines are interleaved instruction by instruction, so no clock can part them.
+    std::vector<double> cycles;
+    for (const CompiledLoop::Line& line : step.compiled_loop->lines)
+      cycles.push_back(step.compiled_loop->cycles_of(line, plan_.pointers.data()));
+    const double total = std::reduce(cycles.begin(), cycles.end());
+    for (size_t i = 0; i < cycles.size(); ++i) {
+      if (cycles[i] == 0) continue;
+      const CompiledLoop::Line& line = step.compiled_loop->lines[i];
+      const auto share = std::chrono::duration_cast<Clock::duration>(duration * (cycles[i] / total));
+      trace(*line.source, line.ops, "", std::exchange(start, start + share), share);
+    }
+  }
+
+  void poll() override { context_.poll(); }
+
+  void count_step() override {
+    if (++steps_taken_ % kStepsBetweenPolls == 0 && !recording_) context_.poll();
+  }
+
+  int64_t steps_in(int stack) override { return stacks_[running_->stacks[stack]].steps; }
+
+  Room reserve(int stack, int64_t steps) override {
+    const Array& room = grow(running_->stacks[stack], steps);
+    return {room.bytes(), room.shape()[0]};
+  }
+
+  void finish(int stack, int64_t steps) override {
+    grow(running_->stacks[stack], steps);
+    finish_stack(running_->stacks[stack], steps);
   }
 
   // Recording costs more than launching, and libraries may set themselves up on their first call, which a recording
@@ -122,8 +178,7 @@ class Execution {
       buffers_[carry.current] = at(carry.one_half);
       buffers_[carry.next] = at(carry.other_half);
     }
-    for (const LoopStep::Growing& top : loop.growing)
-      reserve(top.stack, loop.is_while ? plan_.stacks[top.stack].capacity : length);
+    for (const LoopStep::Growing& top : loop.growing) grow(top.stack, loop.is_while ? 1 : length);
 
     int64_t index = 0;
     if (stream_ == nullptr) buffers_[loop.index] = reinterpret_cast<std::byte*>(&index);
@@ -137,33 +192,34 @@ class Execution {
       for (const LoopStep::Growing& top : loop.growing) buffers_[top.buffer] = step_of(top.stack, index);
       run(loop.body);
       for (const LoopStep::Carry& carry : loop.carries) std::swap(buffers_[carry.current], buffers_[carry.next]);
-      if (++steps_taken_ % kStepsBetweenPolls == 0 && !recording_) context_.poll();
+      count_step();
     }
     if (stream_ == nullptr) buffers_[loop.index] = nullptr;
 
-    for (const LoopStep::Growing& top : loop.growing) {
-      stacks_[top.stack].steps = count;
-      buffers_[plan_.stacks[top.stack].buffer] = stacks_[top.stack].room.bytes();
-    }
+    for (const LoopStep::Growing& top : loop.growing) finish_stack(top.stack, count);
   }
 
-  // An outer loop's next step finds the room that the last one left.
-  void reserve(int stack, int64_t steps) {
+  void finish_stack(int stack, int64_t steps) {
+    stacks_[stack].steps = steps;
+    buffers_[plan_.stacks[stack].buffer] = stacks_[stack].room.bytes();
+  }
+
+  // Room for so many steps, which keeps those that it held. An outer loop's next step finds what the last one left.
+  const Array& grow(int stack, int64_t steps) {
     Array& room = stacks_[stack].room;
-    if (room.valid() && room.shape()[0] >= steps) return;
+    if (room.valid() && room.shape()[0] >= steps) return room;
+    const Array full = room;
+    int64_t& remembered = plan_.stacks[stack].capacity;
+    if (full.valid()) remembered = std::min(steps = std::max(steps, 2 * full.shape()[0]), kMaxRememberedSteps);
     ir::Type type = plan_.stacks[stack].step;
-    type.shape.insert(type.shape.begin(), steps);
+    type.shape.insert(type.shape.begin(), steps <= 1 ? remembered : steps);
     room = context_.pool.take(type.dtype, std::move(type.shape));
+    if (full.valid()) context_.copy(room.bytes(), full);
+    return room;
   }
 
   std::byte* step_of(int stack, int64_t index) {
-    const Array& room = stacks_[stack].room;
-    if (index == room.shape()[0]) {
-      const Array full = room;
-      reserve(stack, 2 * index);
-      context_.copy(room.bytes(), full);
-      plan_.stacks[stack].capacity = std::min(2 * index, kMaxRememberedSteps);
-    }
+    const Array& room = grow(stack, index + 1);
     return room.bytes() + (room.byte_size() / room.shape()[0] * index);
   }
 
@@ -180,6 +236,7 @@ class Execution {
   size_t bytes_;
   unsigned steps_taken_ = 0;
   bool recording_ = false;
+  const Step* running_ = nullptr;  // The compiled loop that calls back.
   std::vector<std::byte*> addresses_;
 };
 

@@ -10,10 +10,14 @@ cc_library(
     ],
     hdrs = [
         "device.h",
+        "matrix_errors.h",
         "row_calls.h",
         "stream.h",
     ],
-    deps = ["//graph"],
+    deps = [
+        "//graph",
+        "//kernels/native:routine",
+    ],
 )
 
 cc_library(

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/op_table.h"
+#include "kernels/native/routine.h"
 
 namespace refluent::kernels {
 
@@ -54,11 +55,20 @@ struct Region {
     Layout layout;
   };
 
+  /// Part of an input that is not in one place. Such an input's own pointer is not read, and its strides only tell the
+  /// order of its axes in memory. The pieces' pointers follow all others.
+  struct Piece {
+    int input = 0;
+    Shape start;
+    Layout layout;
+  };
+
   Shape shape;  // Not empty of elements. Every layout has this shape.
   std::vector<Layout> inputs;
   std::vector<Instruction> instructions;
   /// A stored output may be exactly an input, address for address: every instruction still sees the old element.
   std::vector<Output> outputs;
+  std::vector<Piece> pieces;  // Only for a device that `reads_pieces`.
 };
 
 /// One op that is not elementwise, a rearrangement or a reduction. Its results are not empty of elements, unless the op
@@ -102,6 +112,11 @@ class Device {
   /// Whether it takes a request of kFused for this call of graph/calls.h, which has passed its type rule. No operand is
   /// empty. The answer may depend on the attributes, element types and ranks, but not on sizes.
   virtual bool has_kernel(const ir::Signature& /*call*/) const { return false; }
+  virtual bool reads_pieces() const { return false; }
+  /// It has no vectors if the device runs no native code.
+  virtual native::Target native_target() const { return {}; }
+  /// Machine code for a routine of that target, which has been put in order.
+  virtual std::unique_ptr<native::Code> assemble(const native::Routine& /*routine*/) { return nullptr; }
   /// Null if the kernels work on host memory, and are done when they return.
   virtual Stream* stream() { return nullptr; }
 };

@@ -44,7 +44,7 @@ KernelCache::Shared KernelCache::compile(const kernels::Request& request) {
     for (const kernels::Layout& output : request.outputs) key.add(output);
     for (const bool invariant : request.invariant) key.add(int64_t{invariant});
   };
-  return compile(describe, [&]() -> const kernels::Request& { return request; });
+  return find_or_make(describe, [&] { return device_.compile(request); });
 }
 
 KernelCache::Shared KernelCache::find() const {
@@ -52,14 +52,14 @@ KernelCache::Shared KernelCache::find() const {
   return found == kernels_.end() ? nullptr : found->second.lock();
 }
 
-KernelCache::Shared KernelCache::remember(kernels::Compiled compiled) {
+KernelCache::Shared KernelCache::remember(std::string&& key, kernels::Compiled compiled) {
   constexpr size_t kFewKernels = 256;
   if (kernels_.size() > (2 * size_after_sweep_) + kFewKernels) {
     std::erase_if(kernels_, [](const auto& entry) { return entry.second.expired(); });
     size_after_sweep_ = kernels_.size();
   }
   Shared shared = std::make_shared<const kernels::Compiled>(std::move(compiled));
-  kernels_[key_.bytes_] = shared;
+  kernels_[std::move(key)] = shared;
   return shared;
 }
 

@@ -35,18 +35,19 @@ class KernelCache {
   kernels::Device& device() const { return device_; }
   Shared compile(const kernels::Request& request);
 
-  /// `describe` fills in a key. Only if that is new does `make` give the region.
+  /// `describe` fills in a key. Only if that is new does `make` give the kernel, for which it may ask for others.
   template <typename Describe, typename Make>
-  Shared compile(const Describe& describe, const Make& make) {
+  Shared find_or_make(const Describe& describe, const Make& make) {
     key_.bytes_.clear();
     describe(key_);
-    Shared compiled = find();
-    return compiled ? compiled : remember(device_.compile(make()));
+    if (Shared compiled = find()) return compiled;
+    std::string key = key_.bytes_;
+    return remember(std::move(key), make());
   }
 
  private:
   Shared find() const;
-  Shared remember(kernels::Compiled compiled);
+  Shared remember(std::string&& key, kernels::Compiled compiled);
 
   kernels::Device& device_;
   Key key_;

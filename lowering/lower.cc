@@ -1,5 +1,6 @@
 #include "lowering/lower.h"
 
+#include <list>
 #include <optional>
 #include <utility>
 
@@ -7,7 +8,9 @@
 #include "graph/calls.h"
 #include "graph/op_table.h"
 #include "kernels/reference/reference.h"
+#include "lowering/native/compile_loop.h"
 #include "lowering/placement.h"
+#include "passes/small_loops.h"
 
 namespace refluent::execution {
 namespace {
@@ -17,9 +20,26 @@ using ir::Value;
 using ir::Values;
 using enum ir::OpKind;
 
+// Such as the differences between points in space, whose rows would leave most of each vector empty.
+bool has_short_rows(const Shape& shape) {
+  constexpr int64_t kShort = 4;
+  constexpr int64_t kLong = 32;
+  return shape.size() >= 2 && shape.back() > 1 && shape.back() <= kShort && shape.end()[-2] >= kLong;
+}
+
+// With the last axis outermost.
+kernels::Strides in_planes(Shape shape) {
+  shape.pop_back();
+  kernels::Strides strides = kernels::dense_strides(shape);
+  strides.push_back(element_count(shape));
+  return strides;
+}
+
 // A result lies in memory as its operands do, so that images stay channels-last from one convolution to the next.
 // No strides stand for row-major order.
 kernels::Strides preferred_strides(const Shape& shape, std::span<const View* const> inputs) {
+  const auto is_whole = [&](const View* input) { return input->layout.shape == shape; };
+  if (has_short_rows(shape) && std::ranges::none_of(inputs, is_whole)) return in_planes(shape);
   if (std::ranges::all_of(inputs, &View::is_dense)) return {};
   const kernels::Strides row_major = kernels::dense_strides(shape);
   std::optional<kernels::Strides> choice;
@@ -90,7 +110,9 @@ class BlockLowering {
     } else if (op.kind == kCond) {
       lower_cond(task);
     } else if (ir::is_loop(op.kind)) {
-      lower_loop(task);
+      if (!compile_whole(task)) lower_loop(task);
+    } else if (is_in_pieces(op)) {
+      leave_in_pieces(op);
     } else if (has(op.kind, ir::Trait::kRearrangement) || op.kind == kBarrier) {
       View result = rearrange(op);
       whole_.views[op.output()->id] = std::move(result);
@@ -107,6 +129,43 @@ class BlockLowering {
     return kernels::reference::evaluate(op.kind, operands, op.attributes);
   }
 
+  bool is_in_pieces(const Op& op) const {
+    if (op.kind == kConcat) return placement_.is_in_pieces(op);
+    return !op.inputs.empty() && patchworks_.contains(op.inputs[0]);
+  }
+
+  void leave_in_pieces(const Op& op) {
+    // Pieces of pieces could multiply without end, and a region tests each at every tile.
+    constexpr size_t kMostPatches = 16;
+    std::vector<Patchwork> operands;
+    for (const Value* input : op.inputs) {
+      const auto found = patchworks_.find(input);
+      operands.push_back(found != patchworks_.end() ? found->second
+                                                    : Patchwork{{Shape(input->type.rank()), view(input)}});
+    }
+    Patchwork patches = rearranged(op, operands);
+    const ir::Type& type = op.output()->type;
+    View& whole = whole_.views[op.output()->id];
+    if (patches.size() == 1) {
+      whole = patches[0].view;
+    } else if (patches.size() <= kMostPatches) {
+      whole = std::ranges::max(patches, {}, [](const Patch& patch) {
+                const kernels::Layout& layout = patch.view.layout;
+                return std::pair(std::ranges::any_of(layout.strides, std::identity()), element_count(layout.shape));
+              }).view;
+      whole.layout = {type.dtype, type.shape, dense_like(type.shape, whole.layout.strides)};
+      patchworks_[op.output()] = std::move(patches);
+    } else {
+      whole = builder_.temporary(type);
+      for (const auto& [start, piece] : patches) {
+        View place = whole;
+        for (int axis = 0; axis < type.rank(); ++axis)
+          place = place.sliced(axis, start[axis], piece.layout.shape[axis]);
+        builder_.copy(piece, place, {op.source});
+      }
+    }
+  }
+
   void lower_group(const Group& group) {
     const Shape& shape = group.domain->type.shape;
     std::vector<const Array*> constants;
@@ -114,7 +173,12 @@ class BlockLowering {
     for (const Value* value : group.immediates) constants.push_back(&whole_.known[value->id]);
     std::vector<const View*> operands;
     operands.reserve(group.inputs.size() + group.outputs.size());
-    for (const Value* value : group.inputs) operands.push_back(&view(value));
+    std::vector<std::pair<int, const Patchwork*>> in_pieces;
+    for (const Value* value : group.inputs) {
+      if (const auto found = patchworks_.find(value); found != patchworks_.end())
+        in_pieces.emplace_back(operands.size(), &found->second);
+      operands.push_back(&view(value));
+    }
 
     const kernels::Strides strides = preferred_strides(shape, operands);
     std::vector<const kernels::Region::Output*> writes;
@@ -134,34 +198,43 @@ class BlockLowering {
       }
       writes.resize(operands.size() - group.inputs.size(), &group.writes[i]);
     }
+    // An input that has to be copied somewhere is copied while it is in the cache.
+    std::list<kernels::Region::Output> copies;
+    for (size_t i = 0; i < group.inputs.size(); ++i) {
+      const Value* value = group.inputs[i];
+      if (value->type.shape != shape || patchworks_.contains(value)) continue;
+      for (const Destination& place : placement_.of(value)) {
+        if (place.view.buffer == view(value).buffer || std::exchange(*place.filled, true)) continue;
+        operands.push_back(&place.view);
+        writes.push_back(&copies.emplace_back(static_cast<int>(i)));
+      }
+    }
     Origin origin{group.ops.back()->source};
     origin.ops.reserve(group.ops.size());
     for (const Op* op : group.ops) origin.ops.push_back(op->kind);
-    builder_.append({shape, group.instructions, constants, writes, operands}, std::move(origin));
+    builder_.append({shape, group.instructions, constants, writes, operands, in_pieces}, std::move(origin));
   }
 
   View zeros(const ir::Type& type) { return builder_.constant(Array::zeros(type.dtype, {})).broadcast(type.shape); }
 
   View rearrange(const Op& op) {
     const ir::Type& type = op.output()->type;
-    const ir::Attributes& attributes = op.attributes;
     switch (op.kind) {
       case kBarrier:
         return view(op.inputs[0]);
       case kBroadcastTo:
-        return view(op.inputs[0]).broadcast(type.shape);
       case kPermute:
-        return view(op.inputs[0]).permuted(attributes.integers("axes"));
       case kSlice:
-        return slice(view(op.inputs[0]), op, type.shape);
       case kReshape:
-        if (const auto same_memory = view(op.inputs[0]).reshaped(type.shape)) return *same_memory;
+        if (const auto same_memory = view(op.inputs[0]).through(op)) return *same_memory;
         return *copied(op.inputs[0], kernels::dense_strides(op.inputs[0]->type.shape), op).reshaped(type.shape);
       case kUnslice: {
         const View x = view(op.inputs[0]);
         View whole = builder_.temporary(type);
         builder_.copy(zeros(type), whole, {op.source});
-        builder_.copy(x, slice(whole, op, x.layout.shape), {op.source});
+        const int64_t axis = op.attributes.integer("axis");
+        const int64_t start = op.attributes.integers("sizes")[0];
+        builder_.copy(x, whole.sliced(axis, start, x.layout.shape[axis], op.attributes.integer("step")), {op.source});
         return whole;
       }
       case kConcat: {
@@ -173,11 +246,6 @@ class BlockLowering {
       default:
         ir::fail_at(op.source, "{} has no lowering", info(op.kind).name);
     }
-  }
-
-  static View slice(const View& whole, const Op& op, const Shape& part) {
-    const int64_t axis = op.attributes.integer("axis");
-    return whole.sliced(axis, op.attributes.integers("sizes")[0], part[axis], op.attributes.integer("step"));
   }
 
   bool is_invariant(const Value* value, const Op& user) const {
@@ -277,17 +345,24 @@ class BlockLowering {
     return part;
   }
 
+  // The one buffer of a carry that stays.
+  View home_of_carry(const Task& task, size_t i) {
+    const ir::Loop loop(*task.op);
+    const View initial = view(loop.initial(i));
+    const View& home = whole_.views[loop.last(i)->id] =
+        task.bases.contains(i) && initial.is_dense() ? initial : builder_.temporary(loop.carry(i)->type);
+    builder_.copy(initial, home, {loop.op.source});
+    return home;
+  }
+
   // Returns where the body puts the carry's next value.
   View begin_carry(const Task& task, size_t i, LoopStep& step) {
     const ir::Loop loop(*task.op);
     const ir::Type& type = loop.carry(i)->type;
     const View initial = view(loop.initial(i));
     View& current = whole_.views[loop.carry(i)->id];
-    if (!task.stays.empty() && task.stays[i]) {
-      current = whole_.views[loop.last(i)->id] =
-          task.bases.contains(i) && initial.is_dense() ? initial : builder_.temporary(type);
-      builder_.copy(initial, current, {loop.op.source});
-      builder_.use(current);
+    if (stays(task, i)) {
+      builder_.use(current = home_of_carry(task, i));
       return current;
     }
     const int64_t count = element_count(type.shape);
@@ -305,11 +380,66 @@ class BlockLowering {
   // Returns where the body puts its step of the stack.
   View begin_stack(const Value* stacked, const ir::Type& each, LoopStep& step) {
     if (stacked->type.is_static()) return cursor(step, room_for(stacked));
-    const int stack = whole_.stacks[stacked] = static_cast<int>(whole_.plan.stacks.size());
-    whole_.plan.stacks.push_back({each, (whole_.views[stacked->id] = builder_.movable(stacked->type)).buffer});
     View top = builder_.movable(each);
-    step.growing.push_back({top.buffer, stack});
+    step.growing.push_back({top.buffer, add_stack(stacked, each)});
     return top;
+  }
+
+  // There is no value for one that only a compiled loop sees.
+  int add_stack(const Value* stacked, const ir::Type& each) {
+    const auto stack = static_cast<int>(whole_.plan.stacks.size());
+    whole_.plan.stacks.push_back({each, -1});
+    if (stacked == nullptr) return stack;
+    whole_.plan.stacks.back().buffer = (whole_.views[stacked->id] = builder_.movable(stacked->type)).buffer;
+    return whole_.stacks[stacked] = stack;
+  }
+
+  Array few_known_elements(const Value* value) const {
+    constexpr int64_t kFew = 256;
+    if (value->op != nullptr && value->op->kind == kBroadcastTo) value = value->op->inputs[0];
+    const Array& known = whole_.known[value->id];
+    // A scalar that follows from a size would need other code for each.
+    const bool is_literal = known.valid() && value->op->kind == kConstant;
+    return is_literal && known.size() <= kFew ? known : Array();
+  }
+
+  // As one kernel of machine code, if it can be.
+  bool compile_whole(const Task& task) {
+    const ir::Loop loop(*task.op);
+    if (builder_.cache().device().native_target().vector_bytes == 0 ||
+        !passes::is_small_loop(loop.op, ir::or_numbers(nullptr))) {
+      return false;
+    }
+    LoopRequest request{task};
+    std::vector<View> views;
+    std::vector<int> stacks;
+    const auto add = [&](const Value* value) {
+      request.operands.push_back({views.emplace_back(view(value)).layout, few_known_elements(value)});
+      if (!value->type.is_static()) stacks.push_back(whole_.stacks.at(value));
+    };
+    std::ranges::for_each(loop.op.inputs, add);
+    // A broadcast sequence's first size is not in the code.
+    for (size_t i = 0; i < loop.sequences; ++i) request.operands[loop.carries + i].known = {};
+    if (loop.op.kind == kScan && loop.length != ir::kFromOperand)
+      request.operands.push_back({views.emplace_back(builder_.constant(Array::scalar(loop.length))).layout});
+    std::ranges::for_each(loop.op.captures, add);
+    const KernelCache::Shared compiled = compile_loop(builder_.cache(), request);
+    const auto* kernel = static_cast<const CompiledLoop*>(compiled->kernel.get());
+    if (kernel == nullptr) return false;
+
+    for (const Value* output : loop.op.outputs) {
+      const auto i = static_cast<size_t>(output->index);
+      if (output->type.is_static())
+        views.push_back(i < loop.carries && stays(task, i) ? home_of_carry(task, i) : room_for(output));
+    }
+    for (const auto& [each, output] : kernel->stacks)
+      stacks.push_back(add_stack(output < 0 ? nullptr : loop.op.outputs[output], each));
+    std::vector<const View*> operands;
+    for (const View& operand : views) operands.push_back(&operand);
+    Step& step = builder_.append(compiled, operands, {loop.op.source});
+    step.compiled_loop = kernel;
+    step.stacks = std::move(stacks);
+    return true;
   }
 
   void lower_loop(const Task& task) {
@@ -347,6 +477,7 @@ class BlockLowering {
   const std::vector<Destination> destinations_;
   const Placement placement_;
   std::map<std::pair<const Value*, kernels::Strides>, View> copies_;
+  std::unordered_map<const Value*, Patchwork> patchworks_;
 };
 
 }  // namespace

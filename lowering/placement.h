@@ -23,6 +23,8 @@ class Placement {
   std::span<const Destination> of(const ir::Value* value) const;
   /// For a kConcat: where each operand goes. The first of its own destinations is the whole.
   const std::vector<Destination>& pieces(const ir::Op& concat) const { return pieces_.at(&concat); }
+  /// Whether the kConcat is never made, since only regions read it and they can read its pieces.
+  bool is_in_pieces(const ir::Op& concat) const { return !pieces_.contains(&concat); }
 
  private:
   void pass_on(const ir::Op& op);

@@ -15,6 +15,7 @@ struct Address {
   int64_t bytes = 0;
 };
 
+class CompiledLoop;
 struct LoopStep;
 struct CondStep;
 struct Stretch;
@@ -30,6 +31,9 @@ struct Step {
   // What it computes, for a trace.
   std::vector<ir::OpKind> ops;
   std::string_view call;  // For a kFused.
+  /// If the kernel is a whole loop: the same again, and the plan's stacks that it reads and fills.
+  const CompiledLoop* compiled_loop = nullptr;
+  std::vector<int> stacks;
 };
 
 using Steps = std::vector<Step>;
@@ -69,6 +73,9 @@ struct LoopStep {
   std::vector<Growing> growing;
   Steps body;
 };
+
+/// Refuses a negative length, or one that differs from a sequence's, if that is known.
+void require_length(const std::shared_ptr<const ir::Source>& loop, int64_t length, int64_t of_sequence);
 
 struct CondStep {
   Address flag;

@@ -20,6 +20,9 @@ kernels::Region with_layouts(const RegionOfViews& given) {
     const View& output = *given.operands[inputs + region.outputs.size()];
     region.outputs.push_back({write->value, write->reduction, output.broadcast(given.shape).layout});
   }
+  for (const auto& [input, patches] : given.in_pieces) {
+    for (const Patch& patch : *patches) region.pieces.push_back({input, patch.start, patch.view.layout});
+  }
   return region;
 }
 
@@ -62,10 +65,10 @@ Address PlanBuilder::use(const View& view) {
   return {view.buffer, view.offset * static_cast<int64_t>(size_of(view.layout.dtype))};
 }
 
-void PlanBuilder::append(Step step) {
+Step& PlanBuilder::append(Step step) {
   if (plan_.pointers.size() < step.addresses.size()) plan_.pointers.resize(step.addresses.size());
-  (before_loop_ ? levels_.back().outer : steps_)->push_back(std::move(step));
   ++position_;
+  return (before_loop_ ? levels_.back().outer : steps_)->emplace_back(std::move(step));
 }
 
 void PlanBuilder::append(const RegionOfViews& region, Origin origin) {
@@ -84,12 +87,24 @@ void PlanBuilder::append(const RegionOfViews& region, Origin origin) {
       key.add(static_cast<int64_t>(write->reduction));
     }
     for (const View* operand : region.operands) key.add(operand->layout);
+    for (const auto& [input, patches] : region.in_pieces) {
+      for (const Patch& patch : *patches) {
+        key.add(input);
+        key.add(patch.start);
+        key.add(patch.view.layout);
+      }
+    }
   };
-  append(kernels_.compile(describe, [&] { return with_layouts(region); }), region.operands, std::move(origin));
+  std::vector<const View*> pieces;
+  for (const auto& [input, patches] : region.in_pieces) {
+    for (const Patch& patch : *patches) pieces.push_back(&patch.view);
+  }
+  const auto make = [&] { return kernels_.device().compile(with_layouts(region)); };
+  append(kernels_.find_or_make(describe, make), region.operands, std::move(origin), {}, pieces);
 }
 
-void PlanBuilder::append(const KernelCache::Shared& shared, std::span<const View* const> operands, Origin origin,
-                         const std::vector<bool>& invariant) {
+Step& PlanBuilder::append(const KernelCache::Shared& shared, std::span<const View* const> operands, Origin origin,
+                          const std::vector<bool>& invariant, std::span<const View* const> pieces) {
   const kernels::Compiled& compiled = *shared;
   Step step{.kernel = {shared, compiled.kernel.get()},
             .source = std::move(origin.source),
@@ -113,7 +128,8 @@ void PlanBuilder::append(const KernelCache::Shared& shared, std::span<const View
     in_loop() ? before_loop(prepare) : prepare();
     for (const Address& address : step.addresses) note_use(address.buffer);
   }
-  append(std::move(step));
+  for (const View* piece : pieces) step.addresses.push_back(use(*piece));
+  return append(std::move(step));
 }
 
 void PlanBuilder::copy(const View& from, const View& to, Origin origin) {

@@ -2,8 +2,8 @@
 
 #include "lowering/arena.h"
 #include "lowering/kernel_cache.h"
+#include "lowering/patchwork.h"
 #include "lowering/plan.h"
-#include "lowering/view.h"
 
 namespace refluent::execution {
 
@@ -21,6 +21,8 @@ struct RegionOfViews {
   std::span<const Array* const> constants;  // Of the instructions that are constants, in order.
   std::span<const kernels::Region::Output* const> writes;
   std::span<const View* const> operands;  // The inputs, then one for each write.
+  /// The inputs that are read in pieces, by place. Their views give only a shape, and an order of axes.
+  std::span<const std::pair<int, const Patchwork*>> in_pieces = {};
 };
 
 /// Appends steps to a plan, and notes how long each buffer is needed.
@@ -40,11 +42,11 @@ class PlanBuilder {
   /// Where the view is. Every use of memory by a step must go through this, just before the step is appended.
   Address use(const View& view);
 
-  void append(Step step);
+  Step& append(Step step);
   void append(const RegionOfViews& region, Origin origin);
   /// `invariant` is that of the request.
-  void append(const KernelCache::Shared& compiled, std::span<const View* const> operands, Origin origin,
-              const std::vector<bool>& invariant = {});
+  Step& append(const KernelCache::Shared& compiled, std::span<const View* const> operands, Origin origin,
+               const std::vector<bool>& invariant = {}, std::span<const View* const> pieces = {});
   void copy(const View& from, const View& to, Origin origin);
 
   /// Steps go to `steps` until the matching `leave`.

@@ -66,6 +66,16 @@ std::optional<View> View::reshaped(const Shape& shape) const {
   return view;
 }
 
+std::optional<View> View::through(const ir::Op& op) const {
+  const Shape& shape = op.output()->type.shape;
+  const ir::Attributes& attributes = op.attributes;
+  if (op.kind == ir::OpKind::kBroadcastTo) return broadcast(shape);
+  if (op.kind == ir::OpKind::kPermute) return permuted(attributes.integers("axes"));
+  if (op.kind == ir::OpKind::kReshape) return reshaped(shape);
+  const int64_t axis = attributes.integer("axis");
+  return sliced(axis, attributes.integers("sizes")[0], shape[axis], attributes.integer("step"));
+}
+
 kernels::Strides dense_like(const Shape& shape, const kernels::Strides& like) {
   std::vector<size_t> order(shape.size());
   std::iota(order.rbegin(), order.rend(), 0);

@@ -21,6 +21,8 @@ struct View {
   View broadcast(const Shape& shape) const;
   /// Nothing, if no strides give that shape.
   std::optional<View> reshaped(const Shape& shape) const;
+  /// The result of an op with the trait kView, or likewise nothing.
+  std::optional<View> through(const ir::Op& op) const;
 };
 
 /// Dense strides whose axes lie in memory in the same order as those of `like`.

@@ -71,7 +71,8 @@ bool AllSteps::supports(const Op& op) const {
 }
 
 bool AllSteps::gains(const Op& op) const {
-  if (op.kind != kMatmul || !supports(op) || varies(op.inputs[0]) == varies(op.inputs[1])) return false;
+  if (op.kind != kMatmul || !supports(op) || varies(op.inputs[0]) == varies(op.inputs[1]) || edit_.keeps(op))
+    return false;
   const Shape& shape = op.output()->type.shape;
   return edit_.symbols().less(shape[shape.size() - (varies(op.inputs[0]) ? 2 : 1)], kRowsOfThickProduct);
 }

@@ -88,7 +88,9 @@ bool reuse(ir::Graph& graph, Op& earlier_op, Op& later_op) {
            !std::ranges::all_of(uses.of(value), [&](const Op* reader) { return unused.contains(reader); });
   };
   for (const auto& [value, original] : std::views::reverse(repeated)) {
-    if (is_computed(value) && original->type.is_static() && original->type.shape.size() < kMaxRank) {
+    // A gradient finds an extreme by equality, so that must come from the very operand that it is compared with.
+    const bool is_extreme = value->op->kind == kMax || value->op->kind == kMin;
+    if (!is_extreme && is_computed(value) && original->type.is_static() && original->type.shape.size() < kMaxRank) {
       const int64_t bytes = forward.is_stacked(original) ? 0 : stack_bytes(sizes, original, budget.steps);
       if (bytes == 0 || (is_worth_storing(*value->op, sizes) && !sizes.less(budget.bytes, bytes))) {
         budget.bytes = sizes.difference(budget.bytes, bytes);

@@ -6,6 +6,7 @@
 
 #include "graph/edits.h"
 #include "passes/emitter.h"
+#include "passes/small_loops.h"
 
 namespace refluent::passes {
 
@@ -24,16 +25,19 @@ int64_t stack_bytes(ir::Symbols& symbols, const ir::Value* value, int64_t steps 
 struct ScanEdit {
   ir::LoopEditor editor() const { return {graph, op}; }
   ir::Symbols& symbols() const { return symbols_of(graph); }
+  /// Whether a product costs so little in the loop that moving it out would only add stores.
+  bool keeps(const ir::Op& product) const { return is_compiled && is_tiny_product(product, symbols()); }
 
   ir::Graph& graph;
   ir::Op& op;
   Emitter& outside;          // Appends just before or just after the scan.
   Replacements& after_scan;  // For the scan's outputs.
+  bool is_compiled;          // It will be machine code.
 };
 
 enum class Side : uint8_t { kBefore, kAfter };
 
 /// Edits each scan of two or more steps that is not a recompute boundary, inner ones first. True if any edit was.
-bool edit_scans(ir::Graph& graph, Side side, const std::function<bool(const ScanEdit&)>& edit);
+bool edit_scans(ir::Graph& graph, Side side, bool compiles_loops, const std::function<bool(const ScanEdit&)>& edit);
 
 }  // namespace refluent::passes

@@ -44,7 +44,10 @@ bool hoist(const ScanEdit& edit) {
   int64_t bytes = 0;
   for (const Op* op : std::views::reverse(loop.body.ops)) {
     if (!op->blocks.empty() || !early.contains(op->output())) continue;
-    const bool tiny = !is_view(op->kind) && !sizes.less(kTinyElements, sizes.count(op->output()->type.shape));
+    // In machine code only a function gains, from the whole vectors that all the steps fill.
+    const bool is_function = ir::is_elementwise(op->kind) && has(op->kind, ir::Trait::kCostly);
+    const bool tiny = (edit.is_compiled ? is_function : !is_view(op->kind)) &&
+                      !sizes.less(kTinyElements, sizes.count(op->output()->type.shape));
     if (tiny || steps.gains(*op)) chosen.insert(op->output());
     if (!chosen.contains(op->output()) && !needed.contains(op->output())) continue;
     needed.insert(op->output());
@@ -137,10 +140,16 @@ bool split_all(const ScanEdit& edit) {
 
 }  // namespace
 
-bool hoist_inputs(ir::Graph& function) { return edit_scans(function, Side::kBefore, hoist); }
+bool hoist_inputs(ir::Graph& function, bool compiles_loops) {
+  return edit_scans(function, Side::kBefore, compiles_loops, hoist);
+}
 
-bool sink_outputs(ir::Graph& function) { return edit_scans(function, Side::kAfter, sink); }
+bool sink_outputs(ir::Graph& function, bool compiles_loops) {
+  return edit_scans(function, Side::kAfter, compiles_loops, sink);
+}
 
-bool split_products(ir::Graph& function) { return edit_scans(function, Side::kBefore, split_all); }
+bool split_products(ir::Graph& function, bool compiles_loops) {
+  return edit_scans(function, Side::kBefore, compiles_loops, split_all);
+}
 
 }  // namespace refluent::passes

@@ -84,6 +84,7 @@ class Accumulations {
 
     const bool scatters_rows = op->kind == kScatterAdd && op->attributes.integer("axis") == 0;
     if (!products || (op->kind != kMatmul && !scatters_rows)) return nullptr;
+    if (!scatters_rows && edit_.keeps(*op)) return nullptr;
     ir::Symbols& sizes = edit_.symbols();
     int64_t bytes = 0;
     for (const Value* input : op->inputs) {
@@ -109,8 +110,9 @@ class Accumulations {
 
 }  // namespace
 
-bool merge_accumulations(ir::Graph& function) {
-  return edit_scans(function, Side::kAfter, [](const ScanEdit& edit) { return Accumulations(edit).merge(); });
+bool merge_accumulations(ir::Graph& function, bool compiles_loops) {
+  return edit_scans(function, Side::kAfter, compiles_loops,
+                    [](const ScanEdit& edit) { return Accumulations(edit).merge(); });
 }
 
 }  // namespace refluent::passes

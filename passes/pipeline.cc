@@ -5,6 +5,7 @@
 
 #include "graph/edits.h"
 #include "passes/loop_passes.h"
+#include "passes/narrow_slices.h"
 #include "passes/specialize.h"
 #include "passes/updates.h"
 
@@ -13,17 +14,24 @@ namespace {
 
 struct Pass {
   const char* name;
-  bool (*run)(ir::Graph&);
+  bool (*run)(ir::Graph&, bool compiles_loops);
 };
 
+template <bool (*kRun)(ir::Graph&)>
+bool on_any_device(ir::Graph& function, bool /*compiles_loops*/) {
+  return kRun(function);
+}
+
 constexpr std::array kPasses = {
+    Pass{"merge_loops", on_any_device<merge_loops>},
     Pass{"split_products", split_products},
-    Pass{"keep_residuals", keep_residuals},
+    Pass{"keep_residuals", on_any_device<keep_residuals>},
     Pass{"merge_accumulations", merge_accumulations},
     Pass{"sink_outputs", sink_outputs},
     Pass{"hoist_inputs", hoist_inputs},
-    Pass{"sum_in_loops", sum_in_loops},
-    Pass{"sparse_updates", sparse_updates},
+    Pass{"sum_in_loops", on_any_device<sum_in_loops>},
+    Pass{"narrow_slices", on_any_device<narrow_slices>},
+    Pass{"sparse_updates", on_any_device<sparse_updates>},
 };
 
 // Simplifying leaves dead ops, and dropping those can show that a carry never changes, which allows more of both.
@@ -46,8 +54,8 @@ const std::vector<std::string>& pass_names() {
   static const std::vector<std::string> kNames = [] {
     std::vector<std::string> names = {"symbolic_sizes", "simplify"};
     for (const Pass& pass : kPasses) names.emplace_back(pass.name);
-    // These two happen as the function is lowered.
-    names.insert(names.end(), {"fuse", "update_in_place"});
+    // These happen as the function is lowered.
+    names.insert(names.end(), {"fuse", "update_in_place", "native"});
     return names;
   }();
   return kNames;
@@ -59,8 +67,10 @@ Function optimize(const Fragment& fragment, std::span<const Fact> facts, const s
   Function function =
       tidy(specialize(fragment, facts, {simplifies, disabled.contains("fuse") ? nullptr : device, std::move(symbols)}),
            simplifies);
+  const bool compiles_loops = device != nullptr && device->native_target().vector_bytes > 0;
   for (const Pass& pass : kPasses) {
-    if (!disabled.contains(pass.name) && pass.run(*function)) function = tidy(std::move(function), simplifies);
+    if (!disabled.contains(pass.name) && pass.run(*function, compiles_loops))
+      function = tidy(std::move(function), simplifies);
   }
   return function;
 }

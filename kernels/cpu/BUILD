@@ -45,9 +45,11 @@ cc_library(
         "//kernels",
         "//kernels:plugin",
         "//kernels:window",
+        "//kernels/native",
         "//kernels/reference",
         "@conda//:highway",
         "@conda//:onednn",
+        "@conda//:xbyak",
     ],
 )
 

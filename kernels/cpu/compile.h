@@ -11,7 +11,8 @@ namespace refluent::kernels::cpu {
 /// Kernels may outlive their device, so they share its threads.
 using Pool = std::shared_ptr<ThreadPool>;
 
-Compiled compile_region(const Region& region, const Pool& pool);
+/// Its arithmetic is interpreted unless the target has vectors.
+Compiled compile_region(const Region& region, const Pool& pool, const native::Target& target = {});
 
 // These take only requests whose inputs and output all have elements.
 

@@ -1,9 +1,13 @@
 #include "kernels/cpu/cpu_device.h"
 
+#include <hwy/targets.h>
+
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/error.h"
 #include "kernels/cpu/compile.h"
+#include "kernels/cpu/machine/machine.h"
 #include "kernels/plugin.h"
 #include "kernels/reference/reference.h"
 
@@ -64,9 +68,10 @@ constexpr auto kKernels = std::to_array<Entry>({
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(int threads) : pool_(std::make_shared<ThreadPool>(threads)) {}
+  CpuDevice(int threads, const native::Target& target)
+      : pool_(std::make_shared<ThreadPool>(threads)), target_(target) {}
 
-  Compiled compile(const Region& region) override { return compile_region(region, pool_); }
+  Compiled compile(const Region& region) override { return compile_region(region, pool_, target_); }
 
   Compiled compile(const Request& request) override {
     if (has(request.kind, ir::Trait::kMatrix)) {
@@ -77,6 +82,11 @@ class CpuDevice final : public Device {
   }
 
   bool has_kernel(const ir::Signature& call) const override { return has_row_kernel(call); }
+  bool reads_pieces() const override { return true; }
+  native::Target native_target() const override { return target_; }
+  std::unique_ptr<native::Code> assemble(const native::Routine& routine) override {
+    return cpu::assemble(routine, target_);
+  }
 
  private:
   std::optional<Compiled> compile_fast(const Request& request) const {
@@ -87,7 +97,18 @@ class CpuDevice final : public Device {
   }
 
   Pool pool_;
+  native::Target target_;
 };
+
+/// Lets one machine stand in for an older one.
+void limit_instruction_set() {
+  const char* const most = std::getenv("REFLUENT_MAX_ISA");
+  if (most == nullptr || *most == '\0') return;
+  if (std::string_view(most) != "avx2")
+    throw Error("REFLUENT_MAX_ISA is '" + std::string(most) + "', and can only be 'avx2'");
+  // Better targets have lower bits.
+  [[maybe_unused]] static const bool kIsLimited = (hwy::DisableTargets(HWY_AVX2 - 1), true);
+}
 
 }  // namespace
 
@@ -99,12 +120,14 @@ Compiled on_dense_arrays(const Request& request, Compiled compiled) {
 
 }  // namespace cpu
 
-std::unique_ptr<Device> make_cpu_device(int threads) {
+std::unique_ptr<Device> make_cpu_device(int threads, bool generates_code) {
   if (threads < 0 || threads > cpu::kMostThreads) {
     throw Error("cannot run on " + std::to_string(threads) + " threads: ask for 1 to " +
                 std::to_string(cpu::kMostThreads) + ", or 0 for one on each processor");
   }
-  return std::make_unique<cpu::CpuDevice>(threads == 0 ? cpu::available_processors() : threads);
+  cpu::limit_instruction_set();
+  return std::make_unique<cpu::CpuDevice>(threads == 0 ? cpu::available_processors() : threads,
+                                          generates_code ? cpu::host_target() : native::Target());
 }
 
 }  // namespace refluent::kernels

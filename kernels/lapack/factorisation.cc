@@ -1,27 +1,23 @@
 // Cholesky, QR, and eigenvalue and singular value decompositions.
 #include <cmath>
 
-#include "graph/messages.h"
 #include "kernels/lapack/problem.h"
 #include "kernels/lapack/routines.h"
+#include "kernels/matrix_errors.h"
 
 namespace refluent::kernels::lapack {
 namespace {
 
 constexpr int kQuery = -1;  // As the size of a workspace, it asks for the best one.
 
-[[noreturn]] void cannot_factor(const std::string& reason) { throw Error(ErrorKind::kCheck, reason); }
-
 // LAPACK's iterations may never end on these.
 template <typename T>
 void require_finite(const T* elements, int64_t count) {
-  if (!std::all_of(elements, elements + count, [](T x) { return std::isfinite(x); })) {
-    cannot_factor("the matrix holds a NaN or an infinity.");
-  }
+  if (!std::all_of(elements, elements + count, [](T x) { return std::isfinite(x); })) throw matrix_not_finite();
 }
 
 void require_converged(int status) {
-  if (status != 0) cannot_factor("the iteration did not converge.");
+  if (status != 0) throw Error(ErrorKind::kCheck, "the iteration did not converge.");
 }
 
 // A float may have rounded the size down.
@@ -78,9 +74,7 @@ Solver cholesky(const Problem& problem) {
     int order = 0;
     potrf_for<T>()("U", &side, factor, &side, &order, 1);
     for (int64_t i = 0; i < side && order == 0; ++i) require_finite(factor + (i * (side + 1)), 1);
-    if (order != 0) {
-      cannot_factor(fmt::format("the matrix is not positive definite: its leading {0} x {0} block is not.", order));
-    }
+    if (order != 0) throw indefinite_matrix(order);
   };
   return {run, 0, is_short_elimination(problem)};
 }

@@ -8,6 +8,7 @@
 #include "graph/messages.h"
 #include "kernels/lapack/problem.h"
 #include "kernels/lapack/routines.h"
+#include "kernels/matrix_errors.h"
 
 namespace refluent::kernels::lapack {
 namespace {
@@ -62,9 +63,7 @@ class StackKernel final : public Kernel {
       try {
         solver_.run(std::span(own).first(steps_.size()));
       } catch (const Error& error) {
-        if (members_ == 1) throw;
-        throw Error(error.kind(), fmt::format("{} It is number {} of the {} in the stack, counting from 0.",
-                                              error.message(), member, members_));
+        throw in_stack(error, member, members_);
       }
     }
   }

@@ -1,7 +1,7 @@
 // Solves with a triangle, or with the two of an LU factorisation.
-#include "graph/messages.h"
 #include "kernels/lapack/problem.h"
 #include "kernels/lapack/routines.h"
+#include "kernels/matrix_errors.h"
 
 namespace refluent::kernels::lapack {
 namespace {
@@ -14,9 +14,7 @@ struct Triangle {
 template <typename T>
 void substitute(const T* matrix, int side, Triangle triangle, T* x, int count) {
   for (int64_t i = 0; i < side && !triangle.unit; ++i) {
-    if (matrix[i * (side + 1)] == 0) {
-      throw Error(ErrorKind::kCheck, fmt::format("the matrix is singular: pivot {} is zero.", i));
-    }
+    if (matrix[i * (side + 1)] == 0) throw singular_matrix(i);
   }
   if (side == 0 || count == 0) return;
   const Option half = triangle.upper ? "L" : "U";

@@ -12,15 +12,18 @@ FETCH = ["target", *(f"slope.{i}" for i in range(len(KINDS)))]
 PASSES = [
     "symbolic_sizes",
     "simplify",
+    "merge_loops",
     "split_products",
     "keep_residuals",
     "merge_accumulations",
     "sink_outputs",
     "hoist_inputs",
     "sum_in_loops",
+    "narrow_slices",
     "sparse_updates",
     "fuse",
     "update_in_place",
+    "native",
 ]
 
 

@@ -1,6 +1,7 @@
 #include <bit>
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
+#include <numbers>
 
 #include "base/error.h"
 #include "graph/op_table.h"
@@ -12,8 +13,9 @@ namespace {
 
 using enum ir::OpKind;
 
-// In float32 these are approximations of their own. Every other op gives exactly what the reference does.
-const std::vector<ir::OpKind> kApproximate = {kExp, kExpm1, kLog, kLog1p, kTanh, kSigmoid, kErf, kErfc};
+// These are approximations of their own. Every other op gives exactly what the reference does.
+const std::vector<ir::OpKind> kApproximate = {kExp, kExpm1, kLog, kLog1p, kTanh, kSigmoid,
+                                              kErf, kErfc,  kSin, kCos,   kSinh, kCosh};
 
 /// A region, and what the reference makes of each of its values.
 class Sample {
@@ -180,6 +182,63 @@ Array run_unary(Device& device, ir::OpKind kind, const Array& x) {
   return run(device, Region{x.shape(), {layout}, {{kind, x.dtype(), {0, -1, -1}}}, {{1, kIdentity, layout}}}, {x})[0];
 }
 
+long double exactly(ir::OpKind kind, long double x) {
+  // clang-format off
+  switch (kind) {
+    case kExp: return std::exp(x);
+    case kExpm1: return std::expm1(x);
+    case kLog: return std::log(x);
+    case kLog1p: return std::log1p(x);
+    case kTanh: return std::tanh(x);
+    case kSigmoid: return 1 / (1 + std::exp(-x));
+    case kErf: return std::erf(x);
+    case kErfc: return std::erfc(x);
+    case kSin: return std::sin(x);
+    case kCos: return std::cos(x);
+    case kSinh: return std::sinh(x);
+    default: return std::cosh(x);
+  }
+  // clang-format on
+}
+
+template <typename T, typename Bits>
+std::vector<T> test_points() {
+  using Limits = std::numeric_limits<T>;
+  std::vector<T> points = {0, Limits::min(), 1, Limits::max(), Limits::infinity(), Limits::quiet_NaN()};
+  // Where results overflow or vanish, and where the sine and the cosine nearly cancel.
+  const T greatest = std::log(Limits::max());
+  for (const T edge : {greatest, greatest + std::log(T{2}), -std::log(Limits::denorm_min())})
+    points.insert(points.end(), {edge * (1 - Limits::epsilon()), edge * (1 + Limits::epsilon()), edge + 1});
+  for (T quarters = 1; quarters < 1e10; quarters = std::ceil(quarters * T{1.02}))
+    points.push_back(quarters * std::numbers::pi_v<T> / 2);
+  const auto infinite = std::bit_cast<Bits>(Limits::infinity());
+  for (Bits bits = 1; bits < infinite; bits += infinite / 20011) points.push_back(std::bit_cast<T>(bits));
+  for (int i = 0; i < 10000; ++i) points.insert(points.end(), {i * T{0.00031}, i * greatest / 8500});
+  for (size_t i = points.size(); i-- > 0;) points.push_back(-points[i]);
+  return points;
+}
+
+template <typename T, typename Bits>
+void check_accuracy(ir::OpKind kind) {
+  const std::vector<T> points = test_points<T, Bits>();
+  std::vector<long double> exact;
+  for (const T point : points) exact.push_back(exactly(kind, point));
+  const double units = kind == kErfc ? 5 : 3;
+  for_each_device([&](Device& device) {
+    const Array results = run_unary(device, kind, Array::of(points));
+    const std::span<const T> actual = results.values<T>();
+    for (size_t i = 0; i < points.size(); ++i) {
+      const T size = std::abs(static_cast<T>(exact[i]));
+      const bool is_close = std::isinf(size) || exact[i] == 0
+                                ? actual[i] == static_cast<T>(exact[i])
+                                : std::abs(actual[i] - exact[i]) <= units * (std::nextafter(size, 2 * size + 1) - size);
+      if (std::isnan(exact[i]) ? std::isnan(actual[i]) : is_close && std::signbit(actual[i]) == std::signbit(exact[i]))
+        continue;
+      FAIL(ir::info(kind).name << "(" << points[i] << ") is " << actual[i] << ", off by " << actual[i] - exact[i]);
+    }
+  });
+}
+
 }  // namespace
 
 TEST_CASE("Random regions agree with the reference") {
@@ -197,11 +256,10 @@ TEST_CASE("Every elementwise op runs on every type that its rule accepts", "[cpu
   for_each_device([](Device& device) {
     for (int number = 0; number < ir::kOpKindCount; ++number) {
       const auto kind = static_cast<ir::OpKind>(number);
-      if (!ir::is_elementwise(kind)) continue;
+      if (!ir::is_elementwise(kind) || std::ranges::count(kApproximate, kind) > 0) continue;
       int accepted = 0;
       for (const DType dtype : kDTypes) {
         INFO(ir::info(kind).name << " on " << to_string(dtype));
-        if (dtype == DType::kFloat32 && std::ranges::count(kApproximate, kind) > 0) continue;
         Draw draw(number);
         Sample sample(draw, {1003});
         std::vector<int> operands;
@@ -228,42 +286,10 @@ TEST_CASE("Every elementwise op runs on every type that its rule accepts", "[cpu
   });
 }
 
-TEST_CASE("Float32 functions are within a few units in the last place, and right at the edges", "[cpu]") {
-  using Limits = std::numeric_limits<float>;
-  std::vector<float> points = {0,
-                               Limits::denorm_min(),
-                               Limits::min(),
-                               1,
-                               88.72283F,
-                               88.72284F,
-                               103.97F,
-                               104,
-                               Limits::max(),
-                               Limits::infinity(),
-                               Limits::quiet_NaN()};
-  for (uint32_t bits = 1; bits < 0x7f800000; bits += 50021) points.push_back(std::bit_cast<float>(bits));
-  for (int i = 0; i < 22000; ++i) points.push_back(static_cast<float>(i) * 0.005F);
-  for (size_t i = points.size(); i-- > 0;) points.push_back(-points[i]);
-  const Array x = Array::of(points);
-
+TEST_CASE("Functions are within a few units in the last place, and right at the edges", "[cpu]") {
   for (const ir::OpKind kind : kApproximate) {
-    const double units = kind == kErfc ? 5 : 3;
-    const Array exact = reference::evaluate(kind, std::array{x.astype(DType::kFloat64)}, {});
-    for_each_device([&](Device& device) {
-      const Array results = run_unary(device, kind, x);
-      for (size_t i = 0; i < points.size(); ++i) {
-        const float actual = results.values<float>()[i];
-        const double expected = exact.values<double>()[i];
-        const float size = std::abs(static_cast<float>(expected));
-        const bool is_close =
-            std::isinf(size) || expected == 0
-                ? actual == static_cast<float>(expected)
-                : std::abs(actual - expected) <= units * (std::nextafter(size, Limits::infinity()) - size);
-        if (std::isnan(expected) ? std::isnan(actual) : is_close && std::signbit(actual) == std::signbit(expected))
-          continue;
-        FAIL(ir::info(kind).name << "(" << points[i] << ") is " << actual << ", off by " << actual - expected);
-      }
-    });
+    check_accuracy<float, uint32_t>(kind);
+    check_accuracy<double, uint64_t>(kind);
   }
 }
 

@@ -1,5 +1,7 @@
 #include "kernels/cpu/regions/operations.h"
 
+#include "kernels/native/elementwise.h"
+
 namespace refluent::kernels::cpu {
 namespace {
 
@@ -7,8 +9,11 @@ using enum ir::OpKind;
 
 class Selector {
  public:
-  Selector(const Region& region, const Tiling& tiling)
-      : region_(region), uses_(region.inputs.size() + region.instructions.size()), kinds_(uses_.size(), kConstant) {
+  Selector(const Region& region, const Tiling& tiling, bool generates_code)
+      : region_(region),
+        generates_code_(generates_code),
+        uses_(region.inputs.size() + region.instructions.size()),
+        kinds_(uses_.size(), kConstant) {
     for (const Region::Instruction& instruction : region.instructions) {
       for (const int operand : instruction.operands) {
         if (operand >= 0) ++uses_[operand];
@@ -46,7 +51,10 @@ class Selector {
       kind = kMultiply;
       ++uses_[operation.operands[1] = operation.operands[0]];
     }
-    if (kind != kConstant && !join(kind, operation)) {
+    if (generates_code_ && kind != kConstant &&
+        native::has_vector_code(kind, operations_[operation.operands.back()].dtype, operation.dtype)) {
+      operation.native = kind;
+    } else if (kind != kConstant && !join(kind, operation)) {
       kinds_[operations_.size()] = kind;
       const DType operand = operations_[operation.operands.back()].dtype;
       operation.run = vector_op(kind, operand, operation.dtype);
@@ -90,6 +98,7 @@ class Selector {
   }
 
   const Region& region_;
+  bool generates_code_;
   std::vector<int> uses_;
   std::vector<ir::OpKind> kinds_;  // kConstant for any value that is not one plain op.
   std::vector<Operation> operations_;
@@ -97,8 +106,8 @@ class Selector {
 
 }  // namespace
 
-std::vector<Operation> select_operations(const Region& region, const Tiling& tiling) {
-  return Selector(region, tiling).finish();
+std::vector<Operation> select_operations(const Region& region, const Tiling& tiling, bool generates_code) {
+  return Selector(region, tiling, generates_code).finish();
 }
 
 }  // namespace refluent::kernels::cpu

@@ -13,10 +13,11 @@ struct Operation {
   TileStep::Function run = nullptr;
   reference::ElementwiseLoop loop = nullptr;  // Where there is no vector code.
   std::vector<int> operands;
+  std::optional<ir::OpKind> native;  // In place of either, if it joins a step of machine code.
 };
 
 /// Chooses the code for each value of a region, joining instructions that one step can do together.
-std::vector<Operation> select_operations(const Region& region, const Tiling& tiling);
+std::vector<Operation> select_operations(const Region& region, const Tiling& tiling, bool generates_code);
 
 inline Form form_of(Pitch pitch) {
   return static_cast<Form>((pitch.row != 0 ? kPerRow : kUniform) | (pitch.column != 0 ? kPerColumn : kUniform));

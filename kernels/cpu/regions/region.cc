@@ -10,6 +10,8 @@ namespace {
 
 // Moving a byte between caches, which is what bounds a region with little arithmetic.
 constexpr double kCyclesPerByte = 0.02;
+// Each axis has two elements or more, and their product fits in 63 bits.
+constexpr size_t kMaxAxes = 64;
 
 void run_steps(const std::vector<TileStep>& steps, const Tile& tile) {
   for (const TileStep& step : steps) step.run(step, tile);
@@ -18,10 +20,10 @@ void run_steps(const std::vector<TileStep>& steps, const Tile& tile) {
 /// A region's program, and another for runs whose arrays overlap in a way that the first does not allow.
 class Programs {
  public:
-  Programs(const Region& region, const Tiling& tiling) {
-    const std::vector<Operation> operations = select_operations(region, tiling);
-    eager_ = lower(region, tiling, operations, false);
-    if (!eager_.hazards.empty()) careful_ = lower(region, tiling, operations, true);
+  Programs(const Region& region, const Tiling& tiling, const native::Target& target) {
+    const std::vector<Operation> operations = select_operations(region, tiling, target.vector_bytes > 0);
+    eager_ = lower(region, tiling, operations, target, false);
+    if (!eager_.hazards.empty()) careful_ = lower(region, tiling, operations, target, true);
   }
 
   const TileProgram& choose(std::byte* const* pointers) const {
@@ -39,9 +41,10 @@ class Programs {
 };
 
 /// A region that is a single tile, as most in a loop's step are.
-Compiled compile_one_tile(const Region& region, const Tiling& tiling) {
-  Programs programs(region, tiling);
-  Tile tile;
+Compiled compile_one_tile(const Region& region, const Tiling& tiling, const native::Target& target) {
+  static constexpr std::array<int64_t, kMaxAxes> kFirst{};
+  Programs programs(region, tiling, target);
+  Tile tile{.index = kFirst.data()};
   tile.resize(tiling.rows().size, tiling.columns().size);
   const auto scratch_bytes = static_cast<size_t>(programs.register_bytes());
   const size_t given = region.inputs.size() + region.outputs.size() + (scratch_bytes > 0 ? 1 : 0);
@@ -53,6 +56,7 @@ Compiled compile_one_tile(const Region& region, const Tiling& tiling) {
     for (size_t i = 0; i < given; ++i) copies[i] = pointers[i];
     bases.back() = program.constants.bytes();
     tile.bases = bases.data();
+    tile.pointers = pointers;
     run_steps(program.steps, tile);
   };
   return {make_kernel(std::move(run)), scratch_bytes};
@@ -72,12 +76,12 @@ struct Totals {
 
 class TiledKernel final : public Kernel {
  public:
-  TiledKernel(const Region& region, Tiling tiling, Pool pool)
+  TiledKernel(const Region& region, Tiling tiling, Pool pool, const native::Target& target)
       : pool_(std::move(pool)),
         arrays_(region.inputs.size() + region.outputs.size()),
         tiling_(std::move(tiling)),
         totals_(plan_totals(region)),
-        programs_(region, tiling_),
+        programs_(region, tiling_, target),
         tiles_(tiling_.tiles()) {
     std::vector<int64_t> widths;
     for (const Layout& input : region.inputs) widths.push_back(static_cast<int64_t>(size_of(input.dtype)));
@@ -160,12 +164,12 @@ class TiledKernel final : public Kernel {
 
     const Tiling::Axis& rows = tiling_.rows();
     const Tiling::Axis& columns = tiling_.columns();
-    Tile tile{.bases = bases};
+    std::array<int64_t, kMaxAxes> index{};
+    Tile tile{.bases = bases, .pointers = pointers, .index = index.data()};
     tile.resize(rows.tile, columns.tile);
     run_steps(program.prologue, tile);
 
     const size_t last = counts_.size() - 1;
-    std::array<int64_t, kMaxAxes> index{};
     int64_t rest = part_start(tiles_, tasks_, task);
     int64_t remaining = part_start(tiles_, tasks_, task + 1) - rest;
     for (size_t axis = last; rest > 0; rest /= counts_[axis--]) move(axis, index[axis] = rest % counts_[axis]);
@@ -183,9 +187,6 @@ class TiledKernel final : public Kernel {
     }
   }
 
-  // Each axis has two elements or more, and their product fits in 63 bits.
-  static constexpr size_t kMaxAxes = 64;
-
   Pool pool_;
   size_t arrays_;
   Tiling tiling_;
@@ -198,9 +199,9 @@ class TiledKernel final : public Kernel {
 };
 
 bool is_plain_copy(const Region& region, const Tiling& tiling) {
-  return region.instructions.empty() && region.inputs.size() == 1 && region.outputs.size() == 1 &&
-         region.outputs[0].reduction == ir::OpKind::kIdentity && tiling.rows().size == 1 &&
-         (tiling.columns().size == 1 || tiling.columns().strides == Strides{1, 1});
+  return region.instructions.empty() && region.pieces.empty() && region.inputs.size() == 1 &&
+         region.outputs.size() == 1 && region.outputs[0].reduction == ir::OpKind::kIdentity &&
+         tiling.rows().size == 1 && (tiling.columns().size == 1 || tiling.columns().strides == Strides{1, 1});
 }
 
 Compiled compile_plain_copy(const Region& region, const Pool& pool) {
@@ -218,12 +219,12 @@ Compiled compile_plain_copy(const Region& region, const Pool& pool) {
 
 }  // namespace
 
-Compiled compile_region(const Region& region, const Pool& pool) {
+Compiled compile_region(const Region& region, const Pool& pool, const native::Target& target) {
   if (region.outputs.empty()) return {make_kernel([](std::byte* const* /*pointers*/) {})};
   Tiling tiling(region);
   if (is_plain_copy(region, tiling)) return compile_plain_copy(region, pool);
-  if (tiling.tiles() == 1) return compile_one_tile(region, tiling);
-  auto kernel = std::make_unique<TiledKernel>(region, std::move(tiling), pool);
+  if (tiling.tiles() == 1) return compile_one_tile(region, tiling, target);
+  auto kernel = std::make_unique<TiledKernel>(region, std::move(tiling), pool, target);
   const size_t scratch_bytes = kernel->scratch_bytes();
   return {std::move(kernel), scratch_bytes};
 }

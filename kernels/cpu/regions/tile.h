@@ -4,6 +4,7 @@
 #include <array>
 #include <optional>
 
+#include "kernels/native/routine.h"
 #include "kernels/reference/reference.h"
 
 namespace refluent::kernels::cpu {
@@ -24,8 +25,11 @@ struct Tile {
   }
 
   /// Where each array's part of the tile starts, and where the registers and constants do.
-  std::byte* const* bases = nullptr;
+  std::byte** bases = nullptr;
   std::array<Extent, 4> extents;
+  /// For inputs in pieces: the kernel's own pointers, and which tile this is along each axis.
+  std::byte* const* pointers = nullptr;
+  const int64_t* index = nullptr;
 };
 
 struct Operand {
@@ -56,8 +60,15 @@ struct Pitch {
 /// Copies a block of elements. Its source is either disjoint from its destination, or the same.
 using BlockCopy = void (*)(void* to, Pitch to_pitch, const void* from, Pitch from_pitch, int64_t rows, int64_t columns);
 
+struct Pieces;
+
 struct TileStep {
   using Function = void (*)(const TileStep&, const Tile&);
+  struct Array {
+    Operand operand;
+    Pitch pitch;
+    int64_t element_bytes;
+  };
 
   Function run = nullptr;
   Form form = kFull;  // Of the operands.
@@ -67,6 +78,10 @@ struct TileStep {
   Pitch to, from;                             // For steps that copy or accumulate. All others are dense.
   BlockCopy copy = nullptr;                   // For `copy_step`.
   reference::ElementwiseLoop loop = nullptr;  // For an op with no vector code.
+  std::shared_ptr<const Pieces> pieces;
+  // For machine code, in place of the operands and the result.
+  std::shared_ptr<const native::Code> code;
+  std::vector<Array> arrays;
 };
 
 // Each function below gives the code for this processor's best instruction set.

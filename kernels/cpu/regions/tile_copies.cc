@@ -47,7 +47,13 @@ void copy_rows(void* to, Pitch to_pitch, const void* from, Pitch from_pitch, int
     T first;
     std::memcpy(&first, in, sizeof(T));
     const auto read = [&](int64_t i) HWY_ATTR { return kRepeat ? hn::Set(d, first) : hn::LoadU(d, in + i); };
+    // A store across two cache lines costs several, so the first vector may overlap the next.
     int64_t i = 0;
+    if (const auto excess = static_cast<int64_t>(reinterpret_cast<uintptr_t>(out) / sizeof(T) % kWidth);
+        excess != 0 && columns >= 4 * kWidth) {
+      hn::StoreU(read(0), d, out);
+      i = kWidth - excess;
+    }
     for (; i + (2 * kWidth) <= columns; i += 2 * kWidth) {
       if constexpr (!kRepeat) hwy::Prefetch(later + i);
       hn::StoreU(read(i), d, out + i);

@@ -1,7 +1,12 @@
 #include "kernels/cpu/regions/tile_program.h"
 
+#include <bit>
 #include <cstring>
 #include <map>
+#include <utility>
+
+#include "kernels/cpu/regions/native_step.h"
+#include "kernels/cpu/regions/pieces.h"
 
 namespace refluent::kernels::cpu {
 namespace {
@@ -29,34 +34,34 @@ Pitch in_form(Pitch pitch, Form form) { return form == kPerRow ? Pitch{0, pitch.
 
 class Lowering {
  public:
-  Lowering(const Region& region, const Tiling& tiling, const std::vector<Operation>& operations, bool stores_last)
+  Lowering(const Region& region, const Tiling& tiling, const std::vector<Operation>& operations,
+           const native::Target& target, bool stores_last)
       : region_(region),
         tiling_(tiling),
         operations_(operations),
+        target_(target),
         stores_last_(stores_last),
         inputs_(static_cast<int>(region.inputs.size())),
         arrays_(inputs_ + static_cast<int>(region.outputs.size())),
-        homes_(operations.size()) {}
+        homes_(operations.size()),
+        outputs_of_(operations.size()) {}
 
   TileProgram run() {
-    std::vector<std::vector<int>> outputs_of(operations_.size());
-    for (int array = inputs_; array < arrays_; ++array) outputs_of[output(array).value].push_back(array);
+    for (int array = inputs_; array < arrays_; ++array) outputs_of_[output(array).value].push_back(array);
     place_constants();
-    std::vector<std::pair<int, int>> late_stores;
-    for (int value = 0; value < std::ssize(operations_); ++value) {
-      if (!operations_[value].is_needed) continue;
-      define(value, outputs_of[value]);
-      for (const int array : outputs_of[value]) {
-        if (output(array).reduction != ir::OpKind::kIdentity) {
-          reduce(value, array);
-        } else if (stores_last_) {
-          late_stores.emplace_back(value < inputs_ ? gather(homes_[value], tiling_.full_form()) : homes_[value], array);
-        } else {
-          store(homes_[value], array, tiling_.full_form());
-        }
-      }
+    const std::vector<int> order = needed_values();
+    for (auto next = order.begin(); next != order.end();) {
+      const Operation& first = operations_[*next];
+      const auto is_apart = [&](int value) {
+        const Operation& other = operations_[value];
+        return !other.native || other.form != first.form || other.is_fixed != first.is_fixed;
+      };
+      const std::span values(next, first.native ? std::find_if(next, order.end(), is_apart) : next + 1);
+      first.native ? define_together(values, {next + std::ssize(values), order.end()}) : define(*next);
+      for (const int value : values) write(value);
+      next += std::ssize(values);
     }
-    for (const auto& [place, array] : late_stores) store(place, array, tiling_.full_form());
+    for (const auto& [place, array] : late_stores_) store(place, array, tiling_.full_form());
     assemble();
     return std::move(program_);
   }
@@ -73,9 +78,34 @@ class Lowering {
   };
   struct Pending {
     TileStep step;
-    int result;
-    std::vector<int> operands;
+    std::vector<int> results, operands;
   };
+
+  /// For machine code, those that one step can compute are together. No form comes before one that is part of it.
+  std::vector<int> needed_values() const {
+    std::vector<int> order;
+    for (int value = 0; value < std::ssize(operations_); ++value) {
+      if (operations_[value].is_needed) order.push_back(value);
+    }
+    if (target_.vector_bytes == 0) return order;
+    std::ranges::stable_sort(order, {}, [&](int value) {
+      const Operation& operation = operations_[value];
+      return std::tuple(!operation.operands.empty(), !operation.is_fixed, operation.form);
+    });
+    return order;
+  }
+
+  void write(int value) {
+    for (const int array : outputs_of_[value]) {
+      if (output(array).reduction != ir::OpKind::kIdentity) {
+        reduce(value, array);
+      } else if (stores_last_) {
+        late_stores_.emplace_back(value < inputs_ ? gather(homes_[value], tiling_.full_form()) : homes_[value], array);
+      } else {
+        store(homes_[value], array, tiling_.full_form());
+      }
+    }
+  }
 
   const Region::Output& output(int array) const { return region_.outputs[array - inputs_]; }
   int registers() const { return arrays_; }
@@ -98,10 +128,10 @@ class Lowering {
     return ((form & kPerRow) != 0 ? tiling_.rows().tile : 1) * ((form & kPerColumn) != 0 ? tiling_.columns().tile : 1);
   }
 
-  void emit(const TileStep& step, int result, std::vector<int> operands, double cycles) {
+  void emit(const TileStep& step, const std::vector<int>& results, std::vector<int> operands, double cycles) {
     for (const int operand : operands) places_[operand].last_use = pending_.size();
-    pending_.push_back({step, result, std::move(operands)});
-    if (places_[result].is_fixed) return;
+    pending_.push_back({step, results, std::move(operands)});
+    if (places_[results[0]].is_fixed) return;
     program_.cycles +=
         (12 + (cycles * static_cast<double>(element_count(step.form)))) / static_cast<double>(element_count(kFull));
   }
@@ -134,7 +164,7 @@ class Lowering {
     step.to = in_form(places_[to].pitch, form);
     step.from = in_form(places_[from].pitch, form);
     step.copy = block_copy(places_[to].width, step.to, step.from);
-    emit(step, to, {from}, step.to.column == 1 && (step.from.column == 0 || step.from.column == 1) ? 0.2 : 0.7);
+    emit(step, {to}, {from}, step.to.column == 1 && (step.from.column == 0 || step.from.column == 1) ? 0.2 : 0.7);
   }
 
   /// Copies into a new register.
@@ -157,20 +187,121 @@ class Lowering {
     if (!is_new) return entry->second;
     if (!as_splat) return entry->second = gather(home, form);
     entry->second = add({{registers(), 0, 0}, place.width, {0, 0}, place.is_fixed, kSplatBytes});
-    emit({.run = splat(place.width), .form = kUniform}, entry->second, {home}, 0);
+    emit({.run = splat(place.width), .form = kUniform}, {entry->second}, {home}, 0);
     return entry->second;
   }
 
   /// An output that a step can write as it would a register.
-  bool is_direct(int array, Form form) const {
-    return !stores_last_ && form == form_of(tiling_.pitch(array)) && is_dense(tiling_.pitch(array), form) &&
+  bool is_direct(int array, Form form, bool by_rows = false) const {
+    const Pitch pitch = tiling_.pitch(array);
+    return !stores_last_ && form == form_of(pitch) && (by_rows ? pitch.column == 1 : is_dense(pitch, form)) &&
            !tiling_.is_shared(array);
   }
 
-  void define(int value, const std::vector<int>& outputs) {
+  /// Where a step should put a value: in one of its outputs, if it can.
+  int home_for(int value, bool is_fixed, bool by_rows = false) {
     const Operation& operation = operations_[value];
     const size_t width = size_of(operation.dtype);
-    if (value < inputs_) homes_[value] = add_array(value, width, operation.is_fixed);
+    for (const int array : outputs_of_[value]) {
+      if (!is_fixed && output(array).reduction == ir::OpKind::kIdentity && is_direct(array, operation.form, by_rows))
+        return homes_[value] = add_array(array, width);
+    }
+    return homes_[value] = add_register(width, operation.form, is_fixed);
+  }
+
+  /// Whether machine code should take a tile row by row. That spares copying what is not dense, but wastes lanes at the
+  /// end of each row.
+  bool suits_rows(const NativeStep& step, std::span<const int> inputs, std::span<const int> results) const {
+    int64_t spared = 0;
+    for (const int value : inputs) {
+      const Pitch pitch = places_[homes_[value]].pitch;
+      spared += form_of(pitch) != kUniform && !is_dense(pitch, kFull) && (pitch.column == 0 || pitch.column == 1);
+    }
+    for (const int value : results) {
+      for (const int array : outputs_of_[value]) spared += is_direct(array, kFull, true) && !is_direct(array, kFull);
+    }
+    const int64_t lanes = step.lanes(target_);
+    const int64_t columns = tiling_.columns().tile;
+    int64_t work = 0;
+    for (const auto& instruction : step.instructions) work += has(instruction.kind, ir::Trait::kCostly) ? 20 : 1;
+    return 4 * spared * std::max(columns, lanes) > work * (round_up(columns, lanes) - columns);
+  }
+
+  /// Every length that a step's rows can have, in a whole tile or in one at an edge.
+  std::vector<int64_t> row_lengths(Form form, bool by_rows) const {
+    const auto extents = [](const Tiling::Axis& axis) {
+      return std::array{axis.tile, ((axis.size - 1) % axis.tile) + 1};
+    };
+    std::vector<int64_t> lengths;
+    for (const int64_t rows : extents(tiling_.rows())) {
+      for (const int64_t columns : extents(tiling_.columns())) {
+        Tile tile;
+        tile.resize(rows, columns);
+        lengths.push_back(by_rows ? columns : tile.extents[form].count);
+      }
+    }
+    return lengths;
+  }
+
+  /// As one step of machine code. The values all have one form, and `later` are those that are yet to be computed.
+  void define_together(std::span<const int> values, std::span<const int> later) {
+    std::map<int, int> numbers;
+    std::vector<int> inputs;
+    NativeStep step;
+    for (const int value : values) {
+      for (const int input : operations_[value].operands) {
+        if (std::ranges::count(values, input) > 0 || !numbers.try_emplace(input, inputs.size()).second) continue;
+        inputs.push_back(input);
+        step.inputs.push_back({operations_[input].dtype});
+      }
+    }
+    std::vector<int> results;
+    for (const int value : values) {
+      const Operation& operation = operations_[value];
+      numbers[value] = static_cast<int>(inputs.size() + step.instructions.size());
+      std::vector<int>& operands = step.instructions.emplace_back(*operation.native, operation.dtype).operands;
+      for (const int input : operation.operands) operands.push_back(numbers.at(input));
+      const auto reads = [&](int other) { return std::ranges::count(operations_[other].operands, value) > 0; };
+      if (!outputs_of_[value].empty() || std::ranges::any_of(later, reads)) results.push_back(value);
+    }
+
+    const Form form = operations_[values[0]].form;
+    step.is_by_rows = form == kFull && suits_rows(step, inputs, results);
+    step.lengths = row_lengths(form, step.is_by_rows);
+    TileStep made{.run = native_step(step.is_by_rows), .form = form};
+    const auto describe = [&](int place, DType dtype) {
+      const Pitch pitch = in_form(places_[place].pitch, form);
+      made.arrays.push_back({{}, pitch, static_cast<int64_t>(size_of(dtype))});
+      return NativeStep::Array{dtype, step.is_by_rows && pitch.row != 0, pitch.column != 0};
+    };
+    bool is_fixed = operations_[values[0]].is_fixed;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const Pitch pitch = places_[homes_[inputs[i]]].pitch;
+      const bool suits = form_of(pitch) == kUniform || (step.is_by_rows && (pitch.column == 0 || pitch.column == 1));
+      inputs[i] = suits ? homes_[inputs[i]] : operand(inputs[i], form, false);
+      is_fixed = is_fixed && places_[inputs[i]].is_fixed;
+      step.inputs[i] = describe(inputs[i], step.inputs[i].dtype);
+    }
+    for (int& result : results) {
+      const int value = std::exchange(result, home_for(result, is_fixed, step.is_by_rows));
+      step.outputs.emplace_back(numbers.at(value), describe(result, operations_[value].dtype));
+    }
+    const NativeCode compiled = compile_step(step, target_);
+    made.code = compiled.code;
+    emit(made, results, std::move(inputs), compiled.cycles);
+  }
+
+  void define(int value) {
+    const Operation& operation = operations_[value];
+    const size_t width = size_of(operation.dtype);
+    if (std::ranges::count(region_.pieces, value, &Region::Piece::input) > 0) {
+      const Form form = tiling_.full_form();
+      homes_[value] = add({{.base = value}, width, register_pitch(form)});
+      emit(join_pieces(region_, tiling_, value), {add_register(width, form, false)}, {},
+           0.03 * static_cast<double>(width));
+    } else if (value < inputs_) {
+      homes_[value] = add_array(value, width, operation.is_fixed);
+    }
     if (operation.operands.empty()) return;
 
     std::vector<int> operands;
@@ -179,16 +310,13 @@ class Lowering {
       operands.push_back(operand(input, operation.form, operation.loop == nullptr));
       is_fixed = is_fixed && places_[operands.back()].is_fixed;
     }
-    const auto direct = std::ranges::find_if(outputs, [&](int array) {
-      return !is_fixed && output(array).reduction == ir::OpKind::kIdentity && is_direct(array, operation.form);
-    });
-    homes_[value] = direct != outputs.end() ? add_array(*direct, width) : add_register(width, operation.form, is_fixed);
+    home_for(value, is_fixed);
     const TileStep step{
         .run = operation.loop != nullptr ? loop_step : operation.run, .form = operation.form, .loop = operation.loop};
     const bool is_unary = operands.size() == 1;
     const double vector_cycles = is_unary ? 0.8 : 0.05 * static_cast<double>(width);
     const double scalar_cycles = is_float(operation.dtype) ? 8 : 1.5;
-    emit(step, homes_[value], std::move(operands), operation.loop != nullptr ? scalar_cycles : vector_cycles);
+    emit(step, {homes_[value]}, std::move(operands), operation.loop != nullptr ? scalar_cycles : vector_cycles);
   }
 
   void store(int from, int array, Form form) {
@@ -204,11 +332,11 @@ class Lowering {
       const int whole = partial;
       partial = is_direct(array, kept) ? add_array(array, width) : add_register(width, kept, false);
       const TileStep::Function along_one = kept == kPerRow ? parts.each_row : parts.each_column;
-      emit({.run = kept == kUniform ? parts.whole_tile : along_one}, partial, {whole}, 0.15);
+      emit({.run = kept == kUniform ? parts.whole_tile : along_one}, {partial}, {whole}, 0.15);
     }
     if (!tiling_.is_shared(array)) return store(partial, array, kept);
     emit({.run = parts.accumulate, .form = kept, .to = in_form(tiling_.pitch(array), kept)},
-         add_array(array, parts.total_bytes), {partial}, 0.4);
+         {add_array(array, parts.total_bytes)}, {partial}, 0.4);
   }
 
   /// Chooses registers, reusing the one that was freed last since it is likeliest to be in the cache.
@@ -221,28 +349,35 @@ class Lowering {
     std::map<Kind, std::vector<int64_t>> unused;
     std::vector<size_t> last_read(inputs_, 0);
     std::vector<size_t> first_write(arrays_, pending_.size());
+    // Steps of machine code all have their frames at the start.
+    for (const Pending& pending : pending_) {
+      if (pending.step.code) program_.register_bytes = std::max(program_.register_bytes, frame_bytes(pending.step));
+    }
     for (size_t position = 0; position < pending_.size(); ++position) {
-      auto& [step, result, operands] = pending_[position];
+      auto& [step, results, operands] = pending_[position];
       for (size_t i = 0; i < operands.size(); ++i) {
         Place& place = places_[operands[i]];
-        step.operands[i] = place.operand;
+        (step.code ? step.arrays[i].operand : step.operands.at(i)) = place.operand;
         if (place.operand.base < inputs_) last_read[place.operand.base] = position;
         if (place.register_bytes == 0 || place.is_fixed || place.last_use != position) continue;
         unused[kind_of(place)].push_back(place.operand.offset);
         place.register_bytes = 0;
       }
-      Place& place = places_[result];
-      if (place.register_bytes == 0) {
-        first_write[place.operand.base] = position;
-      } else if (std::vector<int64_t>& offsets = unused[kind_of(place)]; !offsets.empty() && !place.is_fixed) {
-        place.operand.offset = offsets.back();
-        offsets.pop_back();
-      } else {
-        place.operand.offset = program_.register_bytes;
-        program_.register_bytes += place.register_bytes;
+      if (step.code) step.result = {.base = registers()};
+      for (size_t i = 0; i < results.size(); ++i) {
+        Place& place = places_[results[i]];
+        if (place.register_bytes == 0) {
+          first_write[place.operand.base] = position;
+        } else if (std::vector<int64_t>& offsets = unused[kind_of(place)]; !offsets.empty() && !place.is_fixed) {
+          place.operand.offset = offsets.back();
+          offsets.pop_back();
+        } else {
+          place.operand.offset = program_.register_bytes;
+          program_.register_bytes += place.register_bytes;
+        }
+        (step.code ? step.arrays[operands.size() + i].operand : step.result) = place.operand;
       }
-      step.result = place.operand;
-      (place.is_fixed ? program_.prologue : program_.steps).push_back(step);
+      (places_[results[0]].is_fixed ? program_.prologue : program_.steps).push_back(std::move(step));
     }
     for (int input = 0; input < inputs_; ++input) {
       for (int array = inputs_; array < arrays_; ++array) {
@@ -257,11 +392,14 @@ class Lowering {
   const Region& region_;
   const Tiling& tiling_;
   const std::vector<Operation>& operations_;
+  const native::Target& target_;
   const bool stores_last_;
   const int inputs_, arrays_;
   std::vector<Place> places_;
-  std::vector<int> homes_;                      // By value.
-  std::map<std::pair<int, Form>, int> copies_;  // Of a value in another form. A splat's is kUniform.
+  std::vector<int> homes_;                        // By value.
+  std::vector<std::vector<int>> outputs_of_;      // Likewise.
+  std::vector<std::pair<int, int>> late_stores_;  // Places, and their arrays.
+  std::map<std::pair<int, Form>, int> copies_;    // Of a value in another form. A splat's is kUniform.
   std::vector<Pending> pending_;
   TileProgram program_;
 };
@@ -269,8 +407,8 @@ class Lowering {
 }  // namespace
 
 TileProgram lower(const Region& region, const Tiling& tiling, const std::vector<Operation>& operations,
-                  bool stores_last) {
-  return Lowering(region, tiling, operations, stores_last).run();
+                  const native::Target& target, bool stores_last) {
+  return Lowering(region, tiling, operations, target, stores_last).run();
 }
 
 }  // namespace refluent::kernels::cpu

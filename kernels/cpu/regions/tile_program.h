@@ -23,6 +23,6 @@ struct TileProgram {
 /// With `stores_last`, nothing is stored until everything has been read, so the program has no hazards.
 /// `tiling` gives the strides of the totals for each output that has them.
 TileProgram lower(const Region& region, const Tiling& tiling, const std::vector<Operation>& operations,
-                  bool stores_last);
+                  const native::Target& target, bool stores_last);
 
 }  // namespace refluent::kernels::cpu

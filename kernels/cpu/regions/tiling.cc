@@ -29,7 +29,11 @@ bool is_inside(const Axis& a, const Axis& b, size_t inputs) {
 }
 
 bool continues(const Axis& outer, const Axis& inner) {
-  return std::ranges::equal(outer.strides, inner.strides, [&](int64_t a, int64_t b) { return a == b * inner.size; });
+  const auto piece_continues = [&](Tiling::Span a, Tiling::Span b) {
+    return b.size == inner.size && (a.size == 1 || a.stride == b.stride * inner.size);
+  };
+  return std::ranges::equal(outer.strides, inner.strides, [&](int64_t a, int64_t b) { return a == b * inner.size; }) &&
+         std::ranges::equal(outer.pieces, inner.pieces, piece_continues);
 }
 
 std::vector<Axis> ordered_axes(const Region& region) {
@@ -39,6 +43,8 @@ std::vector<Axis> ordered_axes(const Region& region) {
     Axis axis{.size = region.shape[i]};
     for (const Layout& input : region.inputs) axis.strides.push_back(input.strides[i]);
     for (const Region::Output& output : region.outputs) axis.strides.push_back(output.layout.strides[i]);
+    for (const Region::Piece& piece : region.pieces)
+      axis.pieces.push_back({piece.start[i], piece.layout.shape[i], piece.layout.strides[i]});
     // Votes need not be transitive, so this is no job for std::sort.
     const auto inner = [&](const Axis& other) { return is_inside(other, axis, region.inputs.size()); };
     axes.insert(std::ranges::find_if(axes, inner), axis);
@@ -46,13 +52,18 @@ std::vector<Axis> ordered_axes(const Region& region) {
   std::vector<Axis> merged;
   for (Axis& axis : axes) {
     if (!merged.empty() && continues(merged.back(), axis)) {
+      for (size_t i = 0; i < axis.pieces.size(); ++i) {
+        axis.pieces[i].start = merged.back().pieces[i].start * axis.size;
+        axis.pieces[i].size *= merged.back().pieces[i].size;
+      }
       axis.size *= merged.back().size;
       merged.pop_back();
     }
     merged.push_back(std::move(axis));
   }
   while (merged.size() < 2) {
-    merged.insert(merged.begin(), {.strides = Strides(region.inputs.size() + region.outputs.size())});
+    merged.insert(merged.begin(), {.strides = Strides(region.inputs.size() + region.outputs.size()),
+                                   .pieces = std::vector<Tiling::Span>(region.pieces.size())});
   }
   return merged;
 }

@@ -9,10 +9,15 @@ namespace refluent::kernels::cpu {
 /// The order in which a region's elements are visited, and how they are cut into tiles.
 /// Its arrays are numbered: first the inputs, then the outputs.
 struct Tiling {
+  /// What a piece of an input covers of an axis.
+  struct Span {
+    int64_t start = 0, size = 1, stride = 0;
+  };
   struct Axis {
     int64_t size = 1;
     Strides strides;   // By array.
     int64_t tile = 1;  // How much of the axis one tile covers.
+    std::vector<Span> pieces;
 
     int64_t tiles() const { return ceil_divide(size, tile); }
   };
