@@ -35,6 +35,10 @@ def refluent(work: Workload, device: str) -> Runner:
 
     F = SimpleNamespace(
         **_pick(rf, "tanh sqrt minimum sum mean reshape concat permute_dims zeros scan cond while_loop"),
+        **_pick(rf, "exp log max stack pad stop_gradient linalg vmap"),
+        open_loop=rf.while_loop,
+        open_slope=lambda f, x: value_and_grad(f, x)[1],
+        solve_lower=lambda factor, b: rf.linalg.solve_triangular(factor, b, upper=False),
         **_pick(rf.nn, "relu leaky_relu gelu sigmoid softmax conv2d embedding cross_entropy"),
         **_pick(rf.nn, "pixel_shuffle clip_by_norm"),
         attention=lambda *args: rf.nn.scaled_dot_product_attention(*args),
@@ -43,7 +47,7 @@ def refluent(work: Workload, device: str) -> Runner:
         value_and_grad=value_and_grad,
     )
     with rf.Program() as program:
-        params = {k: rf.parameter(k, v.shape, "float32", init=v) for k, v in work.params.items()}
+        params = {k: rf.parameter(k, v.shape, v.dtype.name, init=v) for k, v in work.params.items()}
         batch = {k: rf.data(k, v.shape, v.dtype.name) for k, v in work.batch.items()}
         result = work.objective(_with_grad(F), params, batch)
         if work.trains:
@@ -157,7 +161,12 @@ def jax_jit(work: Workload, device: str) -> Runner:
     F = SimpleNamespace(
         **_pick(jnp, "tanh sqrt minimum sum mean reshape concat permute_dims zeros"),
         **_pick(jax.nn, "relu leaky_relu sigmoid softmax"),
-        **_pick(lax, "scan cond"),
+        **_pick(jnp, "exp log max stack pad linalg"),
+        **_pick(lax, "scan cond stop_gradient"),
+        vmap=jax.vmap,
+        open_loop=lambda going, body, state: lax.while_loop(lambda s: going(*s), lambda s: body(*s), state),
+        open_slope=lambda f, x: jax.jacfwd(f)(x),  # Forward mode, which JAX has for a loop with no bound.
+        solve_lower=functools.partial(jax.scipy.linalg.solve_triangular, lower=True),
         gelu=functools.partial(jax.nn.gelu, approximate=False),
         embedding=lambda ids, table: table[ids],
         cross_entropy=lambda z, labels: -jnp.take_along_axis(jax.nn.log_softmax(z), labels[:, None], 1).mean(),
@@ -172,6 +181,7 @@ def jax_jit(work: Workload, device: str) -> Runner:
     )
     objective = functools.partial(work.objective, _with_grad(F))
     jax.config.update("jax_platforms", device)
+    jax.config.update("jax_enable_x64", any(v.dtype == np.float64 for v in work.params.values()))
     params = jax.tree.map(jnp.array, work.params)
     if not work.trains:
         run = jax.jit(objective)

@@ -19,7 +19,7 @@ Compiled compile_region(const Region& region, const Pool& pool, const native::Ta
 /// Floats only.
 Compiled compile_matmul(const Request& request, const Pool& pool);
 /// Any of the three. Gives nothing for a geometry that no fast kernel suits.
-std::optional<Compiled> compile_convolution(const Request& request, const Pool& pool);
+std::optional<Compiled> compile_convolution(const Request& request, const Pool& pool, const native::Target& target);
 Compiled compile_gather(const Request& request, const Pool& pool);
 Compiled compile_scatter_add(const Request& request, const Pool& pool);
 Compiled compile_add_at(const Request& request, const Pool& pool);

@@ -36,20 +36,24 @@ Compiled compile_reference(const Request& request) {
 }
 
 template <auto kCompile>
-std::optional<Compiled> for_any_type(const Request& request, const Pool& pool) {
-  return kCompile(request, pool);
+std::optional<Compiled> for_any_type(const Request& request, const Pool& pool, const native::Target& target) {
+  if constexpr (requires { kCompile(request, pool, target); }) {
+    return kCompile(request, pool, target);
+  } else {
+    return kCompile(request, pool);
+  }
 }
 
 template <auto kCompile>
-std::optional<Compiled> for_floats(const Request& request, const Pool& pool) {
+std::optional<Compiled> for_floats(const Request& request, const Pool& pool, const native::Target& target) {
   if (!is_float(request.inputs[0].dtype)) return std::nullopt;
-  return kCompile(request, pool);
+  return for_any_type<kCompile>(request, pool, target);
 }
 
 struct Entry {
   ir::OpKind kind;
   /// Gives nothing for a request that it leaves to the reference.
-  std::optional<Compiled> (*compile)(const Request&, const Pool&);
+  std::optional<Compiled> (*compile)(const Request&, const Pool&, const native::Target&);
 };
 
 constexpr auto kKernels = std::to_array<Entry>({
@@ -93,7 +97,7 @@ class CpuDevice final : public Device {
     const auto is_empty = [](const Layout& layout) { return element_count(layout.shape) == 0; };
     if (is_empty(request.output()) || std::ranges::any_of(request.inputs, is_empty)) return {};
     const auto* found = std::ranges::find(kKernels, request.kind, &Entry::kind);
-    return found == kKernels.end() ? std::nullopt : found->compile(request, pool_);
+    return found == kKernels.end() ? std::nullopt : found->compile(request, pool_, target_);
   }
 
   Pool pool_;

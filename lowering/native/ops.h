@@ -14,6 +14,10 @@ struct UnrolledOp {
   int64_t integer(std::string_view attribute) const { return op.attributes.integer(attribute); }
   native::Builder& builder() const { return unroller.builder(); }
   Elements elements(size_t operand) const { return unroller.elements(operands[operand]); }
+  /// Whether it lies in memory that stays the same for the whole run.
+  bool is_invariant(const Tensor& tensor) const {
+    return tensor.is_fixed && builder().node(tensor.base.node).block == 0;
+  }
   /// An error, laid to the op, unless the word is zero.
   void fail_if(native::Value word, const Error& error) const;
 
@@ -33,5 +37,7 @@ Tensors unroll_matrices(const UnrolledOp& op);
 
 /// Calls the device's kernel, which any op has.
 Tensors call_kernel(const UnrolledOp& op);
+/// A copy in the frame, as `Unroller::local` lays it out. That of an invariant is made once.
+Tensor copied(const UnrolledOp& op, const Tensor& tensor, kernels::Strides strides);
 
 }  // namespace refluent::execution

@@ -59,26 +59,10 @@ class Translation {
   }
 
   Translated finish() && {
-    // How many steps a loop is taken to have.
-    constexpr double kSteps = 32;
     const native::Target target = builder_.target();
     Translated done{std::move(builder_).finish(), std::move(loop_), 0, unroller_.least_packed()};
     put_in_order(done.routine, target);
-    for (const auto& [number, counter] : counters_) {
-      const native::Block& block = done.routine.blocks[number];
-      done.cycles += static_cast<double>(block.cycles) * std::pow(kSteps, block.loops);
-      std::map<int, double> by_line;
-      double total = 0;
-      for (const int each : block.order) {
-        const native::Node& node = done.routine.nodes[each];
-        by_line[node.origin] += cycles_of(done.routine, node);
-        total += cycles_of(done.routine, node);
-      }
-      for (const auto& [line, cycles] : by_line) {
-        if (cycles > 0)
-          done.loop->lines[line].costs.emplace_back(counter.bytes, cycles / total * static_cast<double>(block.cycles));
-      }
-    }
+    charge(done, 0, counters_.at(0), 1);
     return done;
   }
 
@@ -88,6 +72,36 @@ class Translation {
     int stack;
     Address room;
   };
+
+  /// Lays a block's cycles to its lines. It runs `times` for each count of the counter.
+  void charge(Translated& done, int number, const Address& counter, double times) const {
+    // How many steps a loop is taken to have.
+    constexpr double kSteps = 32;
+    const native::Routine& routine = done.routine;
+    const native::Block& block = routine.blocks[number];
+    const double cycles = static_cast<double>(block.cycles) * times;
+    done.cycles += cycles * std::pow(kSteps, block.loops - (counters_.contains(number) ? 0 : 1));
+    std::map<int, double> by_line;
+    double total = 0;
+    for (const int each : block.order) {
+      const native::Node& node = routine.nodes[each];
+      by_line[node.origin] += cycles_of(routine, node);
+      total += cycles_of(routine, node);
+      if (node.operation != native::Operation::kLoop && node.operation != native::Operation::kBranch) continue;
+      const native::Block& first = routine.blocks[node.immediate];
+      for (const int inner : {static_cast<int>(node.immediate), first.alternative}) {
+        if (counters_.contains(inner)) charge(done, inner, counters_.at(inner), 1);
+      }
+      if (counters_.contains(static_cast<int>(node.immediate))) continue;
+      // An op's own loop, whose limit and stride are constants.
+      const auto constant = [&](int word) { return static_cast<double>(routine.nodes[word].immediate); };
+      const double steps = constant(node.operands[0]) / constant(routine.nodes[first.results[0]].operands[1]);
+      charge(done, static_cast<int>(node.immediate), counter, steps);
+    }
+    for (const auto& [line, share] : by_line) {
+      if (share > 0) done.loop->lines[line].costs.emplace_back(counter.bytes, cycles * share / total);
+    }
+  }
 
   Value next_pointer() { return builder_.pointer(static_cast<int64_t>(loop_->operands++)); }
 

@@ -32,8 +32,8 @@ TEST_CASE("a steady training step allocates no array") {
 }
 
 TEST_CASE("elementwise ops share a kernel") {
-  CHECK(kernels({}).find("add, tanh;") != std::string::npos);
-  CHECK(kernels({"fuse"}).find(',') == std::string::npos);
+  CHECK(kernels({"native"}).find("add, tanh;") != std::string::npos);
+  CHECK(kernels({"native", "fuse"}).find(',') == std::string::npos);
 }
 
 TEST_CASE("an optimizer updates in place") {

@@ -140,8 +140,9 @@ TEST_CASE("each pass gives the text that its file expects") {
 TEST_CASE("every pass has a case") {
   for (const std::string& pass : pass_names()) {
     INFO(pass);
-    // That one changes a plan's memory, and not its ops.
-    if (pass != "update_in_place") CHECK_FALSE(read_cases(std::filesystem::path(kFolder) / (pass + ".ir")).empty());
+    // Those change a plan's memory and its code, and not its ops.
+    if (pass != "update_in_place" && pass != "native")
+      CHECK_FALSE(read_cases(std::filesystem::path(kFolder) / (pass + ".ir")).empty());
   }
 }
 

@@ -149,7 +149,7 @@ class Multiplier {
         const bool has_runs = total_count_ > 0;
         for (int64_t k = task.depth.begin, block = 0; k < task.depth.end; k += block_depth_, ++block) {
           strip.depth = std::min(block_depth_, task.depth.end - k);
-          strip.accumulates = (has_runs ? block % kRunBlocks : block) > 0;
+          strip.accumulates = product_.adds_to_c || (has_runs ? block % kRunBlocks : block) > 0;
           find_b(strip, pointers, own, batch, k, column);
           run_strips(strip, task, pointers, own, batch, k, column);
           const bool is_last = k + strip.depth == task.depth.end;

@@ -19,6 +19,8 @@ struct Product {
   int64_t columns = 1, b_column_stride = 1;
   /// Whether to pack `b` once, in a `prepare` kernel, if that helps.
   bool b_is_invariant = false;
+  /// Gives c + a b. Only for a pool of one thread, and a depth of some hundreds at most.
+  bool adds_to_c = false;
 };
 
 /// The kernel takes a, b, c, the scratch memory and the prepared memory. Threads may run it at once, each with

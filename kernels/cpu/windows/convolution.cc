@@ -47,7 +47,8 @@ std::optional<Compiled> compile_onednn_in_parts(Convolution& convolution, const 
   return std::move(sequence).finish();
 }
 
-std::optional<Compiled> choose(Convolution& convolution, const Pool& pool) {
+std::optional<Compiled> choose(Convolution& convolution, const Pool& pool, const native::Target& target) {
+  if (auto compiled = compile_winograd(convolution, pool, target)) return compiled;
   const bool is_single = convolution.x.dtype == DType::kFloat32;
   const int64_t width =
       convolution.kind == kConvInputGradient ? convolution.group_inputs() : convolution.group_outputs();
@@ -93,9 +94,9 @@ void make_channels_last(Layout& layout) {
   layout.strides[0] = stride;
 }
 
-std::optional<Compiled> compile_convolution(const Request& request, const Pool& pool) {
+std::optional<Compiled> compile_convolution(const Request& request, const Pool& pool, const native::Target& target) {
   Convolution convolution(request);
-  std::optional<Compiled> compiled = choose(convolution, pool);
+  std::optional<Compiled> compiled = choose(convolution, pool, target);
   if (!compiled) return std::nullopt;
   const auto [first, second, output] = convolution.arguments();
   compiled->input_strides = {first->strides, second->strides};

@@ -1,0 +1,330 @@
+// Winograd's F(2 x 2, 3 x 3): a tile of 2 x 2 outputs takes 16 products of each pair of channels, where it would
+// take 36. Larger tiles save more, but lose digits. With d the tile's 4 x 4 inputs and g the filter,
+//
+//     y = A' [(G g G') * (B' d B)] A,  and so  g's gradient = G' [the sum over tiles of (A y A') * (B' d B)] G.
+//
+// Tiles are transformed a block at a time, so that the 16 matrix products find them in the cache.
+#include <cstring>
+#include <utility>
+
+#include "kernels/cpu/machine/machine.h"
+#include "kernels/cpu/products/product.h"
+#include "kernels/cpu/windows/convolution.h"
+#include "kernels/native/elementwise.h"
+#include "kernels/native/order.h"
+
+namespace refluent::kernels::cpu {
+namespace {
+
+using native::Value;
+using native::Values;
+using Matrix = std::vector<std::vector<double>>;
+
+constexpr int64_t kPlanes = 16;
+
+Matrix for_inputs() { return {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}}; }
+Matrix for_outputs() { return {{1, 1, 1, 0}, {0, 1, -1, -1}}; }
+Matrix for_filters() { return {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}}; }
+
+Matrix transposed(const Matrix& matrix) {
+  Matrix result(matrix[0].size());
+  for (const std::vector<double>& row : matrix) {
+    for (size_t j = 0; j < row.size(); ++j) result[j].push_back(row[j]);
+  }
+  return result;
+}
+
+/// m x m', on squares whose entries are each a row of channels.
+class Transform {
+ public:
+  Transform(const Matrix& m, DType dtype, int64_t channels, const native::Target& target) {
+    native::Builder builder(target);
+    const native::Type type{native::element_of(dtype), target.vector_bytes / static_cast<int>(size_of(dtype))};
+    const int64_t reads = std::ssize(m[0]) * std::ssize(m[0]);
+    const int64_t entries = reads + (std::ssize(m) * std::ssize(m));
+    builder.loop(builder.pointer(1), {builder.pointer(0)}, false, [&](const Values& table) {
+      const auto transform = [&](Value channel, Value count) {
+        const auto row_at = [&](int64_t entry) {
+          return native::Address{builder.read({}, {table[0], 8 * entry}), 0, channel};
+        };
+        Values square;
+        for (int64_t entry = 0; entry < reads; ++entry) square.push_back(builder.read(type, row_at(entry), count));
+        int64_t entry = reads;
+        for (const Value result : times_transpose(m, times_transpose(m, square)))
+          builder.store(result, row_at(entry++), count);
+      };
+      const Value whole = builder.word(channels / type.lanes * type.lanes);
+      builder.loop(whole, {builder.word(0)}, false, [&](const Values& channel) {
+        transform(channel[0], {});
+        return Values{channel[0] + builder.word(type.lanes)};
+      });
+      if (channels % type.lanes != 0) transform(whole, builder.word(channels % type.lanes));
+      return Values{table[0] + builder.word(8 * entries)};
+    });
+    native::Routine routine = std::move(builder).finish();
+    put_in_order(routine, target);
+    code_ = assemble(routine, target);
+  }
+
+  /// For each square, the table has the addresses of its entries and then those of the result's.
+  void run(std::span<const std::byte*> table, std::byte* frame) const {
+    const std::array bounds = {reinterpret_cast<std::byte*>(table.data()),
+                               reinterpret_cast<std::byte*>(table.data() + table.size())};
+    code_->run({bounds.data(), frame, nullptr});
+  }
+
+  int64_t frame_bytes() const { return static_cast<int64_t>(code_->frame_bytes()); }
+
+ private:
+  /// m x', row by row.
+  static Values times_transpose(const Matrix& m, const Values& x) {
+    Values result;
+    for (const std::vector<double>& weights : m) {
+      for (size_t row = 0; row < x.size(); row += weights.size()) {
+        Value sum;
+        // Those that are added come first, which spares a negation.
+        for (const bool adds : {true, false}) {
+          for (size_t k = 0; k < weights.size(); ++k) {
+            if (weights[k] == 0 || (weights[k] > 0) != adds) continue;
+            const Value term = x[row + k] * like(x[0], std::abs(weights[k]));
+            sum = sum.valid() ? (adds ? sum + term : sum - term) : (adds ? term : negated(term));
+          }
+        }
+        result.push_back(sum);
+      }
+    }
+    return result;
+  }
+
+  std::unique_ptr<native::Code> code_;
+};
+
+/// Images with their channels innermost, and where tiles lie in them.
+struct Images {
+  int64_t channels() const { return layout.shape[1]; }
+
+  Layout layout;
+  int64_t side;               // Of a tile.
+  int64_t top = 0, left = 0;  // Of the first, which the padding puts outside.
+};
+
+/// Rows of channels, in 16 planes that each take one entry of every square.
+struct Planes {
+  Planes(int64_t& used, int64_t rows, int64_t row_bytes)
+      // The extra line keeps the planes from falling on the same sets of the cache.
+      : start(used), pitch(round_up(rows * row_bytes, kLineBytes) + kLineBytes), row_pitch(row_bytes) {
+    used += kPlanes * pitch;
+  }
+
+  const std::byte** list(const std::byte* memory, int64_t row, const std::byte** table) const {
+    for (int64_t plane = 0; plane < kPlanes; ++plane) *table++ = memory + start + (plane * pitch) + (row * row_pitch);
+    return table;
+  }
+
+  int64_t start, pitch, row_pitch;
+};
+
+/// Any of the three. An input's gradient is the convolution of the output's with the filter turned round.
+class Winograd {
+ public:
+  Winograd(const Convolution& c, Images from, Images to, Pool pool, const native::Target& target)
+      : gives_filter_(c.kind == ir::OpKind::kConvFilterGradient),
+        is_turned_(c.kind == ir::OpKind::kConvInputGradient),
+        pool_(std::move(pool)),
+        from_(std::move(from)),
+        to_(std::move(to)),
+        width_(static_cast<int64_t>(size_of(c.x.dtype))),
+        across_(ceil_divide(to_.layout.shape[3], 2)),
+        tiles_in_image_(across_ * ceil_divide(to_.layout.shape[2], 2)),
+        tiles_(tiles_in_image_ * c.images()),
+        block_(tiles_in_block()),
+        blocks_(ceil_divide(tiles_, block_)),
+        of_inputs_(for_inputs(), c.x.dtype, from_.channels(), target),
+        of_outputs_(gives_filter_ ? transposed(for_outputs()) : for_outputs(), c.x.dtype, to_.channels(), target),
+        of_filter_(gives_filter_ ? transposed(for_filters()) : for_filters(), c.x.dtype, to_.channels(), target),
+        inputs_(thread_bytes_, block_, from_.channels() * width_),
+        outputs_(thread_bytes_, block_, to_.channels() * width_),
+        filter_(filter_bytes_, from_.channels(), to_.channels() * width_),
+        product_(compile_product(describe_product(c.x.dtype), std::make_shared<ThreadPool>(1))) {
+    // Each task sums a filter's gradient of its own, over so few blocks that float32 keeps its digits.
+    constexpr int64_t kMostBlocksOfSum = 256;
+    const double cycles = static_cast<double>(tiles_) * static_cast<double>(filter_bytes_) / 64;
+    tasks_ = std::min(blocks_, pool_->tasks_for(cycles));
+    if (gives_filter_)
+      tasks_ = std::max(std::min<int64_t>(tasks_, pool_->threads()), ceil_divide(blocks_, kMostBlocksOfSum));
+    const auto take = [&](int64_t bytes) {
+      return std::exchange(thread_bytes_, thread_bytes_ + round_up(bytes, kLineBytes));
+    };
+    zeros_ = take(std::max(from_.channels(), to_.channels()) * width_);
+    discarded_ = take(to_.channels() * width_);
+    table_ = take(block_ * 2 * kPlanes * 8);
+    frame_ = take(std::max({of_inputs_.frame_bytes(), of_outputs_.frame_bytes(), of_filter_.frame_bytes(),
+                            static_cast<int64_t>(product_.scratch_bytes)}));
+    if (!gives_filter_ || tasks_ == 1) return;
+    const Shape shape = {tasks_, kPlanes, from_.channels() * to_.channels()};
+    const int64_t pitch = filter_.pitch / width_;
+    sum_ = compile_region({.shape = shape,
+                           .inputs = {{c.x.dtype, shape, {filter_bytes_ / width_, pitch, 1}}},
+                           .outputs = {{0, ir::OpKind::kSum, {c.x.dtype, shape, {0, pitch, 1}}}}},
+                          pool_);
+  }
+
+  /// Each thread's memory, then the transformed filter or the sum of its gradients, and then its packed form or those.
+  size_t scratch_bytes() const {
+    const int64_t rest = gives_filter_ ? (tasks_ * filter_bytes_) + sum_.scratch_bytes : product_.prepared_bytes;
+    return (pool_->threads() * thread_bytes_) + filter_bytes_ + rest;
+  }
+
+  void run(std::byte* const* pointers) const {
+    std::byte* const filter = pointers[3] + (pool_->threads() * thread_bytes_);
+    std::byte* const rest = filter + filter_bytes_;
+    if (!gives_filter_) {
+      transform_filter(pointers[1], filter, pointers[3]);
+      if (product_.prepare) product_.prepare->run(std::array{rest, filter, rest, rest, rest}.data());
+    }
+    pool_->run(tasks_, [&](int64_t task, int thread) {
+      std::byte* const own = pointers[3] + (thread * thread_bytes_);
+      std::byte* const sum = gives_filter_ ? rest + (task * filter_bytes_) : nullptr;
+      std::memset(own + zeros_, 0, discarded_ - zeros_);
+      if (gives_filter_) std::memset(sum, 0, filter_bytes_);
+      for (int64_t block = part_start(blocks_, tasks_, task); block < part_start(blocks_, tasks_, task + 1); ++block) {
+        std::byte* const inputs = own + inputs_.start;
+        std::byte* const outputs = own + outputs_.start;
+        transform_tiles(of_inputs_, from_, pointers[0], inputs_, block, own, true);
+        if (gives_filter_) {
+          transform_tiles(of_outputs_, to_, pointers[1], outputs_, block, own, true);
+          product_.kernel->run(std::array{inputs, outputs, sum, own + frame_}.data());
+        } else {
+          product_.kernel->run(std::array{inputs, filter, outputs, own + frame_, rest}.data());
+          transform_tiles(of_outputs_, to_, pointers[2], outputs_, block, own, false);
+        }
+      }
+    });
+    if (sum_.kernel) sum_.kernel->run(std::array{rest, filter, rest + (tasks_ * filter_bytes_)}.data());
+    if (gives_filter_) transform_filter(pointers[2], sum_.kernel ? filter : rest, pointers[3]);
+  }
+
+ private:
+  // As many as fit in the cache, but enough to repay a pass over a filter that does not.
+  int64_t tiles_in_block() const {
+    constexpr int64_t kCachedBytes = 256 * 1024;
+    const int64_t filter_bytes = kPlanes * from_.channels() * to_.channels() * width_;
+    const int64_t least = (filter_bytes > 2 * kCachedBytes ? 48 : 24) * (gives_filter_ ? 2 : 1);
+    const int64_t most =
+        std::max(least, kCachedBytes / (kPlanes * (from_.channels() + to_.channels()) * width_) / 6 * 6);
+    return ceil_divide(tiles_, round_up(ceil_divide(tiles_, most), pool_->threads()));
+  }
+
+  Product describe_product(DType dtype) const {
+    const auto batch = [&](const Planes& planes) { return Offsets(kPlanes, planes.pitch / width_); };
+    Product product{.dtype = dtype,
+                    .a_batch = batch(inputs_),
+                    .b_batch = batch(filter_),
+                    .c_batch = batch(outputs_),
+                    .a_rows = {block_, from_.channels()},
+                    .c_rows = {block_, to_.channels()},
+                    .a_depth = {from_.channels(), 1},
+                    .b_depth = {from_.channels(), to_.channels()},
+                    .columns = to_.channels(),
+                    .b_is_invariant = !gives_filter_,
+                    .adds_to_c = gives_filter_};
+    if (gives_filter_) {
+      std::swap(product.a_rows, product.a_depth);
+      std::swap(product.c_rows, product.b_depth);
+      std::swap(product.c_batch, product.b_batch);
+    }
+    return product;
+  }
+
+  const std::byte** list_pixels(const Images& images, const std::byte* first, int64_t tile, const std::byte* outside,
+                                const std::byte** table) const {
+    const auto& [dtype, shape, strides] = images.layout;
+    const int64_t image = tile / tiles_in_image_;
+    const int64_t top = images.top + (2 * (tile % tiles_in_image_ / across_));
+    const int64_t left = images.left + (2 * (tile % across_));
+    for (int64_t y = top; y < top + images.side; ++y) {
+      for (int64_t x = left; x < left + images.side; ++x) {
+        const bool is_inside = image < shape[0] && y >= 0 && y < shape[2] && x >= 0 && x < shape[3];
+        *table++ =
+            is_inside ? first + (((image * strides[0]) + (y * strides[2]) + (x * strides[3])) * width_) : outside;
+      }
+    }
+    return table;
+  }
+
+  void transform_tiles(const Transform& transform, const Images& images, const std::byte* first, const Planes& planes,
+                       int64_t block, std::byte* own, bool reads_images) const {
+    auto** const table = reinterpret_cast<const std::byte**>(own + table_);
+    const std::byte** end = table;
+    for (int64_t i = 0; i < block_; ++i) {
+      if (!reads_images) end = planes.list(own, i, end);
+      end = list_pixels(images, first, (block * block_) + i, own + (reads_images ? zeros_ : discarded_), end);
+      if (reads_images) end = planes.list(own, i, end);
+    }
+    transform.run({table, end}, own + frame_);
+  }
+
+  /// The filter lies as [tap, from channel, to channel].
+  void transform_filter(const std::byte* taps, const std::byte* planes, std::byte* scratch) const {
+    constexpr int64_t kTaps = 9;
+    const int64_t rows = from_.channels();
+    const int64_t tasks = std::min(rows, pool_->tasks_for(static_cast<double>(filter_bytes_) / 16));
+    pool_->run(tasks, [&](int64_t task, int thread) {
+      std::array<const std::byte*, kTaps + kPlanes> table{};
+      for (int64_t row = part_start(rows, tasks, task); row < part_start(rows, tasks, task + 1); ++row) {
+        filter_.list(planes, row, table.data() + (gives_filter_ ? 0 : kTaps));
+        for (int64_t tap = 0; tap < kTaps; ++tap) {
+          table.at((gives_filter_ ? kPlanes : 0) + (is_turned_ ? kTaps - 1 - tap : tap)) =
+              taps + (((tap * rows) + row) * filter_.row_pitch);
+        }
+        of_filter_.run(table, scratch + (thread * thread_bytes_) + frame_);
+      }
+    });
+  }
+
+  const bool gives_filter_, is_turned_;
+  const Pool pool_;
+  const Images from_, to_;
+  const int64_t width_, across_, tiles_in_image_, tiles_, block_, blocks_;
+  const Transform of_inputs_, of_outputs_, of_filter_;
+  int64_t thread_bytes_ = 0, filter_bytes_ = 0;
+  const Planes inputs_, outputs_, filter_;
+  const Compiled product_;
+  Compiled sum_;
+  int64_t tasks_ = 1;
+  int64_t zeros_ = 0, discarded_ = 0, table_ = 0, frame_ = 0;  // In a thread's memory.
+};
+
+bool suits_winograd(const Convolution& c) {
+  // With fewer, the transforms cost what the products save.
+  constexpr int64_t kLeastChannels = 16;
+  constexpr int64_t kLeastPairs = 1024;
+  constexpr int64_t kLeastTiles = 64;
+  const auto is_plain = [](const WindowGeometry::Axis& axis) {
+    return axis.extent == 3 && axis.stride == 1 && axis.dilation == 1 && axis.output >= 4 && axis.input >= 4;
+  };
+  return c.x.shape.size() == 4 && c.groups == 1 && is_plain(c.window.axes[1]) && is_plain(c.window.axes[2]) &&
+         std::min(c.group_inputs(), c.group_outputs()) >= kLeastChannels &&
+         c.group_inputs() * c.group_outputs() >= kLeastPairs && c.images() * c.window.outputs() >= 4 * kLeastTiles;
+}
+
+}  // namespace
+
+std::optional<Compiled> compile_winograd(Convolution& c, const Pool& pool, const native::Target& target) {
+  if (target.vector_bytes == 0 || !suits_winograd(c)) return std::nullopt;
+  for (Layout* images : {&c.x, &c.y}) {
+    if (images->strides[1] != 1) make_channels_last(*images);
+  }
+  const bool is_turned = c.kind == ir::OpKind::kConvInputGradient;
+  const int64_t pairs = c.group_inputs() * c.group_outputs();
+  c.filter.strides = {is_turned ? c.group_inputs() : 1, is_turned ? 1 : c.group_outputs(), 3 * pairs, pairs};
+  const auto corner = [&](size_t axis) {
+    return is_turned ? c.window.axes.at(axis).before - 2 : -c.window.axes.at(axis).before;
+  };
+  const auto winograd = std::make_shared<const Winograd>(c, Images{is_turned ? c.y : c.x, 4, corner(1), corner(2)},
+                                                         Images{is_turned ? c.x : c.y, 2}, pool, target);
+  return Compiled{make_kernel([winograd](std::byte* const* pointers) { winograd->run(pointers); }),
+                  winograd->scratch_bytes()};
+}
+
+}  // namespace refluent::kernels::cpu
