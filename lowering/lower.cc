@@ -22,7 +22,7 @@ using enum ir::OpKind;
 
 // Such as the differences between points in space, whose rows would leave most of each vector empty.
 bool has_short_rows(const Shape& shape) {
-  constexpr int64_t kShort = 4;
+  constexpr int64_t kShort = 7;
   constexpr int64_t kLong = 32;
   return shape.size() >= 2 && shape.back() > 1 && shape.back() <= kShort && shape.end()[-2] >= kLong;
 }
@@ -33,6 +33,20 @@ kernels::Strides in_planes(Shape shape) {
   kernels::Strides strides = kernels::dense_strides(shape);
   strides.push_back(element_count(shape));
   return strides;
+}
+
+bool is_scattered(const View& view) {
+  constexpr int64_t kFewElements = 16;
+  const auto leaps = [](int64_t size, int64_t stride) { return size == 1 || std::abs(stride) > 1; };
+  return element_count(view.layout.shape) > kFewElements && std::ranges::equal(view.layout.shape, view.layout.strides, leaps);
+}
+
+// One with short rows that each step cuts into columns, or joins from them, as a `vmap` over small vectors does.
+bool is_used_by_columns(const ir::Loop& loop, const Shape& shape) {
+  return has_short_rows(shape) && std::ranges::any_of(loop.body.ops, [&](const Op* op) {
+           const Value* whole = op->kind == kConcat ? op->output() : op->kind == kSlice ? op->inputs[0] : nullptr;
+           return whole != nullptr && whole->type.shape == shape && op->attributes.integer("axis") == whole->type.rank() - 1;
+         });
 }
 
 // A result lies in memory as its operands do, so that images stay channels-last from one convolution to the next.
@@ -153,7 +167,8 @@ class BlockLowering {
                 const kernels::Layout& layout = patch.view.layout;
                 return std::pair(std::ranges::any_of(layout.strides, std::identity()), element_count(layout.shape));
               }).view;
-      whole.layout = {type.dtype, type.shape, dense_like(type.shape, whole.layout.strides)};
+      const bool is_of_columns = has_short_rows(type.shape) && patches[0].view.layout.shape.back() < type.shape.back();
+      whole.layout = {type.dtype, type.shape, is_of_columns ? in_planes(type.shape) : dense_like(type.shape, whole.layout.strides)};
       patchworks_[op.output()] = std::move(patches);
     } else {
       whole = builder_.temporary(type);
@@ -178,6 +193,9 @@ class BlockLowering {
       if (const auto found = patchworks_.find(value); found != patchworks_.end())
         in_pieces.emplace_back(operands.size(), &found->second);
       operands.push_back(&view(value));
+      // Such as a column of a table: it is gathered once, and not at each step.
+      if (is_invariant(value, *group.ops[0]) && is_scattered(view(value)))
+        operands.back() = &copied(value, kernels::dense_strides(value->type.shape), *group.ops[0]);
     }
 
     const kernels::Strides strides = preferred_strides(shape, operands);
@@ -369,9 +387,11 @@ class BlockLowering {
     // The second half starts on a cache line too.
     const int64_t half = (count + 63) / 64 * 64;
     const View both = builder_.temporary({type.dtype, {2 * half}});
-    builder_.copy(initial, *both.sliced(0, 0, count).reshaped(type.shape), {loop.op.source});
-    current = whole_.views[loop.last(i)->id] = builder_.movable(type, both.buffer);
-    View next = builder_.movable(type, both.buffer);
+    View first = *both.sliced(0, 0, count).reshaped(type.shape);
+    if (is_used_by_columns(loop, type.shape)) first.layout.strides = in_planes(type.shape);
+    builder_.copy(initial, first, {loop.op.source});
+    current = whole_.views[loop.last(i)->id] = {builder_.movable(type, both.buffer).buffer, 0, first.layout};
+    View next = {builder_.movable(type, both.buffer).buffer, 0, first.layout};
     step.carries.push_back(
         {current.buffer, next.buffer, builder_.use(both), builder_.use(both.sliced(0, half, count))});
     return next;

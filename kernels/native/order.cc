@@ -138,7 +138,7 @@ class DepthFirst {
 class Interleaving {
  public:
   Interleaving(Routine& routine, const Target& target)
-      : routine_(routine), spare_registers_(target.vector_registers / 2), states_(routine.nodes.size()) {}
+      : routine_(routine), spare_registers_(target.vector_registers * 5 / 8), states_(routine.nodes.size()) {}
 
   void order(int number) {
     Block& block = routine_.blocks[number];
@@ -152,7 +152,7 @@ class Interleaving {
     ahead_ = 0;
     double busy = 0;
     for (auto next = block.order.begin(); next != block.order.end(); ++next) {
-      const auto chosen = ahead_ < spare_registers_ ? choose(next, block.order.end()) : next;
+      const auto chosen = choose(next, block.order.end());
       std::rotate(next, chosen, chosen + 1);
       issue(*next, chosen != next);
       busy += cycles_of(routine_, routine_.nodes[*next]);
@@ -165,7 +165,7 @@ class Interleaving {
  private:
   using Place = std::vector<int>::iterator;
   static constexpr double kNever = 1e30;
-  static constexpr int kWindow = 96;
+  static constexpr int kWindow = 128;
 
   struct State {
     double done_at = 0;
@@ -179,6 +179,11 @@ class Interleaving {
     return time;
   }
 
+  bool has_register_for(const Node& node) const {
+    const auto frees = [&](int operand) { return operand != kNone && states_[operand].is_early && states_[operand].uses == 1; };
+    return ahead_ < spare_registers_ || std::ranges::any_of(node.operands, frees);
+  }
+
   Place choose(Place next, Place end) const {
     Place best = next;
     double soonest = kNever;
@@ -188,7 +193,7 @@ class Interleaving {
       // Nothing crosses what empties the registers, or gives values that no node computes.
       if (node.operation >= kCall) break;
       if (is_statement(node.operation) && std::exchange(passed_statement, true)) continue;
-      if (const double time = ready_at(node); time < soonest) {
+      if (const double time = ready_at(node); time < soonest && (place == next || has_register_for(node))) {
         soonest = time;
         best = place;
       }

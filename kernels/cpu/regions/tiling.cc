@@ -16,14 +16,25 @@ constexpr int64_t kTransposedColumns = 64;
 constexpr int64_t kLongRow = 192;
 constexpr int64_t kSmallTile = 128;
 
-/// True if most arrays take smaller steps along `a` than along `b`. The outputs break a tie.
-bool is_inside(const Axis& a, const Axis& b, size_t inputs) {
+/// For each array, whether it has an element for each of the region's. One that is broadcast or reduced is far smaller.
+std::vector<bool> whole_arrays(const Region& region) {
+  const auto is_whole = [&](const Layout& layout) {
+    return std::ranges::equal(region.shape, layout.strides, [](int64_t size, int64_t stride) { return size == 1 || stride != 0; });
+  };
+  std::vector<bool> whole;
+  for (const Layout& input : region.inputs) whole.push_back(is_whole(input));
+  for (const Region::Output& output : region.outputs) whole.push_back(is_whole(output.layout));
+  return whole;
+}
+
+/// True if most arrays take smaller steps along `a` than along `b`. Outputs break a tie, and then those not whole.
+bool is_inside(const Axis& a, const Axis& b, size_t inputs, const std::vector<bool>& whole) {
   int votes = 0;
   for (size_t i = 0; i < a.strides.size(); ++i) {
     const int64_t along_a = std::abs(a.strides[i]);
     const int64_t along_b = std::abs(b.strides[i]);
     if (along_a != 0 && along_b != 0 && along_a != along_b)
-      votes += (along_a < along_b ? 1 : -1) * (i < inputs ? 4 : 5);
+      votes += (along_a < along_b ? 1 : -1) * (!whole[i] ? 1 : i < inputs ? 16 : 20);
   }
   return votes > 0;
 }
@@ -36,7 +47,7 @@ bool continues(const Axis& outer, const Axis& inner) {
          std::ranges::equal(outer.pieces, inner.pieces, piece_continues);
 }
 
-std::vector<Axis> ordered_axes(const Region& region) {
+std::vector<Axis> ordered_axes(const Region& region, const std::vector<bool>& whole) {
   std::vector<Axis> axes;
   for (size_t i = 0; i < region.shape.size(); ++i) {
     if (region.shape[i] == 1) continue;
@@ -46,7 +57,7 @@ std::vector<Axis> ordered_axes(const Region& region) {
     for (const Region::Piece& piece : region.pieces)
       axis.pieces.push_back({piece.start[i], piece.layout.shape[i], piece.layout.strides[i]});
     // Votes need not be transitive, so this is no job for std::sort.
-    const auto inner = [&](const Axis& other) { return is_inside(other, axis, region.inputs.size()); };
+    const auto inner = [&](const Axis& other) { return is_inside(other, axis, region.inputs.size(), whole); };
     axes.insert(std::ranges::find_if(axes, inner), axis);
   }
   std::vector<Axis> merged;
@@ -77,11 +88,13 @@ int64_t tile_capacity(const Region& region) {
   return std::clamp<int64_t>(static_cast<int64_t>(std::bit_floor(kTileBytes / (live * width))), 512, 2048);
 }
 
-/// The axis along which an array is contiguous though it is scattered along the columns, or the end.
-std::vector<Axis>::iterator transposed_axis(std::vector<Axis>& axes) {
+/// The axis along which a whole array is contiguous though it is scattered along the columns, or the end.
+std::vector<Axis>::iterator transposed_axis(std::vector<Axis>& axes, const std::vector<bool>& whole) {
   return std::ranges::find_if(axes, [&](const Axis& axis) {
-    return !std::ranges::equal(axis.strides, axes.back().strides,
-                               [](int64_t along, int64_t across) { return along != 1 || std::abs(across) <= 1; });
+    for (size_t i = 0; i < whole.size(); ++i) {
+      if (whole[i] && axis.strides[i] == 1 && std::abs(axes.back().strides[i]) > 1) return true;
+    }
+    return false;
   });
 }
 
@@ -93,13 +106,16 @@ bool has_separate_rows(const Axis& rows, const Axis& columns) {
 
 }  // namespace
 
-Tiling::Tiling(const Region& region) : axes(ordered_axes(region)) {
-  const int64_t capacity = tile_capacity(region);
+Tiling::Tiling(const Region& region) {
+  const std::vector<bool> whole = whole_arrays(region);
+  axes = ordered_axes(region, whole);
+  // Finding a tile's pieces costs as much as some dozens of vectors do.
+  const int64_t capacity = std::max<int64_t>(tile_capacity(region), region.pieces.empty() ? 0 : 1024);
   Axis& across = axes.back();
   Axis& down = axes[axes.size() - 2];
   const auto make_rows = [&](auto axis) { std::rotate(axis, axis + 1, axes.end() - 1); };
 
-  if (const auto axis = transposed_axis(axes); axis != axes.end()) {
+  if (const auto axis = transposed_axis(axes, whole); axis != axes.end()) {
     make_rows(axis);
     across.tile = std::min(across.size, std::max(kTransposedColumns, capacity / down.size / 32 * 32));
   } else {
@@ -107,6 +123,9 @@ Tiling::Tiling(const Region& region) : axes(ordered_axes(region)) {
       make_rows(std::ranges::max_element(axes.begin(), axes.end() - 1, {}, &Axis::size));
     across.tile = across.size < capacity * 3 / 2 ? across.size : capacity;
     if (across.size >= kLongRow && !region.instructions.empty() && has_separate_rows(down, across)) return;
+    // A tile that lies within one piece is read where it lies.
+    const auto is_whole_row = [&](const Span& piece) { return piece.size == across.size; };
+    if (across.size >= kLongRow && !across.pieces.empty() && std::ranges::all_of(across.pieces, is_whole_row)) return;
   }
   down.tile = std::clamp<int64_t>(capacity / across.tile, 1, down.size);
   // Whole vectors along the rows suit transposes, and values that are one for each row.
