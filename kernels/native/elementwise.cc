@@ -36,6 +36,8 @@ Value on_floats(ir::OpKind kind, Value a, Value b) {
     case kCos: return cos(a);
     case kSinh: return sinh(a);
     case kCosh: return cosh(a);
+    case kErf: return erf(a);
+    case kErfc: return erfc(a);
     case kTanh: return tanh(a);
     case kSigmoid: return sigmoid(a);
     case kDivide: return a / b;

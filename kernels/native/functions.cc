@@ -1,4 +1,4 @@
-// Each function is reduced to a small range, where a Taylor series is cut off below the last place.
+// Each function is reduced to a small range, where a Taylor series, or for erfc a fit, is cut off below the last place.
 #include "kernels/native/functions.h"
 
 #include <cmath>
@@ -31,7 +31,7 @@ Value at_least(Value x, double limit) { return x.builder->emit(Operation::kGreat
 double factorial(int n) { return n == 0 ? 1 : n * factorial(n - 1); }
 
 /// The sum of `coefficient(i) * x^i`. Even and odd terms are summed apart, which halves the chain that each waits on.
-Value series(Value x, int terms, double (*coefficient)(int)) {
+Value series(Value x, int terms, const std::function<double(int)>& coefficient) {
   const Value square = x * x;
   const auto every_other = [&](int first) {
     int i = first + ((terms - 1 - first) / 2 * 2);
@@ -127,6 +127,28 @@ Value circular(Value x, int quarters, double (*exact)(double)) {
   return select(is_far, builder.load(x.type, lanes), near);
 }
 
+// Chebyshev fits of erfc(x) exp(x^2) (x + c) in (x - c) / (x + c), as far as erfc is not zero: with c = 2 for float32,
+// and 3 for float64.
+constexpr auto kErfcOfFloat32 = std::to_array<double>({1.0215827, -0.687160945, 0.279472607, -0.036435473, -0.0215132265, 0.00643050004, 0.00307533661, -0.000706831441, -0.000561407706, -7.12329676e-05});
+constexpr auto kErfcOfFloat64 = std::to_array<double>({1.0740069070883398, -0.8833944531698837, 0.5902283571041006, -0.31046726190055335, 0.11952776128737781, -0.026827234624936122, -0.001212416629496203, 0.0030340620078769527, -0.0005483096617440871, -0.0002767778985155426, 0.00010756126189733491, 3.0398396692773668e-05, -1.7469538674454155e-05, -4.749816286671137e-06, 2.7624311385785647e-06, 9.995967191811939e-07, -4.0259279355977996e-07, -2.3333972736024596e-07, 4.015041148670902e-08, 4.894159324138131e-08, 2.4924457147235315e-09, -6.4290412817712355e-09, -1.6290648090025692e-09});
+
+/// erfc(|x|).
+Value gaussian_tail(Value x) {
+  const Value zero = like(x, 0);
+  const Value vanishes = like(x, by_type(x, 10.1, 27.3)) < magnitude(x);
+  const Value size = select(vanishes, zero, magnitude(x));
+  const Value centre = like(x, by_type(x, 2, 3));
+  const Value place = (size - centre) / (size + centre);
+  const std::span<const double> fit = by_type<std::span<const double>>(x, kErfcOfFloat32, kErfcOfFloat64);
+  // The first term is added last, so that the sum rounds once where it is largest.
+  const Value rest = series(place, static_cast<int>(fit.size()) - 1, [&](int i) { return fit[i + 1]; });
+  const Value factor = multiply_add(rest, place, like(x, fit[0])) / (size + centre);
+  // The exponential would magnify the rounding of the square some hundredfold.
+  const Value square = size * size;
+  const Value corrected = multiply_add(factor, multiply_subtract(size, size, square), factor);
+  return select(vanishes, zero, Exponential(negated(square)).scaled() * corrected);
+}
+
 }  // namespace
 
 Value exp(Value x) {
@@ -193,6 +215,20 @@ Value log1p(Value x) {
   // What rounding took from the sum, times the slope of the logarithm there.
   const Value lost = (x - (sum - like(x, 1))) / sum;
   return magnitude(log(sum) + select(is_nan(lost), like(x, 0), lost)) | sign_of(x);
+}
+
+Value erf(Value x) {
+  const Value size = at_most(magnitude(x), 1);
+  const Value excess = series(size * size, by_type(x, 11, 18), [](int i) {
+    constexpr double kSlopeLessOne = 0.1283791670955125739;
+    return i == 0 ? kSlopeLessOne : (i % 2 == 0 ? 2 : -2) * std::numbers::inv_sqrtpi / (factorial(i) * ((2 * i) + 1));
+  });
+  return select(size < like(x, 1), multiply_add(size, excess, size), like(x, 1) - gaussian_tail(x)) | sign_of(x);
+}
+
+Value erfc(Value x) {
+  const Value tail = gaussian_tail(x);
+  return select(x < like(x, 0), like(x, 2) - tail, tail);
 }
 
 Value sin(Value x) {

@@ -16,5 +16,8 @@ Value log(Value x);
 Value log1p(Value x);
 Value sin(Value x);
 Value cos(Value x);
+Value erf(Value x);
+/// Within five units.
+Value erfc(Value x);
 
 }  // namespace refluent::kernels::native
