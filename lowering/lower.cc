@@ -8,6 +8,7 @@
 #include "graph/calls.h"
 #include "graph/op_table.h"
 #include "kernels/reference/reference.h"
+#include "lowering/layouts.h"
 #include "lowering/native/compile_loop.h"
 #include "lowering/placement.h"
 #include "passes/small_loops.h"
@@ -19,55 +20,6 @@ using ir::Op;
 using ir::Value;
 using ir::Values;
 using enum ir::OpKind;
-
-// Such as the differences between points in space, whose rows would leave most of each vector empty.
-bool has_short_rows(const Shape& shape) {
-  constexpr int64_t kShort = 7;
-  constexpr int64_t kLong = 32;
-  return shape.size() >= 2 && shape.back() > 1 && shape.back() <= kShort && shape.end()[-2] >= kLong;
-}
-
-// With the last axis outermost.
-kernels::Strides in_planes(Shape shape) {
-  shape.pop_back();
-  kernels::Strides strides = kernels::dense_strides(shape);
-  strides.push_back(element_count(shape));
-  return strides;
-}
-
-bool is_scattered(const View& view) {
-  constexpr int64_t kFewElements = 16;
-  const auto leaps = [](int64_t size, int64_t stride) { return size == 1 || std::abs(stride) > 1; };
-  return element_count(view.layout.shape) > kFewElements && std::ranges::equal(view.layout.shape, view.layout.strides, leaps);
-}
-
-// One with short rows that each step cuts into columns, or joins from them, as a `vmap` over small vectors does.
-bool is_used_by_columns(const ir::Loop& loop, const Shape& shape) {
-  return has_short_rows(shape) && std::ranges::any_of(loop.body.ops, [&](const Op* op) {
-           const Value* whole = op->kind == kConcat ? op->output() : op->kind == kSlice ? op->inputs[0] : nullptr;
-           return whole != nullptr && whole->type.shape == shape && op->attributes.integer("axis") == whole->type.rank() - 1;
-         });
-}
-
-// A result lies in memory as its operands do, so that images stay channels-last from one convolution to the next.
-// No strides stand for row-major order.
-kernels::Strides preferred_strides(const Shape& shape, std::span<const View* const> inputs) {
-  const auto is_whole = [&](const View* input) { return input->layout.shape == shape; };
-  if (has_short_rows(shape) && std::ranges::none_of(inputs, is_whole)) return in_planes(shape);
-  if (std::ranges::all_of(inputs, &View::is_dense)) return {};
-  const kernels::Strides row_major = kernels::dense_strides(shape);
-  std::optional<kernels::Strides> choice;
-  for (const View* input : inputs) {
-    const kernels::Strides strides = input->broadcast(shape).layout.strides;
-    const bool whole =
-        std::ranges::equal(shape, strides, [](int64_t size, int64_t stride) { return size == 1 || stride != 0; });
-    if (!whole) continue;
-    kernels::Strides dense = dense_like(shape, strides);
-    if (shape.size() >= 4 && shape[1] > 1 && dense[1] == 1) return dense;
-    if (!choice || kernels::same_addressing(shape, dense, row_major)) choice = std::move(dense);
-  }
-  return choice && !kernels::same_addressing(shape, *choice, row_major) ? *choice : row_major;
-}
 
 // What the blocks of one plan share.
 struct Lowering {
@@ -163,12 +115,9 @@ class BlockLowering {
     if (patches.size() == 1) {
       whole = patches[0].view;
     } else if (patches.size() <= kMostPatches) {
-      whole = std::ranges::max(patches, {}, [](const Patch& patch) {
-                const kernels::Layout& layout = patch.view.layout;
-                return std::pair(std::ranges::any_of(layout.strides, std::identity()), element_count(layout.shape));
-              }).view;
-      const bool is_of_columns = has_short_rows(type.shape) && patches[0].view.layout.shape.back() < type.shape.back();
-      whole.layout = {type.dtype, type.shape, is_of_columns ? in_planes(type.shape) : dense_like(type.shape, whole.layout.strides)};
+      whole = {patches[0].view.buffer,
+               patches[0].view.offset,
+               {type.dtype, type.shape, strides_of_patchwork(patches, type.shape)}};
       patchworks_[op.output()] = std::move(patches);
     } else {
       whole = builder_.temporary(type);
@@ -193,7 +142,7 @@ class BlockLowering {
       if (const auto found = patchworks_.find(value); found != patchworks_.end())
         in_pieces.emplace_back(operands.size(), &found->second);
       operands.push_back(&view(value));
-      // Such as a column of a table: it is gathered once, and not at each step.
+      // It is gathered once, and not at each step.
       if (is_invariant(value, *group.ops[0]) && is_scattered(view(value)))
         operands.back() = &copied(value, kernels::dense_strides(value->type.shape), *group.ops[0]);
     }
@@ -388,7 +337,7 @@ class BlockLowering {
     const int64_t half = (count + 63) / 64 * 64;
     const View both = builder_.temporary({type.dtype, {2 * half}});
     View first = *both.sliced(0, 0, count).reshaped(type.shape);
-    if (is_used_by_columns(loop, type.shape)) first.layout.strides = in_planes(type.shape);
+    first.layout.strides = strides_of_carry(loop, type.shape);
     builder_.copy(initial, first, {loop.op.source});
     current = whole_.views[loop.last(i)->id] = {builder_.movable(type, both.buffer).buffer, 0, first.layout};
     View next = {builder_.movable(type, both.buffer).buffer, 0, first.layout};
@@ -438,7 +387,7 @@ class BlockLowering {
       if (!value->type.is_static()) stacks.push_back(whole_.stacks.at(value));
     };
     std::ranges::for_each(loop.op.inputs, add);
-    // A broadcast sequence's first size is not in the code.
+    // Code that serves every length cannot hold a sequence.
     for (size_t i = 0; i < loop.sequences; ++i) request.operands[loop.carries + i].known = {};
     if (loop.op.kind == kScan && loop.length != ir::kFromOperand)
       request.operands.push_back({views.emplace_back(builder_.constant(Array::scalar(loop.length))).layout});

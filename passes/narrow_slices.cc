@@ -21,7 +21,8 @@ class Narrowing {
 
   /// What replaces the result of the op, or null.
   Value* replacement(const Op& op) {
-    if (op.kind != kSlice || made_by(op.output(), kSlice) == nullptr) return nullptr;
+    if (op.kind != kSlice || made_by(op.output(), kSlice) == nullptr || ir::has_no_elements(op.output()->type.shape))
+      return nullptr;
     // The last of a chain of slices takes them all.
     const std::span<const Op* const> readers = uses_.of(op.output());
     if (readers.size() == 1 && readers[0] != nullptr && readers[0]->kind == kSlice && readers[0]->parent == &block_)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/op_table.h"
+#include "passes/updates.h"
 
 namespace refluent::passes {
 namespace {
@@ -18,6 +19,14 @@ constexpr int64_t kWorkOfLoop = int64_t{64} * 4000;
 constexpr int64_t kWorkOfOp = int64_t{64} * 30;
 constexpr int64_t kMostOps = 50'000;
 constexpr int64_t kInstructionsOfFunction = 24;
+
+// Such a value stays in memory, and costs only what is changed of it.
+bool is_updated(const Value* value) {
+  const Op* op = (value = behind_reshapes(value))->op;
+  if (op == nullptr) return false;
+  const auto gives_update = [&](const ir::Block* block) { return is_updated(block->results[value->index]); };
+  return has(op->kind, Trait::kUpdate) || std::ranges::any_of(op->blocks, gives_update);
+}
 
 class Estimate {
  public:
@@ -44,9 +53,9 @@ class Estimate {
     for (const ir::Block* block : op.blocks) {
       for (const Op* inner : block->ops) add(*inner);
     }
-    if (!ir::is_loop(op.kind)) return;
-    const ir::Loop loop(op);
-    for (size_t i = 0; i < loop.outputs; ++i) add(loop.output(i), 1);
+    for (const Value* output : op.outputs) {
+      if (!is_updated(output)) add(op.blocks[0]->results[output->index], 1);
+    }
   }
 
   void add(const Value* value, int64_t times) {

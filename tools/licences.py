@@ -19,6 +19,7 @@ PACKAGES = [
     "nanobind",
     "nlohmann_json",
     "onednn",
+    "xbyak",
 ]
 
 

@@ -180,7 +180,9 @@ class Interleaving {
   }
 
   bool has_register_for(const Node& node) const {
-    const auto frees = [&](int operand) { return operand != kNone && states_[operand].is_early && states_[operand].uses == 1; };
+    const auto frees = [&](int operand) {
+      return operand != kNone && states_[operand].is_early && states_[operand].uses == 1;
+    };
     return ahead_ < spare_registers_ || std::ranges::any_of(node.operands, frees);
   }
 

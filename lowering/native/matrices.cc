@@ -53,9 +53,11 @@ class Member {
       for (size_t i = j; i < a.size(); ++i) {
         Value rest = i == j ? a[i][j] : a[i][j] + ((a[j][i] - a[i][j]) * like(zero, 0.5));
         for (size_t k = 0; k < j; ++k) rest = multiply_subtract(lower[i][k], lower[j][k], rest);
-        if (i == j) fail_if(rest <= zero, kernels::indefinite_matrix(static_cast<int64_t>(j) + 1));
-        if (i == j)
-          fail_if(~(rest < like(zero, std::numeric_limits<double>::infinity())), kernels::matrix_not_finite());
+        if (i == j) {
+          fail_if(~(magnitude(rest) < like(zero, std::numeric_limits<double>::infinity())),
+                  kernels::matrix_not_finite());
+          fail_if(rest <= zero, kernels::indefinite_matrix(static_cast<int64_t>(j) + 1));
+        }
         lower[i][j] = i == j ? op_.builder().emit(native::Operation::kSquareRoot, {rest}) : rest / lower[j][j];
       }
     }

@@ -35,6 +35,11 @@ Tensor reduction(const UnrolledOp& op) {
     for (; axis + 1 < shape.size() && kept[axis + 1] == 1; ++axis) size *= shape[axis + 1];
     x = op.unroller.reduce(kind, std::move(x), size, count_after(shape, axis));
   }
+  // A sum starts from zero, and so is never minus zero. Nor is a square.
+  const ir::Op* terms = passes::made_by(op.op.inputs[0], kMultiply);
+  const bool are_squares = terms != nullptr && terms->inputs[0] == terms->inputs[1];
+  if (kind == kAdd && !are_squares && !passes::ignores_signed_zeros(op.op))
+    x = op.unroller.map(kAdd, x, op.unroller.zeros_like(x));
   return Unroller::tensor(std::move(x), op.type().shape);
 }
 

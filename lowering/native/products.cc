@@ -47,8 +47,9 @@ Tensor unrolled(const UnrolledOp& op, int64_t lanes) {
   // Vectors run along the depth where both operands lie that way and the result has no rows to fill them.
   const bool are_dots = left.view.layout.strides.back() == 1 && right.view.layout.strides.back() == 1;
   if (depth >= lanes && (count < lanes / 2 || (are_dots && op.type().shape.back() < lanes))) {
-    return Unroller::tensor(unroller.reduce(ir::OpKind::kAdd, unroller.map(ir::OpKind::kMultiply, a, b), depth, 1),
-                            op.type().shape);
+    return Unroller::tensor(
+        unroller.reduce(ir::OpKind::kAdd, unroller.multiply_add(a, b, unroller.zeros_like(a)), depth, 1),
+        op.type().shape);
   }
   const auto term = [&](const Elements& factor, int64_t k) {
     Elements picked{factor.dtype};
@@ -59,8 +60,8 @@ Tensor unrolled(const UnrolledOp& op, int64_t lanes) {
   const int64_t sums = std::clamp<int64_t>(std::min(kChains * lanes / count, depth / 4), 1, kChains);
   Elements all{a.dtype};
   for (int64_t first = 0; first < sums; ++first) {
-    Elements sum = unroller.map(ir::OpKind::kMultiply, term(a, first), term(b, first));
-    for (int64_t k = first + sums; k < depth; k += sums) sum = unroller.multiply_add(term(a, k), term(b, k), sum);
+    Elements sum = unroller.zeros_like(term(a, first));
+    for (int64_t k = first; k < depth; k += sums) sum = unroller.multiply_add(term(a, k), term(b, k), sum);
     all.lanes.insert(all.lanes.end(), sum.lanes.begin(), sum.lanes.end());
   }
   return Unroller::tensor(unroller.reduce(ir::OpKind::kAdd, std::move(all), sums, count), op.type().shape);

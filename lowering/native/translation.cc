@@ -198,8 +198,12 @@ class Translation {
 
   void translate_cond(const Task& task, Value flag) {
     const Op& op = *task.op;
-    for (const auto& [place, base] : task.bases)
-      tensors_[op.outputs[place]] = tensors_[base] = writable(tensors_[base], true);
+    // A copy is made only on this path, so what comes after the branch must not see it.
+    std::map<const ir::Value*, Tensor> originals;
+    for (const auto& [place, base] : task.bases) {
+      const Tensor& original = originals[base] = tensors_.at(base);
+      tensors_[op.outputs[place]] = tensors_[base] = writable(original, true);
+    }
     const Values packs = builder_.branch(flag, [&](bool is_true) {
       const Schedule& block = task.blocks[is_true ? 0 : 1];
       lay_to(op);
@@ -214,6 +218,7 @@ class Translation {
       for (const auto& [place, base] : task.bases) settle(tensors_.at(block.results[place]), tensors_.at(base));
       return results;
     });
+    for (const auto& [base, original] : originals) tensors_[base] = original;
     std::span<const Value> rest = packs;
     for (const ir::Value* output : op.outputs) {
       if (!task.bases.contains(output->index))

@@ -78,8 +78,9 @@ Tensor Unroller::in_memory(Value base, const kernels::Layout& layout, bool is_fi
 }
 
 Tensor Unroller::local(const ir::Type& type, kernels::Strides strides) {
-  // Instructions reach the frame with 32 bits.
-  constexpr int64_t kMostBytes = int64_t{1} << 30U;
+  // No part of a frame is used twice, as the arena's are. An inner loop that stacks this much is long enough to be a
+  // kernel of its own.
+  constexpr int64_t kMostBytes = int64_t{4} << 20U;
   const auto each = static_cast<int64_t>(size_of(type.dtype));
   const int64_t bytes = element_count(type.shape) * each;
   const native::Address room = builder_.allocate(std::min(bytes, kMostBytes));

@@ -52,6 +52,9 @@ class Unroller {
   int64_t least_packed() const { return least_packed_; }
 
   Elements constant(const Array& array);
+  Elements zeros_like(const Elements& other) {
+    return {other.dtype, Lanes(other.size(), constant(Array::zeros(other.dtype, {})).lanes[0])};
+  }
   static Tensor tensor(Elements elements, const Shape& shape);
   static Tensor in_memory(native::Value base, const kernels::Layout& layout, bool is_fixed);
   /// Memory in the frame, which is dense unless there are `strides`.

@@ -65,6 +65,7 @@ def test_a_check_fails_with_its_message():
         (lambda a: rf.linalg.solve(a, a), [[1, 2], [2, 4]], "pivot 1 is zero"),
         (rf.linalg.cholesky, [[1, 2], [2, 1]], "leading 2 x 2"),
         (rf.linalg.cholesky, [[np.inf, 0], [0, 1]], "an infinity"),
+        (rf.linalg.cholesky, [[-np.inf, 0], [0, 1]], "an infinity"),
         (rf.linalg.cholesky, [[[1]], [[-1]]], "number 1 of the 2"),
         (lambda a: rf.linalg.eigh(a)[0], [[np.nan, 0], [0, 1]], "a NaN"),
     ],
@@ -181,3 +182,43 @@ def test_where_the_system_refuses_generated_code_the_interpreter_runs():
     if result.returncode == 77:
         pytest.skip("this kernel cannot refuse it")
     assert result.stdout == "243.0\n", result.stderr
+
+
+def test_a_branch_does_not_see_the_copy_that_the_other_made():
+    def build(x, outer, inner):
+        def step(carries, flags):
+            y = carries[0] + 1
+            return [
+                rf.cond(flags[0], lambda: rf.cond(flags[1], lambda: y.at[0].set(7.0), lambda: y), lambda: y * 2)
+            ], []
+
+        return rf.scan(step, [x], [outer, inner])[0]
+
+    assert_close(evaluate(build, np.arange(3.0), [False, True, False], [True] * 3), [np.array([16.0, 12, 16])])
+
+
+@pytest.mark.parametrize("size", [3, 40])
+def test_a_sum_of_negative_zeros_is_zero(size):
+    results = evaluate(lambda x: over(lambda row: [rf.sum(row), row @ rf.ones_like(row)], x), np.full((2, size), -0.0))
+    assert not np.signbit(results).any()
+
+
+def test_large_carries_that_only_change_places_are_not_written_out():
+    with rf.Program() as program:
+        carries, feed = declare([np.zeros(65536), np.ones(65536)])
+        last, _ = rf.scan(lambda carries, _: (carries[::-1], []), carries, length=5)
+    assert max(calls for _, calls in calls_by_line(program, feed, last).values()) >= 5
+
+
+def test_the_stacks_of_long_inner_loops_share_memory():
+    def build(pairs):
+        def step(carries, _):
+            for _ in range(pairs):
+                _, rows = rf.scan(lambda inner, _: ([rf.sin(inner[0])], inner), carries, length=100_000)
+                carries, _ = rf.scan(lambda inner, row: ([inner[0] * row[0] + 1], []), carries, rows, reverse=True)
+            return carries, []
+
+        with rf.Program() as program:
+            return program, {}, rf.scan(step, [rf.ones([4], dtype="float64")], length=2)[0]
+
+    assert rf.profile(*build(6), steps=1).peak_bytes < 1.5 * rf.profile(*build(1), steps=1).peak_bytes

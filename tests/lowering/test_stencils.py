@@ -43,3 +43,9 @@ def test_a_random_stencil(seed):
     arrays = np.random.default_rng(seed).integers(-3, 4, (2, *random.Random(seed).choice(SHAPES))).astype(dtype)
     for got, want in zip(evaluate(build, *arrays), evaluate(build, *arrays, device="reference"), strict=True):
         np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_an_empty_slice_of_one_element_stays_empty():
+    with rf.Program() as program:
+        nothing = rf.exp(rf.data("x", [1]))[1:]
+    assert rf.Executor(disabled_passes=["simplify"]).run(program, {"x": [1]}, nothing).shape == (0,)

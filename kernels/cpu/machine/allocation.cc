@@ -194,20 +194,28 @@ class Allocator {
   void move_all(std::vector<Move> moves) {
     std::erase_if(moves, [](const Move& move) { return move.to == move.from; });
     std::map<Location, int> readers;
-    for (const Move& move : moves) ++readers[move.from];
-    while (!moves.empty()) {
-      const size_t made = std::erase_if(moves, [&](const Move& move) {
-        if (readers[move.to] > 0) return false;
+    std::map<Location, Move> waiting;  // By where they go.
+    for (const Move& move : moves) {
+      ++readers[move.from];
+      waiting.emplace(move.to, move);
+    }
+    // Each move may free its source for the one that goes there.
+    const auto fill = [&](Location place) {
+      while (readers[place] == 0 && waiting.contains(place)) {
+        const Move move = waiting.extract(place).mapped();
         emit(move);
-        --readers[move.from];
-        return true;
-      });
-      if (made > 0) continue;
-      // Only cycles are left.
-      Move& first = moves.front();
+        --readers[place = move.from];
+      }
+    };
+    for (const Move& move : moves) fill(move.to);
+    // Only cycles are left.
+    while (!waiting.empty()) {
+      Move& first = waiting.begin()->second;
       const Location aside = in_register(first.node, std::ssize(file_of(first.node)));
-      emit(Move{aside, first.from, first.node});
-      --readers[std::exchange(first.from, aside)];
+      const Location source = std::exchange(first.from, aside);
+      emit(Move{aside, source, first.node});
+      --readers[source];
+      fill(source);
     }
   }
 

@@ -19,7 +19,8 @@ constexpr int64_t kSmallTile = 128;
 /// For each array, whether it has an element for each of the region's. One that is broadcast or reduced is far smaller.
 std::vector<bool> whole_arrays(const Region& region) {
   const auto is_whole = [&](const Layout& layout) {
-    return std::ranges::equal(region.shape, layout.strides, [](int64_t size, int64_t stride) { return size == 1 || stride != 0; });
+    return std::ranges::equal(region.shape, layout.strides,
+                              [](int64_t size, int64_t stride) { return size == 1 || stride != 0; });
   };
   std::vector<bool> whole;
   for (const Layout& input : region.inputs) whole.push_back(is_whole(input));

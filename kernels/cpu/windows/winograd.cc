@@ -3,7 +3,9 @@
 //
 //     y = A' [(G g G') * (B' d B)] A,  and so  g's gradient = G' [the sum over tiles of (A y A') * (B' d B)] G.
 //
-// Tiles are transformed a block at a time, so that the 16 matrix products find them in the cache.
+// Tiles are transformed a block at a time, so that the 16 matrix products find them in the cache. The transforms
+// subtract, and so would make NaN of an infinity: a result that is not finite is computed again directly.
+#include <atomic>
 #include <cstring>
 #include <utility>
 
@@ -18,6 +20,7 @@ namespace {
 
 using native::Value;
 using native::Values;
+using Flag = std::atomic<bool>;
 using Matrix = std::vector<std::vector<double>>;
 
 constexpr int64_t kPlanes = 16;
@@ -37,7 +40,7 @@ Matrix transposed(const Matrix& matrix) {
 /// m x m', on squares whose entries are each a row of channels.
 class Transform {
  public:
-  Transform(const Matrix& m, DType dtype, int64_t channels, const native::Target& target) {
+  Transform(const Matrix& m, bool is_last, DType dtype, int64_t channels, const native::Target& target) {
     native::Builder builder(target);
     const native::Type type{native::element_of(dtype), target.vector_bytes / static_cast<int>(size_of(dtype))};
     const int64_t reads = std::ssize(m[0]) * std::ssize(m[0]);
@@ -50,8 +53,14 @@ class Transform {
         Values square;
         for (int64_t entry = 0; entry < reads; ++entry) square.push_back(builder.read(type, row_at(entry), count));
         int64_t entry = reads;
-        for (const Value result : times_transpose(m, times_transpose(m, square)))
+        Value sum = builder.number(type, -0.0);
+        for (const Value result : times_transpose(m, times_transpose(m, square))) {
           builder.store(result, row_at(entry++), count);
+          sum = sum + result;
+        }
+        if (!is_last) return;
+        builder.escape(builder.any(is_nan(sum * like(sum, 0))), native::Relation::kNotEqual, builder.word(0),
+                       {[](const native::Invocation& run, int64_t, int64_t) { *static_cast<Flag*>(run.host) = true; }});
       };
       const Value whole = builder.word(channels / type.lanes * type.lanes);
       builder.loop(whole, {builder.word(0)}, false, [&](const Values& channel) {
@@ -66,11 +75,12 @@ class Transform {
     code_ = assemble(routine, target);
   }
 
-  /// For each square, the table has the addresses of its entries and then those of the result's.
-  void run(std::span<const std::byte*> table, std::byte* frame) const {
+  /// For each square, the table has the addresses of its entries and then those of the result's. The last transform
+  /// raises the flag if a result is not finite.
+  void run(std::span<const std::byte*> table, std::byte* frame, Flag& flag) const {
     const std::array bounds = {reinterpret_cast<std::byte*>(table.data()),
                                reinterpret_cast<std::byte*>(table.data() + table.size())};
-    code_->run({bounds.data(), frame, nullptr});
+    code_->run({bounds.data(), frame, &flag});
   }
 
   int64_t frame_bytes() const { return static_cast<int64_t>(code_->frame_bytes()); }
@@ -139,9 +149,11 @@ class Winograd {
         tiles_(tiles_in_image_ * c.images()),
         block_(tiles_in_block()),
         blocks_(ceil_divide(tiles_, block_)),
-        of_inputs_(for_inputs(), c.x.dtype, from_.channels(), target),
-        of_outputs_(gives_filter_ ? transposed(for_outputs()) : for_outputs(), c.x.dtype, to_.channels(), target),
-        of_filter_(gives_filter_ ? transposed(for_filters()) : for_filters(), c.x.dtype, to_.channels(), target),
+        of_inputs_(for_inputs(), false, c.x.dtype, from_.channels(), target),
+        of_outputs_(gives_filter_ ? transposed(for_outputs()) : for_outputs(), !gives_filter_, c.x.dtype,
+                    to_.channels(), target),
+        of_filter_(gives_filter_ ? transposed(for_filters()) : for_filters(), gives_filter_, c.x.dtype, to_.channels(),
+                   target),
         inputs_(thread_bytes_, block_, from_.channels() * width_),
         outputs_(thread_bytes_, block_, to_.channels() * width_),
         filter_(filter_bytes_, from_.channels(), to_.channels() * width_),
@@ -175,11 +187,13 @@ class Winograd {
     return (pool_->threads() * thread_bytes_) + filter_bytes_ + rest;
   }
 
-  void run(std::byte* const* pointers) const {
+  /// False if the result is not all finite.
+  bool run(std::byte* const* pointers) const {
+    Flag failed = false;
     std::byte* const filter = pointers[3] + (pool_->threads() * thread_bytes_);
     std::byte* const rest = filter + filter_bytes_;
     if (!gives_filter_) {
-      transform_filter(pointers[1], filter, pointers[3]);
+      transform_filter(pointers[1], filter, pointers[3], failed);
       if (product_.prepare) product_.prepare->run(std::array{rest, filter, rest, rest, rest}.data());
     }
     pool_->run(tasks_, [&](int64_t task, int thread) {
@@ -190,18 +204,19 @@ class Winograd {
       for (int64_t block = part_start(blocks_, tasks_, task); block < part_start(blocks_, tasks_, task + 1); ++block) {
         std::byte* const inputs = own + inputs_.start;
         std::byte* const outputs = own + outputs_.start;
-        transform_tiles(of_inputs_, from_, pointers[0], inputs_, block, own, true);
+        transform_tiles(of_inputs_, from_, pointers[0], inputs_, block, own, true, failed);
         if (gives_filter_) {
-          transform_tiles(of_outputs_, to_, pointers[1], outputs_, block, own, true);
+          transform_tiles(of_outputs_, to_, pointers[1], outputs_, block, own, true, failed);
           product_.kernel->run(std::array{inputs, outputs, sum, own + frame_}.data());
         } else {
           product_.kernel->run(std::array{inputs, filter, outputs, own + frame_, rest}.data());
-          transform_tiles(of_outputs_, to_, pointers[2], outputs_, block, own, false);
+          transform_tiles(of_outputs_, to_, pointers[2], outputs_, block, own, false, failed);
         }
       }
     });
     if (sum_.kernel) sum_.kernel->run(std::array{rest, filter, rest + (tasks_ * filter_bytes_)}.data());
-    if (gives_filter_) transform_filter(pointers[2], sum_.kernel ? filter : rest, pointers[3]);
+    if (gives_filter_) transform_filter(pointers[2], sum_.kernel ? filter : rest, pointers[3], failed);
+    return !failed;
   }
 
  private:
@@ -253,7 +268,7 @@ class Winograd {
   }
 
   void transform_tiles(const Transform& transform, const Images& images, const std::byte* first, const Planes& planes,
-                       int64_t block, std::byte* own, bool reads_images) const {
+                       int64_t block, std::byte* own, bool reads_images, Flag& failed) const {
     auto** const table = reinterpret_cast<const std::byte**>(own + table_);
     const std::byte** end = table;
     for (int64_t i = 0; i < block_; ++i) {
@@ -261,11 +276,11 @@ class Winograd {
       end = list_pixels(images, first, (block * block_) + i, own + (reads_images ? zeros_ : discarded_), end);
       if (reads_images) end = planes.list(own, i, end);
     }
-    transform.run({table, end}, own + frame_);
+    transform.run({table, end}, own + frame_, failed);
   }
 
   /// The filter lies as [tap, from channel, to channel].
-  void transform_filter(const std::byte* taps, const std::byte* planes, std::byte* scratch) const {
+  void transform_filter(const std::byte* taps, const std::byte* planes, std::byte* scratch, Flag& failed) const {
     constexpr int64_t kTaps = 9;
     const int64_t rows = from_.channels();
     const int64_t tasks = std::min(rows, pool_->tasks_for(static_cast<double>(filter_bytes_) / 16));
@@ -277,7 +292,7 @@ class Winograd {
           table.at((gives_filter_ ? kPlanes : 0) + (is_turned_ ? kTaps - 1 - tap : tap)) =
               taps + (((tap * rows) + row) * filter_.row_pitch);
         }
-        of_filter_.run(table, scratch + (thread * thread_bytes_) + frame_);
+        of_filter_.run(table, scratch + (thread * thread_bytes_) + frame_, failed);
       }
     });
   }
@@ -323,8 +338,14 @@ std::optional<Compiled> compile_winograd(Convolution& c, const Pool& pool, const
   };
   const auto winograd = std::make_shared<const Winograd>(c, Images{is_turned ? c.y : c.x, 4, corner(1), corner(2)},
                                                          Images{is_turned ? c.x : c.y, 2}, pool, target);
-  return Compiled{make_kernel([winograd](std::byte* const* pointers) { winograd->run(pointers); }),
-                  winograd->scratch_bytes()};
+  // It takes these layouts as they are.
+  c.filter_is_invariant = false;
+  std::optional<Compiled> direct = compile_windowed_products(c, pool);
+  if (!direct) return std::nullopt;
+  const auto run = [winograd, again = std::shared_ptr(std::move(direct->kernel))](std::byte* const* pointers) {
+    if (!winograd->run(pointers)) again->run(pointers);
+  };
+  return Compiled{make_kernel(run), std::max(winograd->scratch_bytes(), direct->scratch_bytes)};
 }
 
 }  // namespace refluent::kernels::cpu
