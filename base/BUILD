@@ -10,7 +10,19 @@ exports_files([
 
 cc_library(
     name = "base",
-    srcs = glob(["*.cc"]),
-    hdrs = glob(["*.h"]),
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["interruption.cc"],
+    ),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["interruption.h"],
+    ),
     deps = ["@conda//:fmt"],
+)
+
+cc_library(
+    name = "interruption",
+    srcs = ["interruption.cc"],
+    hdrs = ["interruption.h"],
 )

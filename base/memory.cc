@@ -3,10 +3,12 @@
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 
+#include <algorithm>
 #include <atomic>
 #include <fstream>
 #include <new>
 #include <string>
+#include <vector>
 
 namespace refluent::ir {
 namespace {
@@ -34,13 +36,24 @@ bool reserve(size_t bytes) {
   return false;
 }
 
-// A group is bound by its ancestors too. In a container, only the top folder may exist.
-size_t lowest_limit(const fs::path& top, fs::path group, const char* file, size_t limit) {
-  for (;; group = group.parent_path()) {
-    // A group with no limit has the word "max" there, which does not read as a number.
-    if (size_t bytes = 0; std::ifstream(top / group / file) >> bytes) limit = std::min(limit, bytes);
-    if (group.empty()) return limit;
+// The folders of the control groups that bind this process, and of their ancestors, which bind it too. In a container,
+// only the top one may exist.
+std::vector<fs::path> control_groups(const fs::path& root, const std::string& controller) {
+  std::vector<fs::path> folders;
+  // Each line is "number:controllers:path". Version 2 of control groups names no controllers.
+  std::ifstream groups(root / "proc/self/cgroup");
+  std::string number;
+  std::string controllers;
+  std::string path;
+  while (std::getline(groups, number, ':') && std::getline(groups, controllers, ':') && std::getline(groups, path)) {
+    const bool is_listed = ("," + controllers + ",").find("," + controller + ",") != std::string::npos;
+    if (!controllers.empty() && !is_listed) continue;
+    for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
+      folders.push_back(root / "sys/fs/cgroup" / (is_listed ? controller : "") / group);
+      if (group.empty()) break;
+    }
   }
+  return folders;
 }
 
 }  // namespace
@@ -69,19 +82,28 @@ size_t memory_limit(const fs::path& root) {
   struct sysinfo machine = {};
   sysinfo(&machine);
   size_t limit = (machine.totalram + machine.totalswap) * machine.mem_unit;
-
-  // Each line is "number:controllers:path". Version 2 of control groups names no controllers.
-  std::ifstream groups(root / "proc/self/cgroup");
-  std::string number;
-  std::string controllers;
-  std::string path;
-  while (std::getline(groups, number, ':') && std::getline(groups, controllers, ':') && std::getline(groups, path)) {
-    const fs::path group = fs::path(path).relative_path();
-    if (controllers.empty()) limit = lowest_limit(root / "sys/fs/cgroup", group, "memory.max", limit);
-    if (controllers == "memory")
-      limit = lowest_limit(root / "sys/fs/cgroup/memory", group, "memory.limit_in_bytes", limit);
+  for (const fs::path& group : control_groups(root, "memory")) {
+    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
+      // A group with no limit has the word "max" there, which does not read as a number.
+      if (size_t bytes = 0; std::ifstream(group / file) >> bytes) limit = std::min(limit, bytes);
+    }
   }
   return limit;
+}
+
+int processor_limit(int processors, const fs::path& root) {
+  for (const fs::path& group : control_groups(root, "cpu")) {
+    // A group with no quota has "max" or -1.
+    int64_t quota = 0;
+    int64_t period = 0;
+    if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+      std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+      std::ifstream(group / "cpu.cfs_period_us") >> period;
+    }
+    if (quota > 0 && period > 0)
+      processors = static_cast<int>(std::min<int64_t>(processors, ((quota - 1) / period) + 1));
+  }
+  return processors;
 }
 
 }  // namespace refluent::ir

@@ -1,4 +1,5 @@
-// The memory of arrays. Linux grants more than it has, and kills the process that uses it, so the limit is kept here.
+// The machine's limits. Linux grants more memory than it has, and kills the process that uses it, so arrays are
+// counted.
 #pragma once
 
 #include <filesystem>
@@ -15,5 +16,8 @@ size_t allocated_bytes();
 
 /// The machine's memory and swap, or less if a control group of this process says so. Tests pass another `root`.
 size_t memory_limit(const std::filesystem::path& root = "/");
+
+/// `processors`, or as many as a control group's quota of time keeps busy, rounded up, if that is fewer.
+int processor_limit(int processors, const std::filesystem::path& root = "/");
 
 }  // namespace refluent::ir

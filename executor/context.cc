@@ -1,5 +1,7 @@
 #include "executor/context.h"
 
+#include "base/interruption.h"
+
 namespace refluent::execution {
 
 void Context::use(std::unique_ptr<kernels::Device> chosen) {
@@ -46,6 +48,10 @@ Array Context::allocate_beside(const Array& other, Shape shape) {
 void Context::copy(std::byte* to, const Array& from) const {
   if (is_remote(from)) return stream->copy(to, from);
   std::copy_n(from.bytes(), from.byte_size(), to);
+}
+
+void Context::poll() const {
+  if (ir::Interruption::poll_if_due() && transaction != nullptr) transaction->require_current();
 }
 
 }  // namespace refluent::execution

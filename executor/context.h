@@ -4,6 +4,7 @@
 
 #include "executor/array_pool.h"
 #include "executor/executor.h"
+#include "executor/scope_transaction.h"
 #include "kernels/device.h"
 #include "lowering/kernel_cache.h"
 
@@ -22,7 +23,7 @@ struct Context {
   ArrayPool pool;
 
   const RunOptions* options = nullptr;  // Of the run in progress.
-  std::chrono::steady_clock::time_point last_poll;
+  const ScopeTransaction* transaction = nullptr;
 
   /// The most that any plan has needed of the arena in the last few runs, and how many those are.
   size_t arena_needed = 0;
@@ -46,14 +47,7 @@ struct Context {
   void copy(std::byte* to, const Array& from) const;
 
   /// Gives the caller a chance to stop the run. Loops call it at each step.
-  void poll() {
-    constexpr std::chrono::milliseconds kInterval(20);
-    if (!options->poll) return;
-    const auto now = std::chrono::steady_clock::now();
-    if (now - last_poll < kInterval) return;
-    last_poll = now;
-    options->poll();
-  }
+  void poll() const;
 };
 
 }  // namespace refluent::execution

@@ -3,9 +3,12 @@
 #include <atomic>
 #include <mutex>
 
+#include "base/interruption.h"
+#include "base/memory.h"
 #include "executor/prepared_run.h"
 #include "graph/messages.h"
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/plugin.h"
 #include "passes/pipeline.h"
 #include "program/builder.h"
@@ -59,20 +62,25 @@ struct Executor::State {
   // One run's hold on the executor.
   class Turn {
    public:
-    explicit Turn(State& state) : state_(state), lock_(state.mutex) {
-      if (std::exchange(state.is_running, true)) ir::fail("an executor cannot start a run from within one of its own");
+    explicit Turn(State& state) : state_(state), lock_(state.mutex, std::try_to_lock) {
+      while (!lock_ && !lock_.try_lock_for(ir::kPollInterval)) ir::Interruption::poll_if_due();
+      is_nested_ = std::exchange(state.is_running, true);
     }
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;
     ~Turn() {
-      state_.is_running = false;
+      state_.is_running = is_nested_;
       lock_.unlock();
       if (state_.has_news) state_.tidy();
     }
 
+    /// Whether it comes from a callback of another run, such as a signal's handler.
+    bool is_nested() const { return is_nested_; }
+
    private:
     State& state_;
-    std::unique_lock<std::recursive_mutex> lock_;
+    std::unique_lock<std::recursive_timed_mutex> lock_;
+    bool is_nested_;
   };
 
   static void watch(const std::shared_ptr<State>& state, ir::Graph& graph) {
@@ -94,11 +102,12 @@ struct Executor::State {
     context.release();
   }
 
-  std::recursive_mutex mutex;
+  ExecutorOptions options;
+  std::optional<Executor> spare;  // For nested runs, while the arena and the plans are in use.
+  std::recursive_timed_mutex mutex;
   bool is_running = false;
   std::atomic<bool> has_news = false;
   std::map<uint64_t, std::shared_ptr<std::atomic<bool>>> watched;  // Whether each program has ended.
-  bool checks_numerics = false;
   execution::Context context;
   // A job points into its program, but is used only while a run that was given that very program is in progress.
   execution::Recent<Key, std::unique_ptr<execution::PreparedRun>> jobs{kCachedJobs};
@@ -107,7 +116,8 @@ struct Executor::State {
 Executor::Executor(const ExecutorOptions& options) : state_(std::make_shared<State>()) {
   if (options.threads < 0) ir::fail("an executor cannot have {} threads", options.threads);
   if (options.device == "cpu") {
-    state_->context.use(kernels::make_cpu_device(options.threads));
+    state_->context.use(kernels::make_cpu_device(
+        options.threads > 0 ? options.threads : ir::processor_limit(kernels::cpu::available_processors())));
   } else if (options.device == "cuda") {
     state_->context.use(kernels::make_cuda_device(options.allow_tf32));
   } else if (options.device != "reference") {
@@ -120,7 +130,7 @@ Executor::Executor(const ExecutorOptions& options) : state_(std::make_shared<Sta
     }
     state_->context.disabled_passes.insert(name);
   }
-  state_->checks_numerics = options.check_numerics;
+  state_->options = options;
 }
 
 std::vector<Fetched> Executor::run(const Program& program, const Feed& feed, const std::vector<Fetch>& fetch,
@@ -136,11 +146,7 @@ std::vector<Fetched> Executor::run(const Program& program, const Feed& feed, con
     }
   }
 
-  const State::Turn turn(*state_);
   execution::Context& context = state_->context;
-  context.count_run();
-  context.options = &options;
-  context.last_poll = std::chrono::steady_clock::now();
   const auto prepare = [&] {
     ir::NameFinder names(graph);
     State::watch(state_, graph);
@@ -149,9 +155,19 @@ std::vector<Fetched> Executor::run(const Program& program, const Feed& feed, con
         [&](const State::Key& old) { return old.identity == key.identity && old.revision != key.revision; });
     std::vector<ir::Values> fetches;
     for (const auto& item : key.fetches) fetches.push_back(resolve(graph, names, item));
-    return std::make_unique<execution::PreparedRun>(context, program, fetches, options.commit, state_->checks_numerics);
+    return std::make_unique<execution::PreparedRun>(context, program, fetches, options.commit,
+                                                    state_->options.check_numerics);
   };
-  return state_->jobs.get(key, prepare)->run(feed, scope);
+  return ir::interruptibly(options.poll, [&] {
+    const State::Turn turn(*state_);
+    if (turn.is_nested()) {
+      if (!state_->spare) state_->spare.emplace(state_->options);
+      return state_->spare->run(program, feed, fetch, scope, options);
+    }
+    context.count_run();
+    context.options = &options;
+    return state_->jobs.get(key, prepare)->run(feed, scope);
+  });
 }
 
 }  // namespace refluent

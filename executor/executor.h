@@ -62,7 +62,8 @@ struct KernelRun {
 struct RunOptions {
   /// If false, the run leaves the scope as it is.
   bool commit = true;
-  /// Called every so often while a loop runs. It may throw, to stop the run with the scope unchanged.
+  /// Called every so often while the run compiles, waits or loops, and before it stores its updates. It may throw, to
+  /// stop the run with the scope unchanged. If it changes the scope, the run begins again.
   std::function<void()> poll = nullptr;
   /// Called after each kernel of a plan.
   std::function<void(const KernelRun&)> trace = nullptr;

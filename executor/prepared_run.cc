@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/interruption.h"
 #include "base/random.h"
 #include "executor/arguments.h"
 #include "executor/interpreter.h"
@@ -23,6 +24,8 @@ using ir::Value;
 constexpr int64_t kElementsWorthPlanning = 2048;
 
 constexpr size_t kRememberedShapes = 128;
+
+constexpr int kMostAttempts = 16;
 
 bool holds_nan(const Context& context, const Fetched& fetched) {
   return has_nan(context.on_host(fetched)) ||
@@ -176,14 +179,33 @@ Arrays PreparedRun::gather_arguments(const Feed& feed, ScopeTransaction& transac
 std::vector<Fetched> PreparedRun::run(const Feed& feed, const Scope& scope) {
   // Values are never removed from a scope, so a run that has nothing to initialise now will have nothing later.
   const bool will_write = writes(scope);
+  for (int attempt = 1;; ++attempt) {
+    try {
+      return try_run(feed, scope, will_write);
+    } catch (const ScopeTransaction::Overtaken&) {
+      if (communicates_) {
+        ir::fail("a signal's handler changed the scope during a run, which cannot begin again without the other ranks");
+      }
+      if (attempt == kMostAttempts) {
+        ir::fail("a signal's handler changed the scope during each of {} attempts at a run. Change it between runs.",
+                 kMostAttempts);
+      }
+    }
+  }
+}
+
+std::vector<Fetched> PreparedRun::try_run(const Feed& feed, const Scope& scope, bool will_write) {
   ScopeTransaction transaction(scope, will_write);
-  if (context_.stream == nullptr) return run_in(transaction, feed, will_write);
-  context_.stream->start();
+  if (context_.stream != nullptr) context_.stream->start();
+  context_.transaction = &transaction;
   try {
-    return run_in(transaction, feed, will_write);
+    std::vector<Fetched> results = run_in(transaction, feed, will_write);
+    context_.transaction = nullptr;
+    return results;
   } catch (...) {
+    context_.transaction = nullptr;
     // Nothing may still be reading the scope once the transaction lets go of it.
-    context_.stream->abandon();
+    if (context_.stream != nullptr) context_.stream->abandon();
     throw;
   }
 }
@@ -201,12 +223,16 @@ std::vector<Fetched> PreparedRun::run_in(ScopeTransaction& transaction, const Fe
     if (plans) outcome = runner_->run(needs_them_later ? Arrays(arguments) : std::exchange(arguments, {}));
     results = plans ? collect(std::move(outcome.results)) : interpret(arguments);
   } catch (const Error& error) {
+    transaction.require_current();
     // The other ranks are in the midst of their runs, and cannot join a search.
     if (error.kind() != ErrorKind::kCheck || !guards_.contains(error.source().get()) || communicates_) throw;
     if (context_.stream != nullptr) context_.stream->abandon();
     blame_nan(arguments);
   }
   if (checks_numerics_) check_numerics(results, arguments);
+  // The last chance to leave the scope as it was. Ranks that have got this far must all commit.
+  if (will_write && !communicates_) ir::Interruption::poll_now();
+  transaction.require_current();
 
   // On a device, a parameter keeps its address, which the recordings of the next run depend on.
   std::vector<std::pair<std::byte*, Array>> overwrites;

@@ -26,6 +26,7 @@ class PreparedRun {
   bool writes(const Scope& scope) const;
   bool is_planned(const Feed& feed);
   Arrays gather_arguments(const Feed& feed, ScopeTransaction& transaction, kernels::Memory* memory) const;
+  std::vector<Fetched> try_run(const Feed& feed, const Scope& scope, bool will_write);
   std::vector<Fetched> run_in(ScopeTransaction& transaction, const Feed& feed, bool will_write);
   std::vector<Fetched> collect(Arrays results) const;
   void check_numerics(const std::vector<Fetched>& results, const Arrays& arguments) const;

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "executor/scope_transaction.h"
+#include "executor/scope_lock.h"
 #include "graph/messages.h"
 #include "interop/arrays/safetensors.h"
 
@@ -25,7 +25,7 @@ struct Scope::State {
   }
 
   struct Locks {
-    std::shared_mutex values;
+    ScopeLock values;
     std::mutex transfers;  // For readers, which share `values`, to add a copy on the other side.
   };
 
@@ -57,12 +57,12 @@ Array Scope::get(const std::string& name) const {
 void Scope::set(const std::string& name, const Array& value) const {
   if (!value.valid()) ir::fail("'{}' cannot be set to an array that holds nothing", name);
   Stored own{value.copy()};
-  const std::scoped_lock lock(state_->locks->values);
+  const ScopeTransaction writing(*this, true);
   state_->values[name] = std::move(own);
 }
 
 std::vector<std::string> Scope::names() const {
-  const std::shared_lock lock(state_->locks->values);
+  const ScopeTransaction reading(*this, false);
   return state_->names();
 }
 
@@ -76,17 +76,16 @@ void Scope::save(const std::filesystem::path& path) const {
 void Scope::load(const std::filesystem::path& path) const {
   std::map<std::string, Stored> loaded;
   for (const auto& [name, array] : formats::read_safetensors(path)) loaded[name] = {array};
-  const std::scoped_lock lock(state_->locks->values);
+  const ScopeTransaction writing(*this, true);
   loaded.merge(state_->values);
   state_->values.swap(loaded);
 }
 
-ScopeTransaction::ScopeTransaction(const Scope& scope, bool writes)
-    : state_(*scope.state_),
-      reading_(state_.locks->values, std::defer_lock),
-      writing_(state_.locks->values, std::defer_lock) {
-  writes ? writing_.lock() : reading_.lock();
+ScopeTransaction::ScopeTransaction(const Scope& scope, bool writes) : state_(*scope.state_), hold_{.writes = writes} {
+  state_.locks->values.acquire(hold_);
 }
+
+ScopeTransaction::~ScopeTransaction() { state_.locks->values.release(hold_); }
 
 bool ScopeTransaction::contains(const std::string& name) const { return state_.find(name) != nullptr; }
 
@@ -94,15 +93,17 @@ const Array* ScopeTransaction::find(const std::string& name, kernels::Memory* me
   Stored* stored = state_.find(name);
   if (stored == nullptr) return nullptr;
   std::unique_lock lock(state_.locks->transfers, std::defer_lock);
-  if (!writing_) lock.lock();
+  if (!hold_.writes) lock.lock();
   Array& wanted = memory != nullptr ? stored->remote : stored->host;
   Array& other = memory != nullptr ? stored->host : stored->remote;
   if (!wanted.valid()) {
     wanted = memory != nullptr ? memory->upload(other) : stored->memory->download(other);
     if (memory != nullptr) stored->memory = memory;
+    // A run that this one interrupted would leave the new copy behind.
+    state_.locks->values.overtake_own_writers(hold_);
   }
   // An update in place would leave the other copy behind.
-  if (writing_ && other.valid()) other = {};
+  if (hold_.writes && other.valid()) other = {};
   return &wanted;
 }
 

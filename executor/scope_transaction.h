@@ -1,8 +1,7 @@
 #pragma once
 
 #include <map>
-#include <mutex>
-#include <shared_mutex>
+#include <thread>
 
 #include "executor/scope.h"
 #include "kernels/stream.h"
@@ -16,11 +15,28 @@ struct Stored {
   kernels::Memory* memory = nullptr;  // That holds `remote`.
 };
 
+/// A place in the queue for a scope's lock.
+struct ScopeHold {
+  bool writes = false;
+  std::thread::id thread = std::this_thread::get_id();
+  bool is_granted = false;
+  bool is_overtaken = false;
+};
+
 /// A run's hold on a scope and its parents. What it stages stays invisible until `commit`.
 class ScopeTransaction {
  public:
   /// Runs that only read may share a scope. One that `writes` has it to itself.
   ScopeTransaction(const Scope& scope, bool writes);
+  ScopeTransaction(const ScopeTransaction&) = delete;
+  ScopeTransaction& operator=(const ScopeTransaction&) = delete;
+  ~ScopeTransaction();
+
+  /// A callback of the run, such as a signal's handler, has changed the scope. The run must begin again.
+  struct Overtaken {};
+  void require_current() const {
+    if (hold_.is_overtaken) throw Overtaken();
+  }
 
   bool contains(const std::string& name) const;
   /// The stored array itself, or null. It is first brought to a device's memory, or else to the host's, and stays there
@@ -33,8 +49,7 @@ class ScopeTransaction {
 
  private:
   Scope::State& state_;
-  std::shared_lock<std::shared_mutex> reading_;
-  std::unique_lock<std::shared_mutex> writing_;
+  ScopeHold hold_;
   std::vector<std::pair<Stored*, Stored>> replacements_;
   std::map<std::string, Stored> additions_;
 };

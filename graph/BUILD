@@ -6,5 +6,6 @@ cc_library(
     name = "graph",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
+    implementation_deps = ["//base:interruption"],
     deps = ["//base"],
 )

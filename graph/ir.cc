@@ -4,6 +4,7 @@
 #include <atomic>
 #include <unordered_set>
 
+#include "base/interruption.h"
 #include "graph/messages.h"
 #include "graph/op_table.h"
 
@@ -69,6 +70,8 @@ Value* Graph::add_argument(Block* block, Type type) {
 
 Op* Graph::append(Block* block, OpKind kind, Values inputs, Attributes attributes, std::shared_ptr<const Source> source,
                   std::vector<Block*> blocks) {
+  // Every stage of a compilation builds ops, so this is where it can be stopped.
+  Interruption::poll_if_due();
   Op draft{.kind = kind,
            .inputs = std::move(inputs),
            .captures = free_values(blocks),

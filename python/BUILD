@@ -15,6 +15,7 @@ cc_binary(
     linkshared = True,
     deps = [
         "//:refluent",
+        "//base:interruption",
         "//graph",
         "//interop",
         "//nn",

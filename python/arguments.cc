@@ -69,11 +69,36 @@ Variable stack_items(const Argument& argument, std::optional<DType> asked, int d
   return stack(parts);
 }
 
+/// A context variable, which holds a tuple of the open programs with the innermost last.
+nb::handle open_programs() {
+  static const nb::handle kVariable =
+      nb::module_::import_("contextvars").attr("ContextVar")("programs", nb::arg("default") = nb::tuple()).release();
+  return kVariable;
+}
+
+nb::tuple open_now() {
+  static const nb::handle kGet = nb::object(open_programs().attr("get")).release();
+  return nb::borrow<nb::tuple>(kGet());
+}
+
 }  // namespace
 
-std::vector<Program>& open_programs() {
-  thread_local std::vector<Program> programs;
-  return programs;
+std::optional<Program> open_program() {
+  const nb::tuple open = open_now();
+  return open.empty() ? std::nullopt : std::optional(nb::cast<Program>(open[open.size() - 1]));
+}
+
+void enter_program(const Program& program) { open_programs().attr("set")(open_now() + nb::make_tuple(program)); }
+
+void leave_program(const Program& program) {
+  // Generators can leave their blocks out of order.
+  nb::list open{nb::handle(open_now())};
+  for (size_t i = open.size(); i-- > 0;) {
+    if (nb::cast<Program>(open[i]) != program) continue;
+    nb::del(open[i]);
+    open_programs().attr("set")(nb::tuple(nb::handle(open)));
+    return;
+  }
 }
 
 Call::Call(std::string_view function, std::span<const nb::handle> arguments) {
@@ -101,13 +126,12 @@ void Call::note_variables(nb::handle argument, int depth) {
 
 Program Call::program() const {
   if (program_) return *program_;
-  if (open_programs().empty()) ir::refuse("no program is open. Call it inside `with refluent.Program() as program:`");
-  return open_programs().back();
+  const std::optional<Program> open = open_program();
+  if (!open) ir::refuse("no program is open. Call it inside `with refluent.Program() as program:`");
+  return *open;
 }
 
-DType Call::default_dtype() const {
-  return program_ || !open_programs().empty() ? program().default_dtype() : DType::kFloat32;
-}
+DType Call::default_dtype() const { return program_ || open_program() ? program().default_dtype() : DType::kFloat32; }
 
 void Argument::refuse(std::string_view expected) const {
   ir::refuse(std::string(name) + " must be " + std::string(expected) + ", not " + describe(value));

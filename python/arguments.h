@@ -27,8 +27,10 @@ const Variable* as_variable(nb::handle object);
 /// A value has one Python object at a time, so that `is` and dictionaries work although `==` builds an op.
 nb::object to_python(const Variable& variable);
 
-/// The programs whose `with` blocks this thread is in, innermost last.
-std::vector<Program>& open_programs();
+/// The program of the innermost `with` block that this thread, or this task of asyncio, is in.
+std::optional<Program> open_program();
+void enter_program(const Program& program);
+void leave_program(const Program& program);
 
 inline bool is_list_or_tuple(nb::handle object) { return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()); }
 

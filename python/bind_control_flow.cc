@@ -25,10 +25,9 @@ class Callback {
   /// Calls it with each item as an argument.
   nb::object spread(nb::handle arguments) const {
     struct Reopened {
-      explicit Reopened(const Program& program) { open_programs().push_back(program); }
-      ~Reopened() {
-        if (!open_programs().empty()) open_programs().pop_back();
-      }
+      explicit Reopened(const Program& opened) : program(opened) { enter_program(program); }
+      ~Reopened() { leave_program(program); }
+      Program program;
     } const reopened(function_.call.program());
     return function_.value(*arguments);
   }

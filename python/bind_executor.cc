@@ -71,9 +71,10 @@ nb::object run(const Runner& self, const Program& program, nb::handle feed, nb::
   const Call call;
   const Feed arrays = call.get<Feed>(feed, "feed");
   FetchList fetches(call, fetch);
+  const Program copy = snapshot_of(program);
   return fetches.result(unlocked([&] {
-    return self.executor.run(program, arrays, fetches.targets(), scope != nullptr ? *scope : self.scope,
-                             {.commit = commit, .poll = check_signals, .seed = seed});
+    return self.executor.run(copy, arrays, fetches.targets(), scope != nullptr ? *scope : self.scope,
+                             {.commit = commit, .seed = seed});
   }));
 }
 
@@ -92,8 +93,7 @@ void bind_scope(nb::module_& module) {
   nb::class_<Scope> type(module, "Scope",
                          "Named arrays that outlive a run: parameters, optimizer state and random counters.");
   type.def(nb::init<>())
-      .def("new_scope", &Scope::new_scope, nb::call_guard<nb::gil_scoped_release>(),
-           "A scope that sees this one's values, until it is given its own.")
+      .def("new_scope", &Scope::new_scope, "A scope that sees this one's values, until it is given its own.")
       .def(
           "__getitem__",
           [](const Scope& self, nb::handle key) {
@@ -176,7 +176,7 @@ void bind_executor(nb::module_& module) {
            "from a loop's body has a leading axis for the loop, or is a list if its steps differ in shape. One from a\n"
            "branch that did not run is None. With `commit=False` the scope stays as it is.\n\n"
            "`seed` takes the place of the program's, so that parallel chains differ.\n\n"
-           "Other threads go on during the run, but must not change the program or the fed arrays.");
+           "Other threads go on during the run, but must not change the fed arrays.");
 }
 
 }  // namespace refluent::python

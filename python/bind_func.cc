@@ -21,7 +21,7 @@ struct Compiled {
     Feed feed;
     for (size_t i = 0; i < arrays.size(); ++i) feed.emplace(names.at(i), std::move(arrays[i]));
     const std::vector<Fetched> results =
-        unlocked([&] { return runner.executor.run(program, feed, fetches, runner.scope, {.poll = check_signals}); });
+        unlocked([&] { return runner.executor.run(program, feed, fetches, runner.scope); });
     auto next = results.begin();
     return unflatten(structure, [&] { return to_numpy(*next++); });
   }
@@ -41,7 +41,7 @@ Array to_array(nb::handle leaf, std::string_view name) {
 // All of a call that has been traced before, since that must take only microseconds. It gives NotImplemented inside a
 // program.
 nb::object call_compiled(const nb::dict& cache, nb::handle arguments, nb::handle compile) {
-  if (!open_programs().empty()) return nb::not_implemented();
+  if (open_program()) return nb::not_implemented();
   std::vector<nb::object> leaves;
   nb::list tokens;
   flatten(arguments, leaves, tokens);
@@ -120,9 +120,7 @@ void bind_trees(nb::module_& module) {
 }
 
 void bind_transforms(nb::module_& module) {
-  module.def("_open_program", []() -> std::optional<Program> {
-    return open_programs().empty() ? std::nullopt : std::optional(open_programs().back());
-  });
+  module.def("_open_program", open_program);
   // If the function raises an exception, all that it built is taken back.
   module.def("_whole_or_not_at_all", [](nb::handle function) {
     const Call call("a transform");

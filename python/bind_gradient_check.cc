@@ -1,5 +1,6 @@
 #include "inspect/gradient_check.h"
 #include "python/binding.h"
+#include "python/running.h"
 
 namespace refluent::python {
 
@@ -26,9 +27,9 @@ void bind_gradient_check(nb::module_& module) {
         if (!nb::isinstance<Program>(program.value)) program.refuse("a Program");
         if (!scope.value.is_none() && !nb::isinstance<Scope>(scope.value)) scope.refuse("a Scope");
         const Scope values = scope.value.is_none() ? Scope() : nb::cast<Scope>(scope.value);
-        const auto checked = nb::cast<Program>(program.value);
-        const nb::gil_scoped_release release;
-        return check_gradients(checked, target, inputs, feed, {order, tolerance, values, device, seed});
+        const Program copy = nb::cast<Program>(program.value).clone();
+        return unlocked(
+            [&] { return check_gradients(copy, target, inputs, feed, {order, tolerance, values, device, seed}); });
       });
 }
 

@@ -1,6 +1,7 @@
 #include "control_flow/inline.h"
 #include "interop/importers.h"
 #include "python/binding.h"
+#include "python/running.h"
 
 namespace refluent::python {
 namespace {
@@ -11,8 +12,7 @@ void define_loader(nb::module_& module, const std::string& name, Loader loader, 
   using nb::literals::operator""_a;
   const auto load = [loader](nb::handle path, const Scope& scope, const std::string& prefix) {
     const auto file = Call().get<std::filesystem::path>(path, "path");
-    const nb::gil_scoped_release release;
-    return loader(file, scope, {.prefix = prefix});
+    return unlocked([&] { return loader(file, scope, {.prefix = prefix}); });
   };
   const std::string signature =
       "def " + name + "(path: str | os.PathLike[str], scope: refluent.Scope, prefix: str = '') -> refluent.Program";

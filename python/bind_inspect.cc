@@ -26,7 +26,7 @@ PictureOptions picture_options(const Call& call, nb::handle of) {
 Explanation explain_copy(const Program& program, nb::handle loss, nb::handle feed, const Scope* scope) {
   const Call call("explain");
   const Fetch target = to_fetch({loss, "loss", call});
-  ExplainOptions options{.scope = scope != nullptr ? *scope : Scope(), .poll = check_signals};
+  ExplainOptions options{.scope = scope != nullptr ? *scope : Scope()};
   if (!feed.is_none()) options.feed = call.get<Feed>(feed, "feed");
   const Program copy = program.clone();
   return unlocked([&] { return explain(copy, target, options); });
@@ -45,10 +45,8 @@ Profile profile_copy(const Program& program, nb::handle feed, nb::handle fetch, 
   } else {
     for (const Variable& output : program.outputs()) fetches.emplace_back(output);
   }
-  const ProfileOptions options{.steps = steps,
-                               .scope = scope != nullptr ? *scope : Scope(),
-                               .executor = {.threads = threads.value_or(0)},
-                               .poll = check_signals};
+  const ProfileOptions options{
+      .steps = steps, .scope = scope != nullptr ? *scope : Scope(), .executor = {.threads = threads.value_or(0)}};
   const Program copy = program.clone();
   return unlocked([&] { return profile(copy, arrays, fetches, options); });
 }

@@ -34,18 +34,12 @@ void bind_program_class(nb::module_& module) {
       .def(
           "__enter__",
           [](nb::pointer_and_handle<Program> self) {
-            open_programs().push_back(*self.p);
+            enter_program(*self.p);
             return self.h;
           },
           nb::sig("def __enter__(self) -> refluent.Program"))
       .def(
-          "__exit__",
-          [](const Program& self, const nb::args& /*exception*/) {
-            // Generators can leave their blocks out of order.
-            std::vector<Program>& open = open_programs();
-            const auto last = std::find(open.rbegin(), open.rend(), self);
-            if (last != open.rend()) open.erase(std::next(last).base());
-          },
+          "__exit__", [](const Program& self, const nb::args& /*exception*/) { leave_program(self); },
           nb::sig("def __exit__(self, *exception: object) -> None"))
       .def_prop_ro("name", &Program::name)
       .def_prop_ro("seed", &Program::seed)
@@ -85,6 +79,7 @@ void bind_program_class(nb::module_& module) {
 }  // namespace
 
 void bind_program(nb::module_& module) {
+  open_program();  // It imports a module, which another thread must not come upon half done.
   bind_program_class(module);
   const nb::class_<Initializer> initializer(module, "Initializer",
                                             "A rule for a parameter's first value, as `refluent.init` makes.");

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "python/bind_inspect.h"
 #include "python/binding.h"
+#include "python/running.h"
 
 namespace refluent::python {
 namespace {
@@ -44,11 +45,11 @@ void bind_errors(nb::module_& module) {
   const nb::handle category =
       add_exception(module, "GradientWarning", "A parameter that a backward pass skipped.", PyExc_UserWarning);
   set_warning_handler([category](const std::string& message) {
-    const nb::gil_scoped_acquire lock;
+    const Locked lock;
     if (PyErr_WarnFormat(category.ptr(), 1, "%U", decoded(message).ptr()) != 0) throw nb::python_error();
   });
   ir::set_caution_handler([](const std::string& message) {
-    const nb::gil_scoped_acquire lock;
+    const Locked lock;
     if (PyErr_WarnFormat(PyExc_UserWarning, 1, "%U", decoded(message).ptr()) != 0) throw nb::python_error();
   });
 }
@@ -57,6 +58,7 @@ void bind_package(nb::module_& module) {
   // Classes and submodules take their names from this, and users know them as `refluent.Program` and `refluent.nn`.
   module.attr("__name__") = "refluent";
 
+  watch_interpreter();
   bind_errors(module);
   bind_variable(module);
   bind_program(module);

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "python/arguments.h"
+#include "python/running.h"
 
 namespace refluent::python {
 namespace {
@@ -21,7 +22,7 @@ struct Buffer {
   Buffer& operator=(const Buffer&) = delete;
   ~Buffer() {
     if (view.obj == nullptr || !nb::is_alive()) return;
-    const nb::gil_scoped_acquire lock;
+    const Locked lock;
     PyBuffer_Release(&view);
   }
 

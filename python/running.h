@@ -1,7 +1,9 @@
 // For work that may take long, and so lets other threads and Ctrl-C in.
 #pragma once
 
-#include <nanobind/nanobind.h>
+#include <functional>
+#include <optional>
+#include <type_traits>
 
 #include "executor/executor.h"
 
@@ -13,17 +15,39 @@ struct Runner {
   Scope scope;
 };
 
-/// Calls the function without the global interpreter lock.
+/// Call it once, as the module loads.
+void watch_interpreter();
+
+void call_unlocked(const std::function<void()>& work);
+
+/// Calls the function without the global interpreter lock. Signals' handlers run meanwhile, and an exception that one
+/// raises ends it.
 template <typename Function>
 auto unlocked(const Function& function) {
-  const nanobind::gil_scoped_release release;
-  return function();
+  using Result = std::invoke_result_t<Function>;
+  if constexpr (std::is_void_v<Result>) {
+    call_unlocked(std::cref(function));
+  } else {
+    std::optional<Result> result;
+    call_unlocked([&] { result.emplace(function()); });
+    return *std::move(result);
+  }
 }
 
-/// Throws if a signal's handler raises an exception. It takes the lock itself.
-inline void check_signals() {
-  const nanobind::gil_scoped_acquire lock;
-  if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
-}
+/// Holds the global interpreter lock, on a thread that may or may not have it already.
+class Locked {
+ public:
+  Locked();
+  Locked(const Locked&) = delete;
+  Locked& operator=(const Locked&) = delete;
+  ~Locked();
+
+ private:
+  int state_;
+};
+
+/// The program as it is now, for use without the lock, while other threads may go on building the original. It is the
+/// same copy until the program changes, so an executor finds its plans again.
+Program snapshot_of(const Program& program);
 
 }  // namespace refluent::python

@@ -98,5 +98,48 @@ TEST_CASE("runs that only read a scope overlap") {
   CHECK(met == std::vector<bool>(kThreads, true));
 }
 
+TEST_CASE("a reader that comes after a waiting writer sees what it wrote") {
+  const Program program;
+  const Variable y = sin(program.parameter("w", {}, {.init = 0}));
+  const Program writer;
+  assign(writer.parameter("w", {}), 1);
+  const Scope scope;
+  Executor().run(program, {}, {}, scope);
+
+  // A run that has nothing to compile polls only while it waits, and before it commits.
+  const Executor writing;
+  const Executor reading;
+  writing.run(writer, {}, {}, Scope());
+  reading.run(program, {}, {y}, scope);
+  std::atomic<bool> writer_waits = false;
+  std::atomic<bool> reader_waits = false;
+  std::future<void> written;
+  std::future<float> read;
+  const auto meanwhile = [&](const KernelRun& /*kernel*/) {
+    if (written.valid()) return;
+    written = std::async(std::launch::async,
+                         [&] { writing.run(writer, {}, {}, scope, {.poll = [&] { writer_waits = true; }}); });
+    while (!writer_waits) std::this_thread::yield();
+    read = std::async(std::launch::async, [&] {
+      return reading.run(program, {}, {y}, scope, {.poll = [&] { reader_waits = true; }})[0].item<float>();
+    });
+    while (!reader_waits && read.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
+    }
+  };
+  CHECK(Executor().run(program, {}, {y}, scope, {.trace = meanwhile})[0].item<float>() == 0);
+  CHECK(read.get() > 0.8);
+}
+
+TEST_CASE("a poll that throws at its last chance leaves the scope as it was") {
+  const Program program;
+  const Variable count = program.parameter("count", {}, {.init = 0});
+  assign(count, count + 1);
+  const Executor executor;
+  const Scope scope;
+  executor.run(program, {}, {}, scope);
+  CHECK_THROWS_AS(executor.run(program, {}, {}, scope, {.poll = [] { throw Error("stop"); }}), Error);
+  CHECK(scope.get("count").item<float>() == 1);
+}
+
 }  // namespace
 }  // namespace refluent::testing
