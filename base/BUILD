@@ -12,13 +12,27 @@ cc_library(
     name = "base",
     srcs = glob(
         ["*.cc"],
-        exclude = ["interruption.cc"],
+        exclude = [
+            "checksum.cc",
+            "interruption.cc",
+        ],
     ),
     hdrs = glob(
         ["*.h"],
-        exclude = ["interruption.h"],
+        exclude = [
+            "checksum.h",
+            "interruption.h",
+        ],
     ),
     deps = ["@conda//:fmt"],
+)
+
+cc_library(
+    name = "checksum",
+    srcs = ["checksum.cc"],
+    hdrs = ["checksum.h"],
+    implementation_deps = ["@conda//:miniz"],
+    deps = [":base"],
 )
 
 cc_library(

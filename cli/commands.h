@@ -35,6 +35,7 @@ struct TrainArguments {
   std::string program;
   std::vector<std::string> data;
   std::vector<std::string> evaluation;
+  std::vector<std::string> padding;
   std::vector<std::string> feeds;
   std::optional<std::string> state;
   training::ObjectiveOptions objective;

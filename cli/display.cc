@@ -49,9 +49,8 @@ int64_t terminal_columns() {
 
 }  // namespace
 
-Display::Display(int64_t epochs, int64_t rows)
-    : epochs_(epochs),
-      rows_(rows),
+Display::Display(const training::Timetable& timetable)
+    : timetable_(timetable),
       is_terminal_(shows_on_terminal()),
       next_(is_terminal_ ? Clock::now() : Clock::now() + kBetweenLines) {}
 
@@ -70,9 +69,10 @@ void Display::step(const Progress& progress, const Report& latest, double rows_p
   const Report& metrics = recent_;
   recent_steps_ = 0;
   next_ = is_terminal_ ? Clock::now() + kBetweenBars : Clock::now() + kBetweenLines;
-  const double done = static_cast<double>(progress.rows) / static_cast<double>(rows_);
-  const double rows_left = (static_cast<double>(epochs_ - progress.epochs) - done) * static_cast<double>(rows_);
-  const std::string head = fmt::format("epoch {}/{}", progress.epochs + 1, epochs_);
+  const double done =
+      std::min(1.0, static_cast<double>(progress.rows) / static_cast<double>(timetable_.rows_in_epoch()));
+  const double rows_left = timetable_.rows_left(progress);
+  const std::string head = fmt::format("epoch {}/{}", progress.epochs + 1, timetable_.epochs());
   const std::string percent = fmt::format("{:3}%", static_cast<int>(100 * done));
   const std::string tail =
       fmt::format("{}  {} left", spell_rate(rows_per_second), spell_time(rows_left / rows_per_second));
@@ -96,7 +96,7 @@ void Display::step(const Progress& progress, const Report& latest, double rows_p
 }
 
 void Display::epoch(int64_t number, const Report& metrics, const Report& evaluated, double rows_per_second) {
-  line(fmt::format("epoch {}/{}{}{}{}", number, epochs_, spell(metrics), spell(evaluated, "eval "),
+  line(fmt::format("epoch {}/{}{}{}{}", number, timetable_.epochs(), spell(metrics), spell(evaluated, "eval "),
                    rows_per_second > 0 ? spell_rate(rows_per_second) : ""));
 }
 

@@ -4,12 +4,13 @@
 #include <chrono>
 
 #include "training/observer.h"
+#include "training/timetable.h"
 
 namespace refluent::cli {
 
 class Display : public training::Observer {
  public:
-  Display(int64_t epochs, int64_t rows);
+  explicit Display(const training::Timetable& timetable);
   Display(const Display&) = delete;
   Display& operator=(const Display&) = delete;
   /// Takes the bar away, so that an error starts on a clean line.
@@ -22,8 +23,7 @@ class Display : public training::Observer {
   void line(const std::string& text) override;
 
  private:
-  int64_t epochs_;
-  int64_t rows_;
+  const training::Timetable& timetable_;
   bool is_terminal_;
   std::chrono::steady_clock::time_point next_;
   training::Report recent_;

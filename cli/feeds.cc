@@ -38,8 +38,8 @@ StoredArrays parse_archive(std::string_view bytes, const Names& wanted, Names& n
   };
   if (formats::is_npz(bytes)) return formats::unpack_npz(bytes, note);
   if (!formats::is_safetensors(bytes)) formats::refuse_foreign(bytes, "a .npy, .npz or safetensors file");
-  StoredArrays arrays = formats::view_safetensors(bytes);
-  std::erase_if(arrays, [&](const auto& entry) { return !note(entry.first); });
+  StoredArrays arrays = formats::view_safetensors(bytes, note);
+  std::erase_if(arrays, [&](const auto& entry) { return std::ranges::count(wanted, entry.first) == 0; });
   return arrays;
 }
 

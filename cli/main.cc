@@ -71,7 +71,8 @@ void add_fetches(CLI::App& command, std::vector<std::string>& fetches) {
 }
 
 void add_state(CLI::App& command, std::optional<std::string>& path) {
-  add_file_option(command, "--state", path, "Start from the parameters in this safetensors file");
+  add_file_option(command, "--state", path,
+                  "Start from the parameters in this safetensors file, index of shards or .npz file");
 }
 
 void add_device(CLI::App& command, std::string& device) {
@@ -118,11 +119,12 @@ void add_objective_options(CLI::App& command, training::ObjectiveOptions& option
   add_number(command, "--lr", options.lr, "The learning rate. By default, 0.001");
   add_number(command, "--momentum", options.momentum, "For sgd. By default, 0");
   add_number(command, "--weight-decay", options.weight_decay, "By default 0, or 0.01 for adamw");
+  add_number(command, "--clip-norm", options.clip_norm, "Scale the gradients down together, if need be, to this norm");
   add_list(command, "--only", "GLOB", options.only, "Train only the parameters that match, such as 'head.*'");
   add_list(command, "--fetch", "NAME", options.fetches, "A number to report beside the loss");
   command
       .add_option("--reduction", options.reduction,
-                  "How the loss combines the batch's rows, if several ranks train and the program does not show it")
+                  "How the loss combines the batch's rows, if ranks or parts share it and the program does not show it")
       ->type_name("mean|sum")
       ->check(CLI::IsMember({"mean", "sum"}).description(""));
 }
@@ -130,6 +132,17 @@ void add_objective_options(CLI::App& command, training::ObjectiveOptions& option
 void add_loop_options(CLI::App& command, training::LoopOptions& options) {
   add_count(command, "--batch-size", options.schedule.batch_size, "Rows in a step, over all ranks. By default, 32");
   add_count(command, "--epochs", options.schedule.epochs, "Passes over the data, in all. By default, 1");
+  add_count(command, "--max-steps", options.schedule.max_steps,
+            "End after this many steps in all. Without --epochs, it takes as many of those as it needs");
+  add_count(command, "--accumulate", options.schedule.accumulate,
+            "Run each batch in N parts, one after another, to need less memory");
+  command.add_flag("--drop-last", options.schedule.drops_last, "Leave out an epoch's last batch if it is short");
+  add_count(command, "--warmup", options.schedule.warmup, "Raise the learning rate from 0 over N steps", 0);
+  command
+      .add_option("--schedule", options.schedule.decay,
+                  "How the learning rate then falls to 0: constant (the default: it does not), linear or cosine")
+      ->type_name("NAME")
+      ->check(CLI::IsMember({"constant", "linear", "cosine"}).description(""));
   add_count(command, "--seed", options.schedule.seed, "Decides the order of the rows. By default, 0", 0);
   command.add_flag_callback(
       "--no-shuffle", [&options] { options.schedule.shuffles = false; }, "Keep the rows in their order");
@@ -139,6 +152,16 @@ void add_loop_options(CLI::App& command, training::LoopOptions& options) {
       ->needs("--checkpoint");
   command.add_flag("--resume", options.resume, "Go on from the checkpoint, if there is one")->needs("--checkpoint");
   add_file_option(command, "--log", options.log, "Write a JSON line for each step, epoch and evaluation");
+  add_file_option(command, "--keep-best", options.best,
+                  "Also keep the checkpoint that did best in --eval, in this file");
+  command.get_option("--keep-best")->needs("--eval");
+  command
+      .add_option("--best-by", options.best_by,
+                  "The reported number that decides: the loss (the default), accuracy, min:NAME or max:NAME")
+      ->type_name("NAME")
+      ->needs("--keep-best");
+  add_file_option(command, "--save-weights", options.weights,
+                  "At the end, write the parameters alone to this safetensors file: the best, with --keep-best");
 }
 
 void add_train(CLI::App& app, TrainArguments& arguments, int& status) {
@@ -149,6 +172,8 @@ void add_train(CLI::App& app, TrainArguments& arguments, int& status) {
       ->required();
   add_list(command, "--eval", "FILE", arguments.evaluation,
            "Like --data, for the test clone to run on after each epoch");
+  add_list(command, "--pad", "NAME=VALUE", arguments.padding,
+           "An array that holds rows of unequal length end to end, and what to pad each batch of them with");
   add_feeds(command, arguments.feeds);
   add_state(command, arguments.state);
   add_loop_options(command, arguments.loop);

@@ -9,11 +9,11 @@
 namespace refluent::cli {
 
 void profile(const ProfileArguments& arguments) {
-  const auto [program, scope, files] = open_program(arguments.program, arguments.state);
+  const auto [program, scope, files, state_files] = open_program(arguments.program, arguments.state);
   Feeds feeds = read_feeds(program, arguments.feeds);
   if (arguments.out) {
     feeds.files.insert(feeds.files.end(), files.begin(), files.end());
-    if (arguments.state) feeds.files.push_back(*arguments.state);
+    feeds.files.insert(feeds.files.end(), state_files.begin(), state_files.end());
     claim_destinations({arguments.out}, feeds.files);
   }
   const Profile result = refluent::profile(program, feeds.arrays, choose_fetches(program, arguments.fetches).fetches,

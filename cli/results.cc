@@ -1,6 +1,7 @@
 #include "cli/results.h"
 
 #include "base/file.h"
+#include "cli/setup.h"
 #include "graph/messages.h"
 #include "interop/arrays/npy.h"
 #include "interop/arrays/npz.h"
@@ -42,14 +43,14 @@ void print_results(const std::vector<std::string>& names, const std::vector<Fetc
 void require_room_for_results(const std::filesystem::path& path, size_t count) {
   ir::require_writable(path);
   if (count == 0) ir::fail_to_write(path, "nothing is fetched. Name a value with --fetch.");
-  if (path.extension() == ".npy" && count > 1) {
+  if (extension_of(path) == ".npy" && count > 1) {
     ir::fail_to_write(path, fmt::format("a .npy file holds one array, but {} are fetched. Use .npz.", count));
   }
 }
 
 void write_results(const std::filesystem::path& path, const std::vector<std::string>& names,
                    const std::vector<Fetched>& results) {
-  if (path.extension() == ".npy") {
+  if (extension_of(path) == ".npy") {
     if (!results[0].valid()) ir::fail_to_write(path, "'" + names[0] + "' is absent or ragged. Use .npz.");
     formats::write_npy(path, results[0]);
     return;
@@ -57,7 +58,7 @@ void write_results(const std::filesystem::path& path, const std::vector<std::str
   std::map<std::string, Array> arrays;
   std::vector<std::string> absent;
   for (size_t i = 0; i < names.size(); ++i) collect(names[i], results[i], arrays, absent);
-  if (path.extension() == ".safetensors") {
+  if (extension_of(path) == ".safetensors") {
     formats::write_safetensors(path, arrays);
   } else {
     formats::write_npz(path, arrays);

@@ -3,9 +3,11 @@
 #include <array>
 
 #include "base/file.h"
+#include "cli/state.h"
 #include "graph/messages.h"
 #include "interop/importers.h"
 #include "program/builder.h"
+#include "training/checkpoint.h"
 
 namespace refluent::cli {
 namespace {
@@ -18,8 +20,14 @@ bool is_same_file(const fs::path& a, const fs::path& b) {
   return fs::weakly_canonical(fs::absolute(a, error), error) == fs::weakly_canonical(fs::absolute(b, error), error);
 }
 
+void require_distinct(const std::string& path, const std::vector<std::string>& in_use) {
+  if (std::ranges::any_of(in_use, [&](const std::string& other) { return is_same_file(path, other); })) {
+    ir::fail_to_write(path, "this command also uses that file for something else. Choose another name.");
+  }
+}
+
 bool is_own_file(const fs::path& path) {
-  const auto matches = [&](const char* extension) { return path.extension() == extension; };
+  const auto matches = [&](const char* extension) { return extension_of(path) == extension; };
   return std::ranges::any_of(
       std::array{".pb", ".pbtxt", ".safetensors", ".npy", ".npz", ".json", ".jsonl", ".svg", ".png", ".pdf", ".dot"},
       matches);
@@ -58,31 +66,26 @@ Opened open_program(const std::string& path, const std::optional<std::string>& s
   const Scope scope;
   Opened opened{load_model(path, scope), scope, {path}};
   if (!is_own_file(path) && !ir::Access::graph(opened.program)->initializes) add_files_of_model(path, opened.files);
-  if (!state) return opened;
-  const Scope given;
-  given.load(*state);
-  const Variables parameters = opened.program.parameters();
-  const auto is_given = [&](const Variable& parameter) { return given.contains(parameter.name()); };
-  if (!scope.names().empty() && !parameters.empty() && std::ranges::none_of(parameters, is_given)) {
-    ir::fail("'{}' has none of the model's parameters, such as '{}'. It has {}.", *state, parameters[0].name(),
-             given.names().empty() ? "nothing" : ir::quoted_list(given.names(), 3));
-  }
-  for (const std::string& name : given.names()) scope.set(name, given.get(name));
-  // The state of another program would otherwise pass unnoticed, with every parameter at its initial value.
-  std::vector<std::string> missing;
-  for (const Variable& parameter : parameters) {
-    if (!scope.contains(parameter.name())) missing.push_back(parameter.name());
-  }
-  if (!missing.empty() && ir::Access::graph(opened.program)->initializes) {
-    ir::warn(fmt::format("'{}' lacks {}, which will start from initial values", *state, ir::quoted_list(missing)));
-  }
+  if (state) opened.state_files = load_state(*state, opened.program, scope);
   return opened;
 }
 
 void require_unused(const std::string& path, const std::vector<std::string>& in_use) {
-  if (std::ranges::any_of(in_use, [&](const std::string& other) { return is_same_file(path, other); })) {
-    ir::fail_to_write(path, "this command also uses that file for something else. Choose another name.");
+  require_distinct(path, in_use);
+  if (training::job_in(path) != training::JobState::kNone) {
+    ir::fail_to_write(path, "it holds the checkpoint of a training job. Choose another name, or remove it.");
   }
+}
+
+void claim_state(const std::string& path, const std::vector<std::string>& in_use) {
+  ir::require_writable(path);
+  require_distinct(path, in_use);
+}
+
+std::string extension_of(const fs::path& path) {
+  std::string extension = path.extension().string();
+  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return extension;
 }
 
 void claim_destinations(const std::vector<std::optional<std::string>>& paths, std::vector<std::string> in_use) {
@@ -94,6 +97,6 @@ void claim_destinations(const std::vector<std::optional<std::string>>& paths, st
   }
 }
 
-bool is_program_file(const std::string& path) { return path.ends_with(".pb") || path.ends_with(".pbtxt"); }
+bool is_program_file(const std::string& path) { return extension_of(path) == ".pb" || extension_of(path) == ".pbtxt"; }
 
 }  // namespace refluent::cli

@@ -1,6 +1,7 @@
 // What the commands that run a program make of their arguments.
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,17 +23,23 @@ struct Opened {
   Scope scope;
   /// What the program may have been read from, which the command must not overwrite.
   std::vector<std::string> files;
+  std::vector<std::string> state_files = {};
 };
 
-/// A program file or a model, with the model's weights and then those of --state in the scope. It warns of parameters
-/// that the state lacks.
+/// A program file or a model, with the model's weights and then those of --state in the scope.
 Opened open_program(const std::string& path, const std::optional<std::string>& state = std::nullopt);
 
-/// Fails if writing to `path` would destroy one of the files in use.
+/// Fails if writing to `path` would destroy one of the files in use, or a checkpoint.
 void require_unused(const std::string& path, const std::vector<std::string>& in_use);
 
 /// Fails now, before any long work, unless each of the paths that is given can be written and is a file of its own.
 void claim_destinations(const std::vector<std::optional<std::string>>& paths, std::vector<std::string> in_use);
+
+/// The same for a file of state, which may take the place of a checkpoint. Whether it should is the caller's to check.
+void claim_state(const std::string& path, const std::vector<std::string>& in_use);
+
+/// Such as ".npy", in small letters.
+std::string extension_of(const std::filesystem::path& path);
 
 /// True if the name is that of one of our own program files, and not of a model.
 bool is_program_file(const std::string& path);

@@ -6,13 +6,13 @@
 namespace refluent::cli {
 
 void show(const ShowArguments& arguments) {
-  const auto [program, scope, files] = open_program(arguments.program);
+  const Opened model = open_program(arguments.program);
   if (!arguments.out) {
-    print(to_string(program));
+    print(to_string(model.program));
     return;
   }
-  require_unused(*arguments.out, files);
-  draw(program, *arguments.out, {.of = arguments.of});
+  require_unused(*arguments.out, model.files);
+  draw(model.program, *arguments.out, {.of = arguments.of});
 }
 
 }  // namespace refluent::cli

@@ -16,6 +16,7 @@ constexpr int64_t kMostElements = int64_t{1} << 28U;
 
 // A communicator of our own keeps these calls apart from those of a program that uses MPI too.
 MPI_Comm world;
+MPI_Request maximum;
 bool started_here = false;
 char library[MPI_MAX_LIBRARY_VERSION_STRING];
 
@@ -64,10 +65,50 @@ void broadcast(void* bytes, int64_t count, int root) {
   }
 }
 
-void leave(int status) {
+bool has_ended() {
   int finished = 0;
   MPI_Finalized(&finished);
-  if (finished != 0) return;
+  return finished != 0;
+}
+
+bool begin_maximum(int64_t* numbers, int count) {
+  if (has_ended()) return false;
+  MPI_Iallreduce(MPI_IN_PLACE, numbers, count, MPI_INT64_T, MPI_MAX, world, &maximum);
+  return true;
+}
+
+bool has_maximum() {
+  int done = 0;
+  MPI_Test(&maximum, &done, MPI_STATUS_IGNORE);
+  return done != 0;
+}
+
+void announce(int64_t number) {
+  static int64_t message = 0;  // It must outlive the call.
+  message = number;
+  int own = 0;
+  int size = 0;
+  MPI_Comm_rank(world, &own);
+  MPI_Comm_size(world, &size);
+  for (int rank = 0; rank < size; ++rank) {
+    if (rank == own) continue;
+    MPI_Request request;
+    MPI_Isend(&message, 1, MPI_INT64_T, rank, 0, world, &request);
+    MPI_Request_free(&request);
+  }
+}
+
+int hear(int64_t* number) {
+  int found = 0;
+  MPI_Status status;
+  MPI_Iprobe(MPI_ANY_SOURCE, 0, world, &found, &status);
+  if (found == 0) return -1;
+  MPI_Recv(number, 1, MPI_INT64_T, status.MPI_SOURCE, 0, world, MPI_STATUS_IGNORE);
+  return status.MPI_SOURCE;
+}
+
+void leave(int status) {
+  if (has_ended()) return;
   // The others may be waiting for this rank, and MPI_Finalize would wait for them.
   if (status != 0) MPI_Abort(MPI_COMM_WORLD, status);
   if (started_here) MPI_Finalize();
@@ -75,4 +116,4 @@ void leave(int status) {
 
 }  // namespace
 
-const RefluentMpi refluent_mpi_1 = {join, all_reduce, broadcast, leave};
+const RefluentMpi refluent_mpi_2 = {join, all_reduce, broadcast, begin_maximum, has_maximum, announce, hear, leave};

@@ -4,7 +4,7 @@
 
 #include "executor/scope_lock.h"
 #include "graph/messages.h"
-#include "interop/arrays/safetensors.h"
+#include "interop/arrays/state.h"
 
 namespace refluent {
 
@@ -75,7 +75,7 @@ void Scope::save(const std::filesystem::path& path) const {
 
 void Scope::load(const std::filesystem::path& path) const {
   std::map<std::string, Stored> loaded;
-  for (const auto& [name, array] : formats::read_safetensors(path)) loaded[name] = {array};
+  for (const auto& [name, array] : formats::read_state(path).arrays) loaded[name] = {array};
   const ScopeTransaction writing(*this, true);
   loaded.merge(state_->values);
   state_->values.swap(loaded);

@@ -128,7 +128,8 @@ std::string to_dot(const Program& program, const PictureOptions& options) {
 }
 
 void draw(const Program& program, const std::filesystem::path& path, const PictureOptions& options) {
-  const std::string extension = path.extension();
+  std::string extension = path.extension();
+  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   if (extension != ".dot" && extension != ".svg" && extension != ".png" && extension != ".pdf") {
     ir::fail_to_write(path, "a picture's name must end in .svg, .png, .pdf or .dot");
   }

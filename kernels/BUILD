@@ -18,9 +18,18 @@ cc_library(
 
 cc_library(
     name = "communicator",
-    srcs = ["communicator.cc"],
+    srcs = [
+        "communicator.cc",
+        "launch.cc",
+        "launch.h",
+        "meeting.cc",
+        "meeting.h",
+    ],
     hdrs = ["communicator.h"],
-    implementation_deps = ["//kernels:mpi_plugin_interface"],
+    implementation_deps = [
+        "//base:interruption",
+        "//kernels:mpi_plugin_interface",
+    ],
     linkopts = ["-ldl"],
     deps = ["//graph"],
 )

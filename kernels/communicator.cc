@@ -3,52 +3,29 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
-#include <array>
 #include <cstdlib>
 #include <mutex>
 #include <optional>
+#include <utility>
 
 #include "graph/messages.h"
-#include "kernels/mpi_plugin.h"
+#include "kernels/launch.h"
+#include "kernels/meeting.h"
 
 namespace refluent::kernels {
 namespace {
-
-struct Launch {
-  const char* launcher;
-  const char* variable;
-  int size = 0;
-};
-
-// An MPI that does not speak a launcher's protocol reports one rank and no error, so the launcher's own word is needed.
-// Slurm comes last: mpirun inside an allocation starts its daemons as a step of another size. SLURM_NTASKS will not do,
-// because a batch script has it too.
-std::optional<Launch> find_launch() {
-  constexpr auto kLaunchers = std::to_array<Launch>({
-      {"Open MPI's mpirun", "OMPI_COMM_WORLD_SIZE"},
-      {"the launcher", "PMI_SIZE"},
-      {"srun", "SLURM_STEP_NUM_TASKS"},
-  });
-  for (Launch launch : kLaunchers) {
-    const char* size = std::getenv(launch.variable);
-    if (size == nullptr) continue;
-    launch.size = static_cast<int>(std::strtol(size, nullptr, 10));
-    return launch.size > 1 ? std::optional(launch) : std::nullopt;
-  }
-  return std::nullopt;
-}
 
 const RefluentMpi& load_mpi(const Launch& launch) {
   const char* chosen = std::getenv("REFLUENT_MPI_PLUGIN");
   // Open MPI's own plug-ins look for its symbols in the global scope.
   void* library = dlopen(chosen != nullptr ? chosen : "librefluent_mpi.so", RTLD_NOW | RTLD_GLOBAL);
-  const void* table = library != nullptr ? dlsym(library, "refluent_mpi_1") : nullptr;
+  const void* table = library != nullptr ? dlsym(library, "refluent_mpi_2") : nullptr;
   if (table == nullptr) {
     ir::fail(
-        "{} started {} processes, but the MPI plug-in cannot be loaded: {}\n  It needs MPICH, or another MPI that has "
+        "{}, but the MPI plug-in cannot be loaded: {}\n  It needs MPICH, or another MPI that has "
         "libmpi.so.12, on LD_LIBRARY_PATH. For any other MPI, build the plug-in as docs/distributed.md says, and name "
-        "it in REFLUENT_MPI_PLUGIN.",
-        launch.launcher, launch.size, dlerror());
+        "it in REFLUENT_MPI_PLUGIN. If separate jobs are meant, unset {}.",
+        launch.describe(), dlerror(), launch.variable);
   }
   return *static_cast<const RefluentMpi*>(table);
 }
@@ -60,13 +37,18 @@ class Ranks final : public Communicator {
     if (!launch) return;
     mpi_ = &load_mpi(*launch);
     place_ = mpi_->join();
-    if (place_.size != launch->size) {
+    if (launch->is_exact ? place_.size != launch->size : place_.size < launch->size) {
       ir::fail(
-          "{} started {} processes, but MPI sees {}, so each would work alone. The launcher does not belong to this "
+          "{}, but MPI sees {}, so each would work alone. The launcher does not belong to this "
           "MPI, which is {}.\n  Use that MPI's mpirun, or srun --mpi=pmi2, or build the plug-in for your MPI as "
           "docs/distributed.md says. If separate jobs are meant, unset {}.",
-          launch->launcher, launch->size, place_.size, place_.library, launch->variable);
+          launch->describe(), place_.size, place_.library, launch->variable);
     }
+    if (place_.size == 1) {
+      ir::warn(fmt::format("{}, and MPI sees no other. If there are others, the launcher does not belong to {}.",
+                           launch->describe(), place_.library));
+    }
+    meetings_.emplace(*mpi_, place_);
     on_exit([](int status, void* self) { static_cast<Ranks*>(self)->end(status); }, this);
   }
 
@@ -77,27 +59,56 @@ class Ranks final : public Communicator {
   void all_reduce(const Array& array) override {
     if (mpi_ == nullptr) return;
     const std::scoped_lock lock(mutex_);
+    attend({Purpose::Kind::kSum, array.dtype(), array.size()});
     mpi_->all_reduce(array.bytes(), array.size(), is_float(array.dtype()), static_cast<int>(size_of(array.dtype())));
   }
 
   void broadcast(std::span<std::byte> bytes, int root) override {
     if (mpi_ == nullptr) return;
     const std::scoped_lock lock(mutex_);
+    attend({.kind = Purpose::Kind::kBroadcast, .count = std::ssize(bytes)});
     mpi_->broadcast(bytes.data(), std::ssize(bytes), root);
+  }
+
+  void meet(DType dtype, int64_t count) override {
+    if (mpi_ == nullptr) return;
+    const std::scoped_lock lock(mutex_);
+    attend({Purpose::Kind::kSum, dtype, count});
+  }
+
+  std::string share_failure(const std::string& message) override {
+    if (mpi_ == nullptr) return message;
+    const std::scoped_lock lock(mutex_);
+    if (!failure_) failure_ = meetings_->attend({}, message);
+    return std::exchange(failure_, std::nullopt).value();
   }
 
   void leave() override { end(0); }
 
  private:
-  void end(int status) const {
+  void attend(const Purpose& purpose) {
+    failure_ = meetings_->attend(purpose);
+    if (failure_) throw Error(*failure_);
+  }
+
+  void end(int status) {
     // A forked child inherits the handler, but is no rank.
-    if (mpi_ != nullptr && getpid() == process_) mpi_->leave(status);
+    if (mpi_ == nullptr || getpid() != process_ || std::exchange(has_left_, true)) return;
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (status == 0 && (!lock || meetings_->is_abandoned())) status = 1;
+    // Ranks that still have something to exchange learn that this one never will.
+    while (status == 0 && meetings_->attend({})) {
+    }
+    mpi_->leave(status);
   }
 
   const RefluentMpi* mpi_ = nullptr;
   RefluentPlace place_ = {.rank = 0, .size = 1, .local_rank = 0, .library = ""};
   const pid_t process_ = getpid();
-  std::mutex mutex_;
+  std::recursive_mutex mutex_;  // A signal's handler may come in during a wait.
+  std::optional<Meetings> meetings_;
+  std::optional<std::string> failure_;  // Of the last call.
+  bool has_left_ = false;
 };
 
 }  // namespace

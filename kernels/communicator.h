@@ -9,6 +9,7 @@
 namespace refluent::kernels {
 
 /// Every rank must make the same calls, in the same order and with the same sizes. Each blocks until the others have.
+/// If they make different ones, or one has failed or left, the call is an error on all that made it.
 class Communicator {
  public:
   virtual ~Communicator() = default;
@@ -22,6 +23,13 @@ class Communicator {
   virtual void all_reduce(const Array& array) = 0;
   /// Replaces the bytes by those of the rank `root`.
   virtual void broadcast(std::span<std::byte> bytes, int root) = 0;
+
+  /// Comes before a sum that something else makes, such as a GPU, and fails as `all_reduce` would.
+  virtual void meet(DType dtype, int64_t count) = 0;
+
+  /// Makes the call that the other ranks are in, or make next, fail with this message. Returns the first failure, which
+  /// is the same on every rank. A rank whose last call failed that way only gets it back.
+  virtual std::string share_failure(const std::string& message) = 0;
 
   /// Ends the job on all ranks together. A process that exits with a failure before this call takes the others with it.
   virtual void leave() = 0;

@@ -10,6 +10,9 @@ cc_library(
         ["*.h"],
         exclude = ["serialization.h"],
     ),
-    implementation_deps = ["//proto:program"],
+    implementation_deps = [
+        "//base:checksum",
+        "//proto:program",
+    ],
     deps = ["//graph"],
 )

@@ -5,6 +5,7 @@
 #include <cctype>
 #include <limits>
 
+#include "base/checksum.h"
 #include "base/file.h"
 #include "graph/messages.h"
 #include "graph/verifier.h"
@@ -20,6 +21,7 @@ using ir::fail;
 constexpr std::string_view kFormat = "refluent";
 constexpr uint32_t kVersion = 2;
 constexpr std::string_view kEnd = "end of program";
+constexpr std::string_view kChecksumLabel = "crc32 ";
 // Field 1, eight bytes long, holding `kFormat`.
 constexpr std::string_view kBinaryStart = "\x0a\x08refluent";
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
@@ -71,18 +73,44 @@ class TextWriter {
   protobuf::TextFormat::Printer printer_;
 };
 
+std::string end_field(std::string_view text) {
+  proto::Program message;
+  message.set_end(text);
+  return message.SerializeAsString();
+}
+
+// The checksum is an earlier value of the field `end`, of which protobuf keeps only the last. So every release reads
+// the file, and a tool that edits the message drops the checksum with the bytes that it was of.
+std::string checksum_field(std::string_view body) {
+  return end_field(std::string(kChecksumLabel) + ir::Checksum().add_bytes(body).text());
+}
+
+bool fails_checksum(std::string_view bytes) {
+  const size_t field_size = checksum_field("").size();
+  const std::string last = end_field(kEnd);
+  if (!bytes.ends_with(last) || bytes.size() < field_size + last.size()) return false;
+  const std::string_view body = bytes.substr(0, bytes.size() - field_size - last.size());
+  const std::string_view field = bytes.substr(body.size(), field_size);
+  return field.find(kChecksumLabel) != std::string_view::npos && field != checksum_field(body);
+}
+
 std::string encode(const ir::Graph& graph, bool as_text) {
   if (graph.open.size() > 1) fail("a branch or a loop of the program is still being built");
   ir::verify(graph);
   proto::Program message = ir::serialize(graph);
   message.set_format(kFormat);
   message.set_version(kVersion);
-  message.set_end(kEnd);
   const auto require_fit = [](size_t size) {
     if (size > kMaxBytes) fail("it needs {} bytes, and the limit is 2 GiB. Keep large arrays in the scope.", size);
   };
   require_fit(message.ByteSizeLong());
-  if (!as_text) return message.SerializeAsString();
+  if (!as_text) {
+    std::string bytes = message.SerializeAsString();
+    bytes += checksum_field(bytes) + end_field(kEnd);
+    require_fit(bytes.size());
+    return bytes;
+  }
+  message.set_end(kEnd);
   std::string text = TextWriter().write(message);
   // Without the last newline, there is no byte that a file can lose and still load.
   text.pop_back();
@@ -154,7 +182,17 @@ void Program::save(const std::filesystem::path& path) const {
 
 Program Program::load(const std::filesystem::path& path) {
   Program program;
-  ir::read_file(path, [&](std::string_view bytes) { decode(bytes, *program.graph_); });
+  bool has_changed = false;
+  ir::read_file(path, [&](std::string_view bytes) {
+    decode(bytes, *program.graph_);
+    has_changed = fails_checksum(bytes);
+  });
+  if (has_changed) {
+    const ir::Site site(path.string(), "", 0);
+    ir::caution(
+        "its checksum does not match, so it was damaged or edited after it was saved. If the change is meant, "
+        "load it and save it again.");
+  }
   return program;
 }
 

@@ -134,7 +134,9 @@ void bind_scope(nb::module_& module) {
              nb::sig(("def " + name + "(self, path: str | os.PathLike[str]) -> None").c_str()), doc);
   };
   define_file_method("save", &Scope::save, "Writes every value here and in the parents, as safetensors.");
-  define_file_method("load", &Scope::load, "Sets every value in a safetensors file or, if it is damaged, none.");
+  define_file_method(
+      "load", &Scope::load,
+      "Sets every value in a safetensors file, an index of shards or a .npz file; or, if it is damaged, none.");
 }
 
 }  // namespace

@@ -9,6 +9,7 @@ cc_library(
     # A step's time is in the executor, so small code that compiles quickly is worth more than fast code.
     copts = ["-Os"],
     deps = [
+        "//base:checksum",
         "//inspect",
         "//interop/arrays",
         "//kernels:communicator",

@@ -115,7 +115,7 @@ int class_axis_for(const Variable& output, const std::string& name, const Shape&
 
 }  // namespace
 
-AttachedLoss attach_cross_entropy(const Variable& output, const std::string& name, const formats::StoredArray& labels,
+AttachedLoss attach_cross_entropy(const Variable& output, const std::string& name, const Layout& labels,
                                   std::optional<int> class_axis) {
   if (output.rank() < 2) refuse_shapes(output, name, labels.shape, "have an axis for rows and one for classes");
   if (class_axis && *class_axis < 0) *class_axis += output.rank();
@@ -139,7 +139,7 @@ AttachedLoss attach_cross_entropy(const Variable& output, const std::string& nam
             mean(argmax(logits, {.axis = 1}) == argmax(targets, {.axis = 1}))};
   }
   // Class numbers may come as floats, as they do from a text file.
-  const Variable given = input_for(output, name, shape, labels.is_float() ? DType::kFloat64 : DType::kInt64);
+  const Variable given = input_for(output, name, shape, labels.is_float ? DType::kFloat64 : DType::kInt64);
   Variable classes = astype(given, DType::kInt64);
   if (is_float(given.dtype())) classes = check(classes, given == floor(given), "a label is not a whole number");
   if (is_column(shape, output, axis)) classes = squeeze(classes, axis);
@@ -148,7 +148,7 @@ AttachedLoss attach_cross_entropy(const Variable& output, const std::string& nam
   return {nn::cross_entropy(logits, classes), count(argmax(logits, {.axis = 1}) == classes) / count(counted)};
 }
 
-AttachedLoss attach_mse(const Variable& output, const std::string& name, const formats::StoredArray& targets) {
+AttachedLoss attach_mse(const Variable& output, const std::string& name, const Layout& targets) {
   const Shape shape = with_any_rows(targets.shape);
   // [n] against [n, 1] must not broadcast to every pair.
   const auto without_ones = [](Shape sizes) {

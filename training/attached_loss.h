@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "interop/arrays/elements.h"
 #include "program/variable.h"
+#include "training/dataset.h"
 
 namespace refluent::training {
 
@@ -15,9 +15,9 @@ struct AttachedLoss {
 
 /// The labels are class numbers, or probabilities in the shape of the output. If the output is a softmax, the loss
 /// takes its input. `class_axis` is needed only if neither a softmax nor the shapes show it.
-AttachedLoss attach_cross_entropy(const Variable& output, const std::string& name, const formats::StoredArray& labels,
+AttachedLoss attach_cross_entropy(const Variable& output, const std::string& name, const Layout& labels,
                                   std::optional<int> class_axis);
 
-AttachedLoss attach_mse(const Variable& output, const std::string& name, const formats::StoredArray& targets);
+AttachedLoss attach_mse(const Variable& output, const std::string& name, const Layout& targets);
 
 }  // namespace refluent::training

@@ -2,8 +2,8 @@
 #include "training/checkpoint.h"
 
 #include <charconv>
-#include <cmath>
 #include <filesystem>
+#include <set>
 
 #include "base/file.h"
 #include "graph/messages.h"
@@ -35,24 +35,48 @@ T number_in(const Metadata& metadata, const std::string& key) {
 
 bool is_checkpoint(const Metadata& metadata) { return metadata.contains("train.steps"); }
 
-bool is_finite(const Array& array) {
-  bool finite = true;
-  dispatch(array.dtype(), [&]<typename T>(T) {
-    if constexpr (std::is_floating_point_v<T>) {
-      finite = std::ranges::all_of(array.values<T>(), [](T element) { return std::isfinite(element); });
-    }
-  });
-  return finite;
+Progress progress_in(const Metadata& metadata) {
+  Progress progress{number_in<int64_t>(metadata, "train.epochs"), number_in<int64_t>(metadata, "train.rows"),
+                    number_in<int64_t>(metadata, "train.steps")};
+  progress.is_reported = progress.rows == 0 || metadata.contains("train.finished");
+  if (metadata.contains("train.best")) progress.best = number_in<double>(metadata, "train.best");
+  for (const auto& [key, text] : metadata) {
+    if (!key.starts_with(kTotal)) continue;
+    const std::string name = key.substr(kTotal.size());
+    progress.tallies[name] = {number_in<double>(metadata, key),
+                              number_in<int64_t>(metadata, std::string(kCounted) + name)};
+  }
+  return progress;
 }
 
 }  // namespace
 
-Checkpoint::Checkpoint(std::string path, const Program& program, const Schedule& schedule, int64_t rows)
-    : path_(std::move(path)), program_(program), schedule_(schedule), rows_(rows) {}
+JobState job_in(const std::string& path) {
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(path, error) || std::filesystem::is_empty(path, error)) return JobState::kNone;
+  try {
+    Metadata metadata;
+    ir::read_file(path, [&](std::string_view bytes) { metadata = formats::parse_metadata(bytes); });
+    if (!is_checkpoint(metadata)) return JobState::kNone;
+    const bool is_finished =
+        metadata.contains("train.finished") ||
+        number_in<int64_t>(metadata, "train.epochs") >= number_in<int64_t>(metadata, "train.planned_epochs");
+    return is_finished ? JobState::kFinished : JobState::kUnfinished;
+  } catch (const Error&) {
+    return JobState::kNone;
+  }
+}
+
+Checkpoint::Checkpoint(std::string path, const Program& program, Timetable timetable, Description description)
+    : path_(std::move(path)),
+      program_(program),
+      timetable_(std::move(timetable)),
+      description_(std::move(description)) {}
 
 std::string Checkpoint::order() const {
-  return fmt::format("{} rows with {}", rows_,
-                     schedule_.shuffles ? fmt::format("--seed {}", schedule_.seed) : "--no-shuffle");
+  const Schedule& schedule = timetable_.schedule();
+  return fmt::format("{} rows with {}", timetable_.rows(),
+                     schedule.shuffles ? fmt::format("--seed {}", schedule.seed) : "--no-shuffle");
 }
 
 Progress Checkpoint::resume(const Scope& scope) const {
@@ -82,76 +106,102 @@ Progress Checkpoint::load(std::string_view bytes, const Scope& scope) const {
   if (!is_checkpoint(metadata)) {
     fail("`refluent train` did not write it. To start a job from its parameters, give it as --state.");
   }
-  Progress progress{number_in<int64_t>(metadata, "train.epochs"), number_in<int64_t>(metadata, "train.rows"),
-                    number_in<int64_t>(metadata, "train.steps")};
+  Progress progress = progress_in(metadata);
+  const auto job = metadata.find("train.job");
+  // Checkpoints of earlier releases have neither.
+  if (job != metadata.end() && !metadata.contains(formats::kChecksumKey)) {
+    ir::warn(fmt::format("'{}' has lost its checksum, so damage to it would go unnoticed", path_));
+  }
+  const Feed arrays = formats::parse_safetensors(bytes);
   const auto old_order = metadata.find("train.order");
   if (old_order == metadata.end()) fail("its metadata is damaged: 'train.order' is missing");
-  if (progress.rows > 0 && (old_order->second != order() || progress.rows > rows_)) {
+  if (progress.rows > 0 && (old_order->second != order() || progress.rows > timetable_.rows())) {
     fail(
         "it stopped within an epoch of {}, but this job has {}. Give the same data and seed, or start a new job from "
         "it with --state.",
         old_order->second, order());
   }
-  for (const auto& [key, text] : metadata) {
-    if (!key.starts_with(kTotal)) continue;
-    const std::string name = key.substr(kTotal.size());
-    progress.tallies[name] = {number_in<double>(metadata, key),
-                              number_in<int64_t>(metadata, std::string(kCounted) + name)};
-  }
-
-  const std::map<std::string, Array> arrays = formats::parse_safetensors(bytes);
-  std::vector<std::string> missing;
-  for (const ir::Parameter& parameter : ir::Access::graph(program_)->parameters) {
-    if (parameter.latest != parameter.initial && !arrays.contains(parameter.name())) {
-      missing.push_back(parameter.name());
-    }
-  }
-  if (!missing.empty()) {
-    fail("it lacks {}, so it is of another program or optimizer. To start a new job from it, give it as --state.",
-         ir::quoted_list(missing));
+  const auto changes = differences(description_, job != metadata.end() ? job->second : "{}");
+  require_own_parameters(arrays, scope, job != metadata.end() && changes.empty());
+  for (const auto& [now, before] : changes) {
+    ir::warn(fmt::format("'{}' is of a job that had {}, but it resumes with {}", path_, before, now));
   }
   for (const auto& [name, array] : arrays) scope.set(name, array);
   return progress;
 }
 
-void Checkpoint::require_replaceable() const {
+void Checkpoint::require_own_parameters(const Feed& arrays, const Scope& scope, bool is_same_job) const {
+  constexpr std::string_view kRemedy =
+      "so it is of another program or optimizer. To start a new job from it, give it as --state.";
+  std::set<std::string> known;
+  std::vector<std::string> missing;
+  for (const ir::Parameter& parameter : ir::Access::graph(program_)->parameters) {
+    const std::string& name = *known.insert(parameter.name()).first;
+    const auto found = arrays.find(name);
+    if (found == arrays.end()) {
+      const bool has_value = scope.contains(name) || parameter.initial_value != InitialValue();
+      if (has_value || parameter.latest != parameter.initial) missing.push_back(name);
+    } else if (ir::type_of(found->second) != parameter.initial->type) {
+      fail("its '{}' is {} and not {}, {}", name, to_string(ir::type_of(found->second)),
+           to_string(parameter.initial->type), kRemedy);
+    }
+  }
+  if (!missing.empty()) fail("it lacks {}, {}", ir::quoted_list(missing), kRemedy);
+  // A job keeps whatever else its --state held.
+  std::vector<std::string> foreign;
+  for (const auto& [name, array] : arrays) {
+    if (!known.contains(name) && !scope.contains(name) && !name.ends_with("draws")) foreign.push_back(name);
+  }
+  if (!is_same_job && !foreign.empty()) {
+    ir::warn(fmt::format("'{}' holds {}, which this job does not train, so it may be of another program or optimizer",
+                         path_, ir::quoted_list(foreign)));
+  }
+}
+
+void Checkpoint::require_checkpoint() const {
   if (!std::filesystem::is_regular_file(path_) || std::filesystem::is_empty(path_)) return;
-  Metadata metadata;
-  ir::read_file(path_, [&](std::string_view bytes) {
-    if (formats::is_safetensors(bytes)) metadata = formats::parse_metadata(bytes);
-  });
   // Elsewhere --checkpoint often names weights to start from, and those must not be lost to the mistake.
-  if (!is_checkpoint(metadata)) {
+  if (job_in(path_) == JobState::kNone) {
     fail("'{}' is not a checkpoint, and would be replaced. To start from its parameters, give it as --state.", path_);
   }
-  if (number_in<int64_t>(metadata, "train.epochs") < number_in<int64_t>(metadata, "train.planned_epochs")) {
-    fail("'{}' holds a job that stopped after step {}. Add --resume to go on with it, or remove it to start again.",
-         path_, metadata["train.steps"]);
+}
+
+void Checkpoint::require_replaceable() const {
+  require_checkpoint();
+  const JobState state = job_in(path_);
+  if (state == JobState::kUnfinished) {
+    fail("'{}' holds a job that has not finished. Add --resume to go on with it, or remove it to start again.", path_);
   }
-  ir::warn(fmt::format("'{}' holds a finished job, and will be replaced. --resume would go on from it.", path_));
+  if (state == JobState::kFinished) {
+    ir::warn(fmt::format("'{}' holds a finished job, and will be replaced. --resume would go on from it.", path_));
+  }
 }
 
 void Checkpoint::save(const Scope& scope, const Progress& progress) const {
-  std::map<std::string, Array> arrays;
+  Feed arrays;
   for (const std::string& name : scope.names()) arrays[name] = scope.get(name);
-  for (const ir::Parameter& parameter : ir::Access::graph(program_)->parameters) {
-    const bool is_trained = parameter.latest != parameter.initial && (parameter.trainable || parameter.optimizer_state);
-    if (is_trained && arrays.contains(parameter.name()) && !is_finite(arrays[parameter.name()])) {
-      ir::fail_to_write(path_,
-                        fmt::format("'{}' is no longer finite. The learning rate may be too large.", parameter.name()));
-    }
-  }
-
   Metadata metadata = {{"train.epochs", std::to_string(progress.epochs)},
                        {"train.rows", std::to_string(progress.rows)},
                        {"train.steps", std::to_string(progress.steps)},
-                       {"train.planned_epochs", std::to_string(schedule_.epochs)},
-                       {"train.order", order()}};
+                       {"train.planned_epochs", std::to_string(timetable_.epochs())},
+                       {"train.order", order()},
+                       {"train.job", to_text(description_)}};
+  if (timetable_.is_over(progress)) metadata["train.finished"] = "1";
+  if (progress.best) metadata["train.best"] = fmt::format("{}", *progress.best);
   for (const auto& [name, tally] : progress.tallies) {
     metadata[std::string(kTotal) + name] = fmt::format("{}", tally.total);
     metadata[std::string(kCounted) + name] = std::to_string(tally.rows);
   }
   formats::write_safetensors(path_, arrays, metadata);
+}
+
+void save_weights(const std::string& path, const Program& program, const Scope& scope) {
+  Feed arrays;
+  for (const Variable& parameter : program.parameters()) {
+    if (scope.contains(parameter.name())) arrays[parameter.name()] = scope.get(parameter.name());
+  }
+  // Hugging Face's loaders ask for this of a file that has metadata.
+  formats::write_safetensors(path, arrays, {{"format", "pt"}});
 }
 
 }  // namespace refluent::training

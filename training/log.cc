@@ -29,13 +29,23 @@ uintmax_t bytes_to_keep(const std::string& path, const Progress& start) {
   return bytes;
 }
 
+// A link such as /dev/stdout may lead to a file that is not the job's own.
+bool is_own_file(const std::string& path) {
+  return std::filesystem::is_regular_file(path) && !path.starts_with("/dev/");
+}
+
 }  // namespace
 
+void Log::require_replaceable(const std::string& path) {
+  if (!is_own_file(path)) return;
+  constexpr std::string_view kStart = R"({"event":)";
+  bool is_log = false;
+  ir::read_file(path, [&](std::string_view bytes) { is_log = kStart.starts_with(bytes.substr(0, kStart.size())); });
+  if (!is_log) ir::fail_to_write(path, "it is not a log, and would be replaced. Choose another name, or remove it.");
+}
+
 Log::Log(std::string path, const Progress& start) : path_(std::move(path)) {
-  // A link such as /dev/stdout may lead to a file that is not the job's own.
-  if (std::filesystem::is_regular_file(path_) && !path_.starts_with("/dev/")) {
-    std::filesystem::resize_file(path_, bytes_to_keep(path_, start));
-  }
+  if (is_own_file(path_)) std::filesystem::resize_file(path_, bytes_to_keep(path_, start));
   file_.open(path_, std::ios::app | std::ios::binary);
   if (!file_) ir::fail_to_write(path_, std::generic_category().message(errno));
 }

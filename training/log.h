@@ -3,7 +3,7 @@
 
 #include <fstream>
 
-#include "training/checkpoint.h"
+#include "training/progress.h"
 #include "training/report.h"
 
 namespace refluent::training {
@@ -12,6 +12,9 @@ class Log {
  public:
   /// Keeps those of the file's records that come before `start`, so that a resumed job repeats none.
   Log(std::string path, const Progress& start);
+
+  /// Refuses to replace a file that is not a log.
+  static void require_replaceable(const std::string& path);
 
   struct Record {
     std::string event;  // "step", "epoch" or "eval".

@@ -16,31 +16,50 @@ double seconds_since(Clock::time_point start) { return std::chrono::duration<dou
 class EpochLoop {
  public:
   EpochLoop(const TrainingJob& job, const Progress& start, Observer& observer)
-      : job_(job), schedule_(job.options.schedule), observer_(observer), progress_(start), saved_(start) {
-    if (!leads_) return;
-    if (job.options.log) log_.emplace(*job.options.log, start);
-    if (start.steps == 0) return;
-    observer_.line(start.epochs < schedule_.epochs
-                       ? fmt::format("resuming after step {}", start.steps)
-                       : fmt::format("'{}' has finished epoch {} already", job.checkpoint->path(), start.epochs));
-  }
+      : job_(job), schedule_(job.options.schedule), observer_(observer), progress_(start), saved_(start) {}
 
   int run() {
     try {
-      while (progress_.epochs < schedule_.epochs && stop_ == 0) run_epoch();
+      begin();
+      while (!job_.timetable.is_over(progress_) && stop_ == 0) run_epoch();
+      return end();
     } catch (const SharedError& error) {
-      throw SharedError(rescue_from(error));
-    } catch (const Error& error) {
-      throw Error(rescue_from(error));
+      throw SharedError(rescue_from(fmt::format("{}: {}", place(), error.what())));
+    } catch (const std::bad_alloc&) {
+      throw SharedError(rescue_from(share_failure(place() + ": out of memory")));
+    } catch (const std::exception& error) {
+      throw SharedError(rescue_from(share_failure(fmt::format("{}: {}", place(), error.what()))));
     }
-    if (progress_.epochs >= schedule_.epochs) return 0;
-    save();
-    observer_.line(fmt::format("stopped after step {}{}", progress_.steps,
-                               job_.checkpoint != nullptr ? "; add --resume to go on" : ""));
-    return stop_;
   }
 
  private:
+  void begin() {
+    if (!leads_) return;
+    if (job_.timetable.is_over(progress_)) {
+      observer_.line(fmt::format("'{}' has finished {} {} already", job_.checkpoint->path(),
+                                 progress_.rows == 0 ? "epoch" : "step",
+                                 progress_.rows == 0 ? progress_.epochs : progress_.steps));
+      return;
+    }
+    if (job_.options.log) log_.emplace(*job_.options.log, progress_);
+    if (progress_.steps > 0) observer_.line(fmt::format("resuming after step {}", progress_.steps));
+  }
+
+  int end() {
+    if (!job_.timetable.is_over(progress_)) {
+      save();
+      observer_.line(fmt::format("stopped after step {}{}", progress_.steps,
+                                 job_.checkpoint != nullptr ? "; add --resume to go on" : ""));
+      return stop_;
+    }
+    if (leads_ && job_.options.weights) {
+      const Scope scope = job_.scope.new_scope();
+      if (job_.best != nullptr && progress_.best) scope.load(job_.best->checkpoint().path());
+      save_weights(*job_.options.weights, job_.program, scope);
+    }
+    return 0;
+  }
+
   void run_epoch() {
     const int64_t rows = job_.data.rows();
     const Order order(
@@ -48,12 +67,13 @@ class EpochLoop {
     const Clock::time_point start = Clock::now();
     const int64_t first_row = progress_.rows;
     const auto rate = [&] { return static_cast<double>(progress_.rows - first_row) / seconds_since(start); };
-    while (progress_.rows < rows && stop_ == 0) {
-      const Report metrics = step({progress_.rows, std::min(schedule_.batch_size, rows - progress_.rows)}, order);
+    const auto next_batch = [&] { return job_.timetable.batch_after(progress_.rows); };
+    while (next_batch().count > 0 && job_.timetable.has_steps_left(progress_)) {
+      if (stop_ != 0) return;
+      const Report metrics = step(next_batch(), order);
       observer_.step(progress_, metrics, rate());
     }
-    if (progress_.rows < rows) return;
-    const Log::Record record{"epoch", progress_.epochs + 1, progress_.steps, rows, seconds_since(start)};
+    const Log::Record record{"epoch", progress_.epochs + 1, progress_.steps, progress_.rows, seconds_since(start)};
     const double rows_per_second = rate();
 
     const Clock::time_point evaluation_start = Clock::now();
@@ -66,24 +86,36 @@ class EpochLoop {
                   *evaluated);
     }
     observer_.epoch(record.epoch, trained, *evaluated, rows_per_second);
-    progress_ = {.epochs = record.epoch, .steps = progress_.steps};
+    // An epoch that the limit on steps cut short can go on under a higher one.
+    Progress reported = next_batch().count > 0
+                            ? progress_
+                            : Progress{.epochs = record.epoch, .steps = progress_.steps, .best = progress_.best};
+    reported.is_reported = true;
+    if (leads_ && job_.best != nullptr) job_.best->consider(*evaluated, job_.scope, reported);
+    progress_ = reported;
     save();
   }
 
   Report step(RowRange batch, const Order& order) {
     const Clock::time_point start = Clock::now();
     doing_ = Doing::kStep;
-    const StepOutcome outcome = job_.stepper.train(job_.data, order, batch, job_.scope);
+    const double rate_factor = job_.timetable.rate_factor(progress_.steps);
+    const StepOutcome outcome = job_.stepper.train(job_.data, order, batch, rate_factor, job_.scope);
     doing_ = Doing::kOther;
     stop_ = outcome.stop;
     progress_.rows += batch.count;
     ++progress_.steps;
+    progress_.is_reported = false;
     add(outcome, batch.count, progress_.tallies);
     Report metrics;
     for (const auto& reported : job_.stepper.reported()) {
       metrics.emplace_back(reported.name, outcome.metrics[metrics.size()]);
     }
-    if (log_) log_->write({"step", progress_.epochs + 1, progress_.steps, batch.count, seconds_since(start)}, metrics);
+    if (log_) {
+      Report logged = metrics;
+      if (schedule_.varies_rate()) logged.emplace_back("lr_factor", rate_factor);
+      log_->write({"step", progress_.epochs + 1, progress_.steps, batch.count, seconds_since(start)}, logged);
+    }
     if (job_.options.checkpoint_every > 0 && progress_.steps % job_.options.checkpoint_every == 0) save();
     return metrics;
   }
@@ -125,7 +157,8 @@ class EpochLoop {
   }
 
   void save() {
-    const bool is_saved = progress_.steps == saved_.steps && progress_.epochs == saved_.epochs;
+    const bool is_saved = progress_.steps == saved_.steps && progress_.epochs == saved_.epochs &&
+                          progress_.is_reported == saved_.is_reported;
     if (!leads_ || job_.checkpoint == nullptr || is_saved) return;
     doing_ = Doing::kSaving;
     job_.checkpoint->save(job_.scope, progress_);
@@ -133,11 +166,9 @@ class EpochLoop {
     saved_ = progress_;
   }
 
-  // Saves what can be saved. Returns the error's message, with where it arose and what the checkpoint holds.
-  std::string rescue_from(const Error& cause) {
-    std::string message = fmt::format("{}: {}", place(), cause.what());
-    if (!leads_) return fmt::format("on rank {}, {}", kernels::communicator().rank(), message);
-    if (job_.checkpoint == nullptr) return message;
+  // Saves what can be saved. Returns the message, with what the checkpoint holds.
+  std::string rescue_from(std::string message) {
+    if (!leads_ || job_.checkpoint == nullptr) return message;
     try {
       if (doing_ != Doing::kSaving) save();
     } catch (const Error& error) {

@@ -9,6 +9,7 @@
 #include "inspect/lookup.h"
 #include "nn/adam.h"
 #include "nn/sgd.h"
+#include "ops/elementwise.h"
 #include "program/builder.h"
 #include "program/names.h"
 #include "training/attached_loss.h"
@@ -72,15 +73,20 @@ Variables choose_parameters(const Program& program, const std::vector<std::strin
   return chosen;
 }
 
-void minimize(const Variable& loss, const ObjectiveOptions& options) {
+void minimize(const Variable& loss, const ObjectiveOptions& options, bool varies_rate) {
   const std::string kind = options.optimizer.value_or("adam");
-  const double lr = options.lr.value_or(1e-3);
+  const double peak = options.lr.value_or(1e-3);
+  const Operand lr =
+      varies_rate ? Operand(loss.program().data(kRateFactor, {}, DType::kFloat64) * peak) : Operand(peak);
   BackwardOptions backward;
   if (!options.only.empty()) backward.parameters = choose_parameters(loss.program(), options.only);
   if (options.momentum && kind != "sgd") fail("--momentum is only for --optimizer sgd");
-  const optim::AdamOptions adam{.lr = lr, .weight_decay = options.weight_decay};
+  const optim::AdamOptions adam{.lr = lr, .weight_decay = options.weight_decay, .clip_norm = options.clip_norm};
   if (kind == "sgd") {
-    optim::SGD({.lr = lr, .momentum = options.momentum.value_or(0), .weight_decay = options.weight_decay.value_or(0)})
+    optim::SGD({.lr = lr,
+                .momentum = options.momentum.value_or(0),
+                .weight_decay = options.weight_decay.value_or(0),
+                .clip_norm = options.clip_norm})
         .minimize(loss, backward);
   } else if (kind == "adam") {
     optim::Adam(adam).minimize(loss, backward);
@@ -141,15 +147,16 @@ std::optional<std::string> labels_of(const Program& program, const ObjectiveOpti
 }
 
 Objective make_objective(const Program& program, const Scope& scope, const Dataset& data,
-                         const ObjectiveOptions& options) {
+                         const ObjectiveOptions& options, bool varies_rate) {
   ir::Graph& graph = *Access::graph(program);
   const std::optional<LossRequest> request = parse_loss(graph, options.loss);
   const bool trains = has_optimizer(graph);
   if (trains && (request || options.optimizer || options.lr || options.momentum || options.weight_decay ||
-                 !options.only.empty())) {
+                 options.clip_norm || varies_rate || !options.only.empty())) {
     fail(
         "the program has an optimizer of its own, so it takes no other loss, --optimizer, --lr, --momentum, "
-        "--weight-decay or --only. If its rate is an input, set that with --feed NAME=VALUE.");
+        "--weight-decay, --clip-norm, --warmup, --schedule or --only. If its rate is an input, set that with --feed "
+        "NAME=VALUE.");
   }
   if (!trains && !options.loss) {
     fail("the program has no optimizer. Say what to minimise: --loss NAME, or --loss cross_entropy:OUTPUT:LABELS.");
@@ -162,8 +169,8 @@ Objective make_objective(const Program& program, const Scope& scope, const Datas
   if (request) {
     const ir::Site site("--loss " + request->kind, "", 0);
     const Variable output = Access::variable(program, inspect::find_outer_value(graph, request->output, "the output"));
-    const formats::StoredArray* labels = data.find(request->labels);
-    if (labels == nullptr || labels->shape.empty()) fail("--data has no array of rows named '{}'", request->labels);
+    const std::optional<Layout> labels = data.find(request->labels);
+    if (!labels || labels->shape.empty()) fail("--data has no array of rows named '{}'", request->labels);
     attached = request->kind == "mse" ? attach_mse(output, request->labels, *labels)
                                       : attach_cross_entropy(output, request->labels, *labels, options.class_axis);
     report(objective, "loss", objective.attached = Access::value(attached.loss));
@@ -172,7 +179,7 @@ Objective make_objective(const Program& program, const Scope& scope, const Datas
   }
   if (!trains) {
     const ir::Site site("--optimizer", "", 0);
-    minimize(Access::variable(program, objective.metrics[0].value), options);
+    minimize(Access::variable(program, objective.metrics[0].value), options, varies_rate);
   }
   initialize_only_new_parameters(graph, scope);
 

@@ -11,6 +11,9 @@
 
 namespace refluent::training {
 
+/// The input that the learning rate is multiplied by, if it varies.
+inline constexpr const char* kRateFactor = "@rate";
+
 /// A number that a job reports.
 struct Metric {
   std::string name;
@@ -33,6 +36,6 @@ std::optional<std::string> labels_of(const Program& program, const ObjectiveOpti
 
 /// Adds to the program whatever the options ask for, and finds what it then trains on.
 Objective make_objective(const Program& program, const Scope& scope, const Dataset& data,
-                         const ObjectiveOptions& options);
+                         const ObjectiveOptions& options, bool varies_rate);
 
 }  // namespace refluent::training

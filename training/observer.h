@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "training/checkpoint.h"
+#include "training/progress.h"
 #include "training/report.h"
 
 namespace refluent::training {

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/utsname.h>
 
+#include "base/memory.h"
 #include "graph/messages.h"
 #include "kernels/communicator.h"
 
@@ -12,23 +13,30 @@ using kernels::communicator;
 
 bool leads() { return communicator().rank() == 0; }
 
-void on_every_rank(const std::function<void()>& work) {
-  std::string message;
-  try {
-    work();
-  } catch (const Error& error) {
-    message = leads() ? error.what() : fmt::format("on rank {}, {}", communicator().rank(), error.what());
-  }
-  message = kernels::first_text(communicator(), message);
-  if (!message.empty()) throw SharedError(message);
+std::string share_failure(const std::string& message) {
+  return communicator().share_failure(leads() ? message
+                                              : fmt::format("on rank {}, {}", communicator().rank(), message));
 }
 
-void require_agreement(const std::string& description) {
-  const std::string first = kernels::first_text(communicator(), description);
+void on_every_rank(const std::function<void()>& work) {
+  try {
+    work();
+    communicator().meet(DType::kBool, 0);
+  } catch (const SharedError&) {
+    throw;
+  } catch (const std::bad_alloc&) {
+    throw SharedError(share_failure("out of memory"));
+  } catch (const std::exception& error) {
+    throw SharedError(share_failure(error.what()));
+  }
+}
+
+void require_agreement(const Description& description) {
   on_every_rank([&] {
-    if (description == first) return;
-    ir::fail("the job has {}, but on rank 0 it has {}. Every rank needs the same files and options.", description,
-             first);
+    const auto found = differences(description, kernels::first_text(communicator(), to_text(description)));
+    if (found.empty()) return;
+    ir::fail("the job has {}, but on rank 0 it has {}. Every rank needs the same files and options.", found[0].first,
+             found[0].second);
   });
 }
 
@@ -42,13 +50,8 @@ int threads_for_rank() {
   const Array all = Array::zeros(DType::kInt64, {communicator().size()});
   const auto own = all.values<int64_t>()[communicator().rank()] = static_cast<int64_t>(std::hash<std::string>()(place));
   communicator().all_reduce(all);
-  return std::max(1, CPU_COUNT(&allowed) / static_cast<int>(std::ranges::count(all.values<int64_t>(), own)));
-}
-
-void leave_together() {
-  // A launcher may end the job as soon as one rank has exited, and rank 0 may still be writing.
-  communicator().all_reduce(Array::scalar<int32_t>(0));
-  communicator().leave();
+  return std::max(
+      1, ir::processor_limit(CPU_COUNT(&allowed)) / static_cast<int>(std::ranges::count(all.values<int64_t>(), own)));
 }
 
 }  // namespace refluent::training

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "training/description.h"
 
 namespace refluent::training {
 
@@ -17,16 +18,17 @@ class SharedError : public Error {
 /// True on rank 0, which alone reports and writes.
 bool leads();
 
-/// Runs `work`, which must not communicate, on every rank. If it fails on any, all throw the first one's error.
+/// Ends whatever the other ranks are waiting for. Returns the message of the first rank that failed, which may be
+/// another.
+std::string share_failure(const std::string& message);
+
+/// Runs `work` on every rank. If it fails on any, all throw the first one's error.
 void on_every_rank(const std::function<void()>& work);
 
 /// Refuses a job whose ranks describe their work differently, as they do if their machines hold different files.
-void require_agreement(const std::string& description);
+void require_agreement(const Description& description);
 
 /// This process's processors, divided among the ranks that were given the same ones.
 int threads_for_rank();
-
-/// Waits for every rank, and leaves the job.
-void leave_together();
 
 }  // namespace refluent::training

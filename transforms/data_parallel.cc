@@ -7,6 +7,7 @@
 #include "distributed/distributed.h"
 #include "graph/dependencies.h"
 #include "graph/messages.h"
+#include "graph/op_table.h"
 #include "ops/ops.h"
 #include "program/builder.h"
 
@@ -68,6 +69,24 @@ void require_same_control(const Value* gradient, const ValueSet& local) {
   }
 }
 
+void require_outside_loops(const Value* value) {
+  for (const Op* owner = value->block->owner; owner != nullptr; owner = owner->parent->owner) {
+    if (ir::is_loop(owner->kind)) fail("--accumulate cannot add up {}, which lies inside a loop", describe(value));
+  }
+  if (!value->type.is_static()) fail("--accumulate cannot add up {}, whose shape varies", describe(value));
+}
+
+// The early parts would take the second gradient after an update from only some of the rows.
+void require_one_round(const ir::Graph& graph, const Accumulation& accumulation) {
+  Values parts;
+  for (const Accumulation::Link& sum : accumulation.sums) parts.push_back(Access::value(sum.value)->op->inputs[0]);
+  const ir::Liveness live(graph, parts);
+  for (const Accumulation::Link& sum : accumulation.sums) {
+    if (!live.contains(Access::value(sum.input))) continue;
+    fail("--accumulate needs all gradients to come before any update, but the program has one that follows an update");
+  }
+}
+
 bool is_running_statistic(const ir::Graph& graph, const ir::Parameter& parameter) {
   return std::ranges::all_of(graph.ops, [&](const Op& op) {
     return op.kind != ir::OpKind::kAssign || op.attributes.text("name") != parameter.name() ||
@@ -97,8 +116,8 @@ Values local_state(const ir::Graph& graph, const ValueSet& local) {
 
 class Rewriter {
  public:
-  Rewriter(const Program& program, Variable share)
-      : program_(program), graph_(*Access::graph(program)), share_(std::move(share)) {}
+  Rewriter(const Program& program, Variable share, Accumulation* accumulation)
+      : program_(program), graph_(*Access::graph(program)), share_(std::move(share)), accumulation_(accumulation) {}
 
   // A rank then divides by its share of the whole batch's total, so weighting by rows gives the whole batch's mean.
   void share_out(const ValueSet& totals) {
@@ -108,9 +127,19 @@ class Rewriter {
         return totals.contains(value) || totals.contains(value->repeats);
       });
     });
+    std::unordered_map<const Value*, Variable> inputs;
+    for (Value* total : copies) {
+      if (accumulation_ == nullptr || !totals.contains(total)) continue;
+      require_outside_loops(total);
+      inputs[total] = program_.data(fmt::format("@total{}", inputs.size()), total->type.shape, DType::kFloat64);
+      accumulation_->totals.push_back({inputs[total], variable(total)});
+    }
     for (Value* total : copies) {
       insert(*total->block, ir::place_of(*total->op) + 1, [&] {
-        const Variable whole = all_reduce(weighted(variable(total), share_, Reduction::kSum));
+        const Variable whole =
+            all_reduce(accumulation_ != nullptr
+                           ? astype(inputs.at(totals.contains(total) ? total : total->repeats), total->type.dtype)
+                           : weighted(variable(total), share_, Reduction::kSum));
         return ir::Replacements{{total, Access::value(whole * astype(where(share_ > 0, share_, 1), whole.dtype()))}};
       });
     }
@@ -173,7 +202,14 @@ class Rewriter {
       const Variable part = weighted(variable(value), share_, reductions.at(value));
       pieces.push_back(reshape(part, {element_count(value->type.shape)}));
     }
-    const Variable whole = all_reduce(concat(pieces));
+    Variable own = concat(pieces);
+    if (accumulation_ != nullptr) {
+      const Variable before =
+          program_.data(fmt::format("@sum{}", accumulation_->sums.size()), own.shape(), own.dtype());
+      own += before;
+      accumulation_->sums.push_back({before, own});
+    }
+    const Variable whole = all_reduce(own);
     int64_t start = 0;
     for (Value* value : bucket) {
       const int64_t stop = start + element_count(value->type.shape);
@@ -193,6 +229,7 @@ class Rewriter {
   Program program_;
   ir::Graph& graph_;
   Variable share_;
+  Accumulation* accumulation_;
   ir::Replacements made_;
 };
 
@@ -260,10 +297,15 @@ bool communicates(const ir::Graph& graph) {
 }
 
 ir::Replacements make_data_parallel(const Program& program, const SharedValues& shared, const Inputs& inputs,
-                                    const Variable& share, std::optional<Reduction> declared) {
+                                    const Variable& share, std::optional<Reduction> declared,
+                                    Accumulation* accumulation) {
   ir::Graph& graph = *Access::graph(program);
   const bool is_by_hand = communicates(graph);
   const Values gradients = is_by_hand ? Values() : shared.gradients;
+  const auto is_inside = [&](const Value* gradient) { return gradient->block != graph.root(); };
+  if (accumulation != nullptr && (is_by_hand || std::ranges::any_of(gradients, is_inside))) {
+    fail("--accumulate cannot split the steps of a program that has an all_reduce, or an optimizer inside a block");
+  }
   const ValueSet local = local_values(graph, inputs, {gradients.begin(), gradients.end()});
 
   Reductions reductions;
@@ -275,9 +317,10 @@ ir::Replacements make_data_parallel(const Program& program, const SharedValues& 
     if (!is_by_hand) losses.note_totals(metric);
   }
 
-  Rewriter rewriter(program, share);
+  Rewriter rewriter(program, share, accumulation);
   rewriter.share_out(losses.totals);
   rewriter.combine(*graph.root(), reductions);
+  if (accumulation != nullptr) require_one_round(graph, *accumulation);
   return rewriter.finish();
 }
 

@@ -24,9 +24,23 @@ struct SharedValues {
   const ir::Value* mean_loss = nullptr;
 };
 
+/// What lets one rank run several parts of a batch in turn, as if each were a rank's. Only the last run may commit.
+struct Accumulation {
+  /// A value of each part, and the input that takes its sum over some of the parts.
+  struct Link {
+    Variable input;
+    Variable value;
+  };
+  /// The divisors of means. Their inputs take the sum over all of this rank's parts that have rows.
+  std::vector<Link> totals;
+  /// The gradients so far. Their inputs take zeros for the first part, and then what the part before gave.
+  std::vector<Link> sums;
+};
+
 /// Makes every rank store the same state after each step: by combining the gradients, and averaging running statistics.
 /// It refuses a program in which something else would let ranks drift apart. Returns what now stands for each gradient.
 ir::Replacements make_data_parallel(const Program& program, const SharedValues& shared, const Inputs& inputs,
-                                    const Variable& share, std::optional<Reduction> declared);
+                                    const Variable& share, std::optional<Reduction> declared,
+                                    Accumulation* accumulation = nullptr);
 
 }  // namespace refluent::transforms

@@ -6,6 +6,7 @@ cc_library(
     name = "arrays",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
+    implementation_deps = ["//base:checksum"],
     deps = [
         "//base",
         "@conda//:json",

@@ -15,15 +15,17 @@ bool is_text(std::string_view bytes) {
 
 }  // namespace
 
-void refuse_foreign(std::string_view bytes, std::string_view expected) {
+void refuse_foreign(std::string_view bytes, std::string_view expected, std::string_view remedy) {
   using ir::fail;
   if (bytes.empty()) fail("it is empty");
   if (std::string_view("\x93NUMPY").starts_with(bytes)) fail("it is cut off");
   if (bytes.size() > 1 && bytes[0] == '\x80' && bytes[1] >= 2 && bytes[1] <= 5) {
-    fail("it is a Python pickle, not {}. Reading one can run code: load it in Python, and use numpy.save.", expected);
+    fail("it is a Python pickle, not {}. Reading one can run code, so load it in Python. {}", expected,
+         remedy.empty() ? "Write it with numpy.save." : remedy);
   }
   if (bytes.starts_with("\x1f\x8b")) fail("it is compressed with gzip, not {}. Unpack it with gunzip.", expected);
   if (bytes.starts_with("version https://git-lfs")) fail("it is a Git LFS pointer. Fetch it with `git lfs pull`.");
+  if (!remedy.empty()) fail("it is not {}. {}", expected, remedy);
   if (is_text(bytes)) {
     fail("it is text, not {}. Convert a CSV file with numpy.save('x.npy', numpy.loadtxt(FILE, delimiter=',')).",
          expected);

@@ -2,9 +2,11 @@
 
 #include <array>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <set>
 
 #include "base/array.h"
+#include "base/checksum.h"
 #include "base/file.h"
 #include "base/messages.h"
 
@@ -43,7 +45,7 @@ constexpr auto kTypeNames = std::to_array<TypeName>({
 
 struct Entry {
   std::string name;
-  Encoding encoding;
+  std::optional<Encoding> encoding;  // None for a type that we lack.
   Shape shape;
   size_t begin = 0;
   size_t end = 0;
@@ -72,17 +74,17 @@ std::vector<int64_t> read_counts(const Json& description, const std::string& nam
   return list->get<std::vector<int64_t>>();
 }
 
-Entry read_entry(const std::string& name, const Json& description) {
+Entry read_entry(const std::string& name, const Json& description, bool is_needed) {
   const auto dtype = description.find("dtype");
   if (dtype == description.end() || !dtype->is_string()) fail("'{}' has no \"dtype\"", name);
   const auto* type = std::ranges::find(kTypeNames, dtype->get<std::string>(), &TypeName::name);
-  if (type == kTypeNames.end()) {
+  if (type == kTypeNames.end() && is_needed) {
     fail("'{}' has type {}, which is not supported. Save it as F32.", name, dtype->get<std::string>());
   }
   const std::vector<int64_t> offsets = read_counts(description, name, "data_offsets");
   if (offsets.size() != 2 || offsets[0] > offsets[1]) fail("the \"data_offsets\" of '{}' are not a range", name);
-  return {name, type->encoding, read_counts(description, name, "shape"), static_cast<size_t>(offsets[0]),
-          static_cast<size_t>(offsets[1])};
+  return {name, type != kTypeNames.end() ? std::optional(type->encoding) : std::nullopt,
+          read_counts(description, name, "shape"), static_cast<size_t>(offsets[0]), static_cast<size_t>(offsets[1])};
 }
 
 // Entries that overlapped would let a small file ask for any amount of memory.
@@ -114,6 +116,18 @@ Json take_header(std::string_view& bytes) {
   return header;
 }
 
+std::string checksum_of(const StoredArrays& arrays, const Metadata& metadata) {
+  ir::Checksum checksum;
+  for (const auto& [key, text] : metadata) {
+    if (key != kChecksumKey) checksum.add(key).add(text);
+  }
+  for (const auto& [name, array] : arrays) {
+    const std::string_view type = std::ranges::find(kTypeNames, array.encoding, &TypeName::encoding)->name;
+    checksum.add(name).add(type).add(array.shape).add(array.bytes);
+  }
+  return checksum.text();
+}
+
 }  // namespace
 
 bool is_safetensors(std::string_view bytes) {
@@ -130,30 +144,34 @@ Metadata parse_metadata(std::string_view bytes) {
   return metadata;
 }
 
-std::map<std::string, Array> parse_safetensors(std::string_view bytes) { return decode(view_safetensors(bytes)); }
+std::map<std::string, Array> parse_safetensors(std::string_view bytes, const Needs& needs) {
+  StoredArrays arrays = view_safetensors(bytes, needs);
+  const Metadata metadata = parse_metadata(bytes);
+  const auto checksum = metadata.find(kChecksumKey);
+  if (checksum != metadata.end() && checksum->second != checksum_of(arrays, metadata)) {
+    fail("it is damaged: its checksum does not match. If you edited it, save it without '{}' in its metadata.",
+         kChecksumKey);
+  }
+  return decode(std::move(arrays));
+}
 
-StoredArrays view_safetensors(std::string_view bytes) {
+StoredArrays view_safetensors(std::string_view bytes, const Needs& needs) {
   const Json header = take_header(bytes);
   std::vector<Entry> entries;
   for (const auto& [name, description] : header.items()) {
-    if (name != kMetadata) entries.push_back(read_entry(name, description));
+    if (name != kMetadata) entries.push_back(read_entry(name, description, !needs || needs(name)));
   }
   require_exact_cover(entries, bytes.size());
 
   StoredArrays arrays;
   for (const Entry& entry : entries) {
+    if (!entry.encoding) continue;
     try {
-      arrays.try_emplace(entry.name, entry.encoding, entry.shape, bytes.substr(entry.begin, entry.end - entry.begin));
+      arrays.try_emplace(entry.name, *entry.encoding, entry.shape, bytes.substr(entry.begin, entry.end - entry.begin));
     } catch (const Error& error) {
       fail("array '{}': {}", entry.name, error.what());
     }
   }
-  return arrays;
-}
-
-std::map<std::string, Array> read_safetensors(const std::filesystem::path& path) {
-  std::map<std::string, Array> arrays;
-  ir::read_file(path, [&](std::string_view bytes) { arrays = parse_safetensors(bytes); });
   return arrays;
 }
 
@@ -164,7 +182,8 @@ void write_safetensors(const std::filesystem::path& path, const std::map<std::st
   std::ranges::stable_sort(ordered, std::greater(), [](const auto& item) { return size_of(item.second.dtype()); });
 
   Json header = Json::object();
-  if (!metadata.empty()) header[kMetadata] = metadata;
+  header[kMetadata] = metadata;
+  header[kMetadata][kChecksumKey] = checksum_of({arrays.begin(), arrays.end()}, metadata);
   std::vector<std::string_view> pieces(2);
   size_t offset = 0;
   for (const auto& [name, array] : ordered) {

@@ -57,11 +57,12 @@ void add_all_reduce(Launches& launches, const Request& request, Communicator& ra
   const int64_t count = element_count(request.output().shape);
   if (ranks.size() == 1 || count == 0)
     return add_copy(launches, {count}, launches.operands()[0], {1}, launches.operands()[1], {1});
-  launches.library([&ranks, &stream = launches.stream(), count, type = type_of(request.output().dtype),
+  launches.library([&ranks, &stream = launches.stream(), count, dtype = request.output().dtype,
                     all_reduce = REFLUENT_NCCL(ncclAllReduce)](std::byte* const* pointers) {
     // After a failed kernel the operand means nothing, and the other ranks would commit it.
     stream.wait();
-    check(all_reduce(pointers[0], pointers[1], count, type, ncclSum, joined_gpus(ranks), stream.handle()));
+    ranks.meet(dtype, count);
+    check(all_reduce(pointers[0], pointers[1], count, type_of(dtype), ncclSum, joined_gpus(ranks), stream.handle()));
   });
 }
 

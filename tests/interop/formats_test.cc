@@ -7,7 +7,7 @@
 #include "interop/arrays/literal.h"
 #include "interop/arrays/npy.h"
 #include "interop/arrays/npz.h"
-#include "interop/arrays/safetensors.h"
+#include "interop/arrays/state.h"
 #include "tests/support/scratch.h"
 
 namespace refluent::formats {
@@ -42,7 +42,7 @@ TEST_CASE("every type, and any name, survives each format") {
   write_npz(scratch("a.npz"), samples());
   CHECK(read_npz(scratch("a.npz")) == samples());
   write_safetensors(scratch("a.safetensors"), samples());
-  CHECK(read_safetensors(scratch("a.safetensors")) == samples());
+  CHECK(read_state(scratch("a.safetensors")).arrays == samples());
   for (const auto& [name, array] : samples()) {
     write_npy(scratch("a.npy"), array);
     CHECK(read_npy(scratch("a.npy")) == array);
@@ -50,7 +50,7 @@ TEST_CASE("every type, and any name, survives each format") {
   write_npz(scratch("none.npz"), {});
   CHECK(read_npz(scratch("none.npz")).empty());
   write_safetensors(scratch("none.safetensors"), {});
-  CHECK(read_safetensors(scratch("none.safetensors")).empty());
+  CHECK(read_state(scratch("none.safetensors")).arrays.empty());
 }
 
 TEST_CASE("a name that a format cannot hold is refused, and no file is made") {
@@ -79,7 +79,7 @@ TEST_CASE("a cut-off file is refused, and a changed one never crashes") {
   write_npz(scratch("cut.npz"), samples());
   damage(read_bytes(scratch("cut.npz")), [](std::string_view bytes) { parse_npz(bytes); });
   write_safetensors(scratch("cut.safetensors"), samples());
-  damage(read_bytes(scratch("cut.safetensors")), parse_safetensors);
+  damage(read_bytes(scratch("cut.safetensors")), [](std::string_view bytes) { parse_safetensors(bytes); });
 }
 
 TEST_CASE("npy elements are reordered and widened") {

@@ -14,7 +14,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import refluent as rf
-from jobs import TRAIN, records, start, state, train, wait_for_step, write_data, write_restless_model
+from jobs import (
+    TRAIN,
+    dense,
+    records,
+    start,
+    state,
+    train,
+    wait_for_step,
+    write_classifier,
+    write_data,
+    write_restless_model,
+)
 
 JOB = "--batch-size 5 --eval train.npz --checkpoint state --log log.jsonl"
 ENDLESS = "--epochs 1000000"
@@ -156,8 +167,74 @@ def test_a_file_that_is_not_this_jobs_checkpoint_is_refused_and_kept():
         (b"", "empty"),
         (whole[:-1], "cut off"),
         (whole.replace(b'"train.steps":"21"', b'"train.steps":"-1"'), "'train.steps' is not a count"),
-        (whole.replace(b"@Adam.", b"@Lion."), "another program or optimizer"),
+        (whole.replace(b'"train.steps":"21"', b'"train.steps":"20"'), "checksum does not match"),
+        (whole[:-1] + bytes([whole[-1] ^ 1]), "checksum does not match"),
     ]:
         Path("state").write_bytes(content)
         assert complaint in train(f"{JOB} --resume --epochs 2", status=1).stderr
         assert Path("state").read_bytes() == content
+
+
+def test_the_checkpoint_of_another_job_is_refused_or_named(data):
+    write_classifier()
+    job = "--loss cross_entropy:logits:labels --checkpoint state --resume"
+    train(f"{job} --optimizer sgd")
+    assert "another program or optimizer" in train(f"{job} --epochs 2", status=1).stderr
+    assert train(f"{job} --epochs 2 --optimizer sgd").stderr == ""
+    assert "had no --lr, but it resumes with --lr 0.5" in train(f"{job} --epochs 3 --optimizer sgd --lr 0.5").stderr
+    write_data(rows=103, seed=1)
+    assert "resumes with --data of checksum" in train(f"{job} --epochs 4 --optimizer sgd --lr 0.5").stderr
+    with rf.Program() as program:
+        rf.identity(dense(rf.data("x", [-1, 4], "float64"), "head", 3), name="logits")
+    program.save("model.pb")
+    assert "'head.weight' is f64[8,3] and not f64[4,3]" in train(f"{job} --optimizer sgd", status=1).stderr
+
+
+@pytest.mark.parametrize(("x", "name"), [(1e30, "moment"), (3e38, "statistic")])
+def test_state_that_overflows_stops_the_step_that_made_it(x, name):
+    with rf.Program() as program:
+        rows, w = rf.data("x", [-1]), rf.parameter("w", [])
+        least, total = (
+            rf.parameter(name, [], init=start, trainable=False) for name, start in [("least", rf.inf), ("total", 0)]
+        )
+        rf.assign(least, rf.where(rf.sum(rows) < 0, 0.0, least))
+        rf.assign(total, total + 2 * rf.sum(rows))
+        rf.optim.Adam().minimize(rf.sum(rows * w) if name == "moment" else w)
+    program.save("model.pb")
+    np.savez("train.npz", x=[1, 2, x, 4])
+    errors = train("--batch-size 1 --no-shuffle --checkpoint state", status=1).stderr
+    assert "step 3, in epoch 1" in errors and "the first infinity comes from" in errors
+    assert state("state")["total"] == 6
+
+
+def test_a_second_job_may_not_write_the_files_of_one_that_runs():
+    job = start(f"{JOB} {ENDLESS}")
+    try:
+        wait_for_step(job, 1)
+        for options in ["--checkpoint state --resume", "--log log.jsonl"]:
+            assert "another job is writing it" in train(options, status=1).stderr
+    finally:
+        job.kill()
+        job.communicate()
+
+
+def test_no_other_file_replaces_a_checkpoint():
+    job = start(f"{JOB} {ENDLESS}")
+    wait_for_step(job, 1)
+    job.terminate()
+    job.communicate()
+    before = Path("state").read_bytes()
+    run = ["refluent", "run", "model.pb", "--feed", "train.npz", "--fetch", "loss"]
+    for command in [[*TRAIN, "--data", "train.npz", option] for option in ["--log", "--save-weights"]] + [
+        [*run, option] for option in ["--out", "--save-state"]
+    ]:
+        done = subprocess.run([*command, "state"], capture_output=True, text=True)
+        assert done.returncode == 1 and "holds the checkpoint" in done.stderr
+    assert Path("state").read_bytes() == before
+    Path("notes").write_text("mine")
+    assert "not a log" in train("--log notes", status=1).stderr and Path("notes").read_text() == "mine"
+
+
+def test_a_last_row_that_batch_norm_could_not_take_joins_the_batch_before():
+    train("--batch-size 51 --log log.jsonl")
+    assert [record["rows"] for record in records("step")] == [51, 52]

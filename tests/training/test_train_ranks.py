@@ -258,6 +258,36 @@ def test_ranks_with_different_data_are_refused():
     assert "on rank 1, the job has 22 rows" in launch(1, *command, status=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("other", "complaint"),
+    [
+        ("model.pb --data changed.npz", "--data of checksum"),
+        ("changed.pb --data train.npz", "a program of checksum"),
+        ("model.pb --data train.npz --state weights", "a --state of checksum"),
+        ("model.pb --data train.npz --no-shuffle", "--no-shuffle, but on rank 0 it has --seed 0"),
+        ("model.pb --data train.npz --resume", "--resume, but on rank 0 it has no --resume"),
+    ],
+)
+def test_ranks_that_differ_in_anything_else_are_refused(data, other, complaint):
+    write_model(total)
+    os.rename("model.pb", "changed.pb")
+    write_model(mean)
+    train("--save-weights weights")
+    np.savez("changed.npz", **data | {"y": np.append(data["y"][:-1], 0)})
+    first, second = (f"refluent train {job} --checkpoint state".split() for job in ["model.pb --data train.npz", other])
+    assert f"on rank 1, the job has {complaint}" in launch(1, *first, ":", "-n", "1", *second, status=1).stderr
+    assert not Path("state").exists()
+
+
+def test_a_bad_row_on_one_rank_leaves_the_checkpoint_of_the_step_before(data):
+    write_model(weighted_classes)
+    train("--batch-size 6 --no-shuffle --max-steps 2 --checkpoint expected")
+    np.savez("train.npz", x=data["x"], labels=np.where(np.arange(23) == 17, 9, data["labels"]))
+    message = train("--batch-size 6 --no-shuffle --checkpoint state", 2, status=1).stderr
+    assert message.count("error: on rank 1, step 3") == 1 and "holds the state after step 2" in message
+    assert_same_state(state("state"), state("expected"))
+
+
 def test_the_wrong_launcher_trains_nothing():
     write_model(mean)
     command = [*TRAIN, "--data", "train.npz", "--checkpoint", "state"]
