@@ -21,6 +21,7 @@
 #include "ops/ops.h"
 #include "program/program.h"
 #include "program/variable.h"
+#include "transforms/distribute.h"
 #include "transforms/forward.h"
 #include "transforms/jacobian.h"
 #include "transforms/vmap.h"

@@ -4,7 +4,6 @@
 
 #include <unordered_set>
 
-#include "graph/dependencies.h"
 #include "graph/messages.h"
 #include "inspect/lookup.h"
 #include "nn/adam.h"
@@ -13,6 +12,7 @@
 #include "program/builder.h"
 #include "program/names.h"
 #include "training/attached_loss.h"
+#include "transforms/data_parallel.h"
 
 namespace refluent::training {
 namespace {
@@ -97,36 +97,14 @@ void minimize(const Variable& loss, const ObjectiveOptions& options, bool varies
 
 // A trained model must bring its weights, but the optimizer's state has to start from zeros.
 void initialize_only_new_parameters(ir::Graph& graph, const Scope& scope) {
-  if (graph.initializes) return;
   std::vector<std::string> missing;
   for (const ir::Parameter& parameter : graph.parameters) {
-    if (!parameter.optimizer_state && !scope.contains(parameter.name())) missing.push_back(parameter.name());
+    const bool can_start =
+        parameter.optimizer_state || (graph.initializes && parameter.initial_value != InitialValue());
+    if (!can_start && !scope.contains(parameter.name())) missing.push_back(parameter.name());
   }
   if (!missing.empty()) fail("there are no weights for {}. Give them with --state FILE.", ir::quoted_list(missing));
   graph.initializes = true;
-}
-
-ir::Values applied_gradients(const ir::Graph& graph) {
-  ir::Values gradients;
-  ir::Values pending;
-  std::unordered_set<const Value*> seen;
-  for (const ir::Parameter& parameter : graph.parameters) pending.push_back(parameter.latest);
-  while (!pending.empty()) {
-    Value* value = pending.back();
-    pending.pop_back();
-    if (!seen.insert(value).second) continue;
-    if (value->op != nullptr && value->op->kind == ir::OpKind::kGradient && value->type.is_static()) {
-      gradients.push_back(value);
-      continue;
-    }
-    ir::for_each_source(value, [&](Value* source, ir::Edge edge, const ir::Op& /*op*/) {
-      if (edge != ir::Edge::kPrevious && edge != ir::Edge::kTarget && edge != ir::Edge::kShape) {
-        pending.push_back(source);
-      }
-    });
-  }
-  std::ranges::sort(gradients, {}, &Value::id);
-  return gradients;
 }
 
 // The same value is reported once, and a name that is taken gets a number.
@@ -183,7 +161,7 @@ Objective make_objective(const Program& program, const Scope& scope, const Datas
   }
   initialize_only_new_parameters(graph, scope);
 
-  objective.gradients = applied_gradients(graph);
+  objective.gradients = transforms::applied_gradients(graph);
   for (const Value* gradient : objective.gradients) {
     for (Value* loss : std::span(gradient->op->inputs).subspan(1)) {
       if (loss->block != graph.root() || std::ranges::count(objective.losses, loss) > 0) continue;

@@ -79,7 +79,7 @@ Stepper::Stepper(const Program& program, const Objective& objective, const trans
 
   const Variable share = program.data(kShare, {}, DType::kFloat64);
   if (ranks_.size() > 1 || parts > 1) {
-    const transforms::SharedValues shared{objective.gradients, metrics, objective.attached};
+    const transforms::SharedValues shared{objective.gradients, metrics, objective.attached, is_by_hand_};
     ir::replace(metrics, transforms::make_data_parallel(program, shared, inputs, share, declared,
                                                         parts > 1 ? &accumulation_ : nullptr));
   }

@@ -95,15 +95,15 @@ bool is_running_statistic(const ir::Graph& graph, const ir::Parameter& parameter
 }
 
 // The last versions that must be averaged.
-Values local_state(const ir::Graph& graph, const ValueSet& local) {
+Values local_state(const ir::Graph& graph, const ValueSet& local, bool is_by_hand) {
   Values state;
   for (const ir::Parameter& parameter : graph.parameters) {
     if (!local.contains(parameter.latest)) continue;
     if (parameter.trainable || parameter.optimizer_state || !is_float(parameter.latest->type.dtype)) {
       fail("the update of '{}' uses a rank's own rows or random draws{}, so ranks would drift apart. {}",
-           parameter.name(), communicates(graph) ? "" : " other than through a gradient",
-           communicates(graph) ? "A program that has an all_reduce must pass its gradients through one too."
-                               : "Combine the gradients and that value with all_reduce in the program.");
+           parameter.name(), is_by_hand ? "" : " other than through a gradient",
+           is_by_hand ? "A program that has an all_reduce must pass its gradients through one too."
+                      : "Combine the gradients and that value with all_reduce in the program.");
     }
     if (!is_running_statistic(graph, parameter)) {
       ir::warn(fmt::format("'{}' depends on each rank's own rows, and will be averaged over the ranks after each step",
@@ -253,15 +253,15 @@ class Losses {
     const std::string name = losses.empty() ? "the loss" : describe(losses[0]);
     if (shown.value_or(Reduction::kUnknown) != Reduction::kUnknown) {
       if (!declared_ || declared_ == shown) return *shown;
-      fail("--reduction contradicts the program, in which {} is a {} over the rows. Leave it out.", name,
+      fail("the reduction contradicts the program, in which {} is a {} over the rows. Leave it out.", name,
            shown == Reduction::kMean ? "mean" : "sum");
     }
     if (declared_) return *declared_;
     fail(
-        "the program does not show whether {} is a mean or a sum over the batch's rows, which decides how the ranks' "
-        "gradients combine.\n  With --reduction mean they are weighted by each rank's rows. With --reduction sum they "
+        "the program does not show whether {0} is a mean or a sum over the batch's rows, which decides how the ranks' "
+        "gradients combine.\n  With {1}mean they are weighted by each rank's rows. With {1}sum they "
         "are added up, so a term that does not depend on the rows counts once for each rank.",
-        name);
+        name, shared_.option);
   }
 
   void note_totals(const Value* value) {
@@ -292,6 +292,29 @@ Variable weighted(const Variable& x, const Variable& share, Reduction reduction)
   return where(share > 0, reduction == Reduction::kSum ? x : x * astype(share, x.dtype()), 0);
 }
 
+ir::Values applied_gradients(const ir::Graph& graph) {
+  ir::Values gradients;
+  ir::Values pending;
+  std::unordered_set<const Value*> seen;
+  for (const ir::Parameter& parameter : graph.parameters) pending.push_back(parameter.latest);
+  while (!pending.empty()) {
+    Value* value = pending.back();
+    pending.pop_back();
+    if (!seen.insert(value).second) continue;
+    if (value->op != nullptr && value->op->kind == ir::OpKind::kGradient && value->type.is_static()) {
+      gradients.push_back(value);
+      continue;
+    }
+    ir::for_each_source(value, [&](Value* source, ir::Edge edge, const ir::Op& /*op*/) {
+      if (edge != ir::Edge::kPrevious && edge != ir::Edge::kTarget && edge != ir::Edge::kShape) {
+        pending.push_back(source);
+      }
+    });
+  }
+  std::ranges::sort(gradients, {}, &Value::id);
+  return gradients;
+}
+
 bool communicates(const ir::Graph& graph) {
   return std::ranges::any_of(graph.ops, [](const Op& op) { return op.kind == ir::OpKind::kAllReduce; });
 }
@@ -300,7 +323,7 @@ ir::Replacements make_data_parallel(const Program& program, const SharedValues& 
                                     const Variable& share, std::optional<Reduction> declared,
                                     Accumulation* accumulation) {
   ir::Graph& graph = *Access::graph(program);
-  const bool is_by_hand = communicates(graph);
+  const bool is_by_hand = shared.is_by_hand;
   const Values gradients = is_by_hand ? Values() : shared.gradients;
   const auto is_inside = [&](const Value* gradient) { return gradient->block != graph.root(); };
   if (accumulation != nullptr && (is_by_hand || std::ranges::any_of(gradients, is_inside))) {
@@ -311,7 +334,7 @@ ir::Replacements make_data_parallel(const Program& program, const SharedValues& 
   Reductions reductions;
   Losses losses(program, shared, inputs, declared);
   for (const Value* gradient : gradients) require_same_control(gradient, local);
-  for (const Value* statistic : local_state(graph, local)) reductions[statistic] = Reduction::kMean;
+  for (const Value* statistic : local_state(graph, local, is_by_hand)) reductions[statistic] = Reduction::kMean;
   for (const Value* gradient : gradients) reductions[gradient] = losses.reduction_for(gradient);
   for (const Value* metric : shared.metrics) {
     if (!is_by_hand) losses.note_totals(metric);

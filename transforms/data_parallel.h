@@ -14,14 +14,21 @@ Variable weighted(const Variable& x, const Variable& share, Reduction reduction)
 /// True if the program has an all_reduce, and so sees to its own gradients.
 bool communicates(const ir::Graph& graph);
 
+/// The gradients that the updates read, as opposed to those on the way to another gradient.
+ir::Values applied_gradients(const ir::Graph& graph);
+
 /// What ranks must agree on in a step.
 struct SharedValues {
-  /// The gradients that the updates read, as opposed to those on the way to another gradient.
+  /// Those of `applied_gradients`.
   ir::Values gradients;
   /// Values that the caller will combine itself, with `weighted`.
   ir::Values metrics;
   /// A loss that is known to be a mean over the rows, or null.
   const ir::Value* mean_loss = nullptr;
+  /// The program `communicates`, other than through what the caller has added to it.
+  bool is_by_hand = false;
+  /// How the caller's user declares a reduction, for errors.
+  std::string option = "--reduction ";
 };
 
 /// What lets one rank run several parts of a batch in turn, as if each were a rank's. Only the last run may commit.

@@ -25,6 +25,19 @@ def test_one_process_is_one_rank():
     assert (rf.process_index(), rf.process_count()) == (0, 1)
 
 
+def test_data_parallel_refuses_what_it_cannot_combine():
+    with rf.Program() as program:
+        x, w = rf.data("x", [-1]), rf.parameter("w", [], init=1.0)
+        with pytest.raises(rf.Error, match="Add its optimizer first"):
+            rf.data_parallel(program, [x])
+        rf.optim.SGD(lr=1).minimize(rf.max(x * w))
+    with pytest.raises(rf.Error, match="'w' is not an input"):
+        rf.data_parallel(program, [w])
+    with pytest.raises(rf.Error, match="does not show whether"):
+        rf.data_parallel(program, [x])
+    assert rf.Executor().run(rf.data_parallel(program, [x], "sum"), {x: [1, 3]}, w) == -2
+
+
 @needs_mpi
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_on_several_ranks(ranks):
@@ -34,10 +47,11 @@ def test_on_several_ranks(ranks):
 
 
 @needs_mpi
-def test_the_manuals_sample_prints_what_the_page_shows_on_every_rank():
+def test_the_manuals_samples_print_what_the_page_shows_on_every_rank():
     page = (Path(__file__).resolve().parents[2] / "docs/distributed.md").read_text()
-    [(code, output)] = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)\n```", page, re.DOTALL)
-    assert launch(3, sys.executable, "-c", code).stdout.count(output) == 3
+    first, second = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)\n```", page, re.DOTALL)
+    printed = launch(3, sys.executable, "-c", first[0] + second[0]).stdout
+    assert printed.count(first[1]) == printed.count(second[1]) == 3
 
 
 @needs_mpi

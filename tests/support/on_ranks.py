@@ -117,6 +117,18 @@ def check_every_rank_learns_where_a_nan_arose():
             )
 
 
+def check_data_parallel_stores_the_step_of_the_whole_batch():
+    """Rank 0 has no rows, and the labels' weights differ between the others."""
+    with rf.Program() as program:
+        x, labels = rf.data("x", [-1, 2], "float64"), rf.data("labels", [-1], "int64")
+        loss = rf.nn.cross_entropy(x @ rf.parameter("w", [2, 3], "float64"), labels, rf.asarray(np.array([1, 5, 0.2])))
+        rf.optim.SGD(lr=0.5, clip_norm=0.3).minimize(loss)
+    owners = np.repeat(RANKS, 2 * RANKS)
+    whole = {"x": np.random.default_rng(0).normal(size=(len(owners), 2)), "labels": np.arange(len(owners)) % 3}
+    own = {name: array[owners == RANK] for name, array in whole.items()}
+    np.testing.assert_allclose(run(rf.data_parallel(program, [x, labels]), own, "w"), run(program, whole, "w"), 1e-12)
+
+
 if __name__ == "__main__":
     checks = [check for name, check in list(globals().items()) if name.startswith("check_")]
     for check in checks:

@@ -22,6 +22,7 @@ from jobs import (
     write_data,
     write_restless_model,
 )
+from manual import blocks
 from ranks import LOCAL, launch, needs_mpi
 
 pytestmark = needs_mpi
@@ -286,6 +287,19 @@ def test_a_bad_row_on_one_rank_leaves_the_checkpoint_of_the_step_before(data):
     message = train("--batch-size 6 --no-shuffle --checkpoint state", 2, status=1).stderr
     assert message.count("error: on rank 1, step 3") == 1 and "holds the state after step 2" in message
     assert_same_state(state("state"), state("expected"))
+
+
+def test_ranks_in_two_network_namespaces_match_one():
+    shell = ["unshare", "--map-root-user", "--net", "--mount", "sh", "-e", "-c"]
+    probe = "mount -t tmpfs tmpfs /run; ip netns add probe; ip netns exec probe ip link add type veth"
+    if subprocess.run([*shell, probe], capture_output=True).returncode != 0:
+        pytest.skip("this user may not make network namespaces")
+    write_model(mean)
+    (script,) = (block for block in blocks("docs/distributed.md", "sh") if "veth" in block)
+    path = f"{os.environ['REFLUENT_MPI']}/bin:{os.environ['PATH']}"
+    subprocess.run([*shell, script], env=os.environ | {"PATH": path}, check=True, timeout=120)
+    train("--epochs 2 --checkpoint alone")
+    assert_same_state(state("state.safetensors"), state("alone"))
 
 
 def test_the_wrong_launcher_trains_nothing():
