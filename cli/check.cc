@@ -37,7 +37,7 @@ void make_up_float_inputs(ir::Graph& graph, const CheckArguments& arguments, Fee
 }  // namespace
 
 void check(const CheckArguments& arguments) {
-  const auto [program, scope, files, state_files] = open_program(arguments.program, arguments.state);
+  const auto [program, scope, files, state_files, report] = open_program(arguments, arguments.state);
   Feed feed = read_feeds(program, arguments.feeds).arrays;
   make_up_float_inputs(*ir::Access::graph(program), arguments, feed);
   const std::vector<double> differences =

@@ -16,8 +16,12 @@ inline constexpr int kWrongUsage = 2;
 /// Plus the signal's number, as a shell reports it.
 inline constexpr int kStoppedBySignal = 128;
 
-struct RunArguments {
+struct ProgramArguments {
   std::string program;
+  std::vector<std::string> shapes;
+};
+
+struct RunArguments : ProgramArguments {
   std::vector<std::string> feeds;
   std::vector<std::string> fetches;
   std::optional<std::string> state;
@@ -31,8 +35,7 @@ struct RunArguments {
 /// Runs a program file, and prints or writes what its last step fetches.
 void run(const RunArguments& arguments);
 
-struct TrainArguments {
-  std::string program;
+struct TrainArguments : ProgramArguments {
   std::vector<std::string> data;
   std::vector<std::string> evaluation;
   std::vector<std::string> padding;
@@ -46,8 +49,7 @@ struct TrainArguments {
 /// Trains a program on the rows of data files, as one rank of a job. Returns the exit status.
 int train(const TrainArguments& arguments);
 
-struct GradArguments {
-  std::string program;
+struct GradArguments : ProgramArguments {
   std::string of;
   std::vector<std::string> wrt;
   std::vector<std::string> names;
@@ -58,8 +60,7 @@ struct GradArguments {
 /// Writes a program with a backward pass appended.
 void grad(const GradArguments& arguments);
 
-struct CheckArguments {
-  std::string program;
+struct CheckArguments : ProgramArguments {
   std::string of;
   std::vector<std::string> wrt;
   std::vector<std::string> feeds;
@@ -73,8 +74,7 @@ struct CheckArguments {
 /// Compares a program's derivatives with finite differences.
 void check(const CheckArguments& arguments);
 
-struct ShowArguments {
-  std::string program;
+struct ShowArguments : ProgramArguments {
   std::optional<std::string> out;
   std::optional<std::string> of;
 };
@@ -82,8 +82,7 @@ struct ShowArguments {
 /// Prints a program file, or draws it.
 void show(const ShowArguments& arguments);
 
-struct ExplainArguments {
-  std::string program;
+struct ExplainArguments : ProgramArguments {
   std::string of;
   std::vector<std::string> feeds;
   std::optional<std::string> state;
@@ -93,8 +92,7 @@ struct ExplainArguments {
 /// Prints how a loss depends on each parameter of a program file.
 void explain(const ExplainArguments& arguments);
 
-struct ProfileArguments {
-  std::string program;
+struct ProfileArguments : ProgramArguments {
   std::vector<std::string> feeds;
   std::vector<std::string> fetches;
   std::optional<std::string> state;
@@ -106,8 +104,7 @@ struct ProfileArguments {
 /// Prints where the time and the memory of a run go.
 void profile(const ProfileArguments& arguments);
 
-struct ConvertArguments {
-  std::string program;
+struct ConvertArguments : ProgramArguments {
   std::string out;
   std::optional<std::string> save_state;
 };

@@ -1,3 +1,4 @@
+#include "base/file.h"
 #include "cli/commands.h"
 #include "cli/setup.h"
 #include "graph/messages.h"
@@ -5,7 +6,7 @@
 namespace refluent::cli {
 
 void convert(const ConvertArguments& arguments) {
-  const Opened model = open_program(arguments.program);
+  const Opened model = open_program(arguments);
   if (!arguments.save_state && !model.scope.names().empty()) {
     ir::fail("a program file holds no weights, so those of '{}' would be lost. Add --save-state FILE.",
              arguments.program);
@@ -13,6 +14,7 @@ void convert(const ConvertArguments& arguments) {
   claim_destinations({arguments.out, arguments.save_state}, model.files);
   if (arguments.save_state) model.scope.save(*arguments.save_state);
   model.program.save(arguments.out);
+  if (!model.report.empty()) ir::print(model.report + '\n');
 }
 
 }  // namespace refluent::cli

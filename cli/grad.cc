@@ -39,7 +39,7 @@ void grad(const GradArguments& arguments) {
     ir::fail("there are {} --wrt but {} --name. Name each gradient, or none.", arguments.wrt.size(),
              arguments.names.size());
   }
-  Opened model = open_program(arguments.program);
+  Opened model = open_program(arguments);
   const Program& program = model.program;
   ir::Graph& graph = *Access::graph(program);
   // A program only gains ops, so its own file may take the result.

@@ -54,10 +54,14 @@ void add_file_option(CLI::App& command, const std::string& name, std::optional<s
   command.add_option(name, path, help)->type_name("FILE")->check(complain);
 }
 
-void add_program(CLI::App& command, std::string& path) {
-  command.add_option("PROGRAM", path, "A program file (.pb or .pbtxt), an ONNX file, or a Paddle model or its folder")
+void add_program(CLI::App& command, ProgramArguments& arguments) {
+  command
+      .add_option("PROGRAM", arguments.program,
+                  "A program file (.pb or .pbtxt), an ONNX file, or a Paddle model or its folder")
       ->required()
       ->type_name("");
+  add_list(command, "--shape", "NAME=SIZES", arguments.shapes,
+           "The shape of a model's input, such as x=-1,3,224,224, where -1 is a size that only a run decides");
 }
 
 void add_feeds(CLI::App& command, std::vector<std::string>& feeds) {
@@ -89,7 +93,7 @@ void add_executor_options(CLI::App& command, ExecutorOptions& options) {
 
 void add_run(CLI::App& app, RunArguments& arguments) {
   CLI::App& command = *app.add_subcommand("run", "Run a program file, and print or write what it computes");
-  add_program(command, arguments.program);
+  add_program(command, arguments);
   add_feeds(command, arguments.feeds);
   add_fetches(command, arguments.fetches);
   add_state(command, arguments.state);
@@ -166,7 +170,7 @@ void add_loop_options(CLI::App& command, training::LoopOptions& options) {
 
 void add_train(CLI::App& app, TrainArguments& arguments, int& status) {
   CLI::App& command = *app.add_subcommand("train", "Train a program on batches of a data file, on one rank or many");
-  add_program(command, arguments.program);
+  add_program(command, arguments);
   add_list(command, "--data", "FILE", arguments.data,
            "Arrays to split along axis 0: train.npz for every input that it names, or x=x.npy")
       ->required();
@@ -197,7 +201,7 @@ void add_written_program(CLI::App& command, std::string& out, std::optional<std:
 
 void add_grad(CLI::App& app, GradArguments& arguments) {
   CLI::App& command = *app.add_subcommand("grad", "Append a backward pass to a program file");
-  add_program(command, arguments.program);
+  add_program(command, arguments);
   add_derivative(command, arguments.of, arguments.wrt);
   add_list(command, "--name", "NEW", arguments.names, "The gradient's name, one for each --wrt. By default, NAME@GRAD");
   add_written_program(command, arguments.out, arguments.save_state);
@@ -207,7 +211,7 @@ void add_grad(CLI::App& app, GradArguments& arguments) {
 
 void add_check(CLI::App& app, CheckArguments& arguments) {
   CLI::App& command = *app.add_subcommand("check", "Compare derivatives with finite differences, and name a faulty op");
-  add_program(command, arguments.program);
+  add_program(command, arguments);
   add_derivative(command, arguments.of, arguments.wrt);
   add_count(command, "--order", arguments.order, "The highest derivative to check. By default, 3");
   add_feeds(command, arguments.feeds);
@@ -221,7 +225,7 @@ void add_check(CLI::App& app, CheckArguments& arguments) {
 
 void add_show(CLI::App& app, ShowArguments& arguments) {
   CLI::App& command = *app.add_subcommand("show", "Print a program file for people to read, or draw it");
-  add_program(command, arguments.program);
+  add_program(command, arguments);
   add_file_option(command, "--out", arguments.out, "Draw it in a .svg, .png, .pdf or .dot file instead");
   command.add_option("--of", arguments.of, "Draw in red the paths that are cut on their way to this value")
       ->type_name("LOSS")
@@ -232,7 +236,7 @@ void add_show(CLI::App& app, ShowArguments& arguments) {
 
 void add_explain(CLI::App& app, ExplainArguments& arguments) {
   CLI::App& command = *app.add_subcommand("explain", "Say which parameters a loss reaches, and what stops the others");
-  add_program(command, arguments.program);
+  add_program(command, arguments);
   command.add_option("--of", arguments.of, "The name of the loss")->required()->type_name("LOSS");
   add_feeds(command, arguments.feeds);
   add_state(command, arguments.state);
@@ -245,7 +249,7 @@ void add_explain(CLI::App& app, ExplainArguments& arguments) {
 
 void add_profile(CLI::App& app, ProfileArguments& arguments) {
   CLI::App& command = *app.add_subcommand("profile", "Print a run's time by op and by source line, and its memory");
-  add_program(command, arguments.program);
+  add_program(command, arguments);
   add_feeds(command, arguments.feeds);
   add_fetches(command, arguments.fetches);
   add_state(command, arguments.state);
@@ -258,7 +262,7 @@ void add_profile(CLI::App& app, ProfileArguments& arguments) {
 
 void add_convert(CLI::App& app, ConvertArguments& arguments) {
   CLI::App& command = *app.add_subcommand("convert", "Write an ONNX or Paddle model as a program file and a state");
-  add_program(command, arguments.program);
+  add_program(command, arguments);
   add_written_program(command, arguments.out, arguments.save_state);
   command.footer("Example: refluent convert model.onnx --out model.pb --save-state model.safetensors");
   command.callback([&arguments] { convert(arguments); });

@@ -9,7 +9,7 @@
 namespace refluent::cli {
 
 void profile(const ProfileArguments& arguments) {
-  const auto [program, scope, files, state_files] = open_program(arguments.program, arguments.state);
+  const auto [program, scope, files, state_files, report] = open_program(arguments, arguments.state);
   Feeds feeds = read_feeds(program, arguments.feeds);
   if (arguments.out) {
     feeds.files.insert(feeds.files.end(), files.begin(), files.end());

@@ -33,7 +33,7 @@ void check_destinations(const RunArguments& arguments, Names in_use, const Names
 }  // namespace
 
 void run(const RunArguments& arguments) {
-  auto [program, scope, files, state_files] = open_program(arguments.program, arguments.state);
+  auto [program, scope, files, state_files, report] = open_program(arguments, arguments.state);
   const Executor executor(arguments.executor);
 
   const auto [names, fetches] = choose_fetches(program, arguments.fetches);

@@ -1,6 +1,8 @@
 #include "cli/setup.h"
 
 #include <array>
+#include <charconv>
+#include <ranges>
 
 #include "base/file.h"
 #include "cli/state.h"
@@ -33,6 +35,24 @@ bool is_own_file(const fs::path& path) {
       matches);
 }
 
+std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& arguments) {
+  std::map<std::string, Shape> shapes;
+  for (const std::string& argument : arguments) {
+    const size_t separator = argument.rfind('=');
+    bool is_valid = separator != std::string::npos;
+    std::string_view sizes = std::string_view(argument).substr(separator + 1);
+    if (sizes.starts_with('[') && sizes.ends_with(']')) sizes = sizes.substr(1, sizes.size() - 2);
+    Shape shape;
+    for (const auto text : std::views::split(sizes, ',')) {
+      const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), shape.emplace_back());
+      is_valid &= error == std::errc() && end == text.data() + text.size() && shape.back() >= kUnknown;
+    }
+    if (!is_valid) ir::fail("--shape {}: give an input's name and its sizes, such as x=-1,3,224,224", argument);
+    shapes[argument.substr(0, separator)] = shape;
+  }
+  return shapes;
+}
+
 // A model's weights may lie beside it under any names.
 void add_files_of_model(const fs::path& path, std::vector<std::string>& files) {
   std::error_code error;
@@ -62,10 +82,15 @@ Fetches choose_fetches(const Program& program, const std::vector<std::string>& a
   return {names, fetches};
 }
 
-Opened open_program(const std::string& path, const std::optional<std::string>& state) {
+Opened open_program(const ProgramArguments& arguments, const std::optional<std::string>& state) {
   const Scope scope;
-  Opened opened{load_model(path, scope), scope, {path}};
-  if (!is_own_file(path) && !ir::Access::graph(opened.program)->initializes) add_files_of_model(path, opened.files);
+  const std::string& path = arguments.program;
+  std::string report;
+  const ImportOptions options{.shapes = parse_shapes(arguments.shapes),
+                              .report = [&](const std::string& text) { report = text; }};
+  Opened opened{load_model(path, scope, options), scope, {path}};
+  opened.report = report;
+  if (!report.empty()) add_files_of_model(path, opened.files);
   if (state) opened.state_files = load_state(*state, opened.program, scope);
   return opened;
 }

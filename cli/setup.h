@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "executor/executor.h"
+#include "cli/commands.h"
 
 namespace refluent::cli {
 
@@ -24,10 +24,12 @@ struct Opened {
   /// What the program may have been read from, which the command must not overwrite.
   std::vector<std::string> files;
   std::vector<std::string> state_files = {};
+  /// Which of an imported model's parameters are trainable. It is empty for a program file.
+  std::string report = {};
 };
 
 /// A program file or a model, with the model's weights and then those of --state in the scope.
-Opened open_program(const std::string& path, const std::optional<std::string>& state = std::nullopt);
+Opened open_program(const ProgramArguments& arguments, const std::optional<std::string>& state = std::nullopt);
 
 /// Fails if writing to `path` would destroy one of the files in use, or a checkpoint.
 void require_unused(const std::string& path, const std::vector<std::string>& in_use);

@@ -6,7 +6,7 @@
 namespace refluent::cli {
 
 void show(const ShowArguments& arguments) {
-  const Opened model = open_program(arguments.program);
+  const Opened model = open_program(arguments);
   if (!arguments.out) {
     print(to_string(model.program));
     return;

@@ -43,7 +43,7 @@ class Preparation {
   explicit Preparation(const TrainArguments& arguments)
       : arguments_(arguments),
         options_(arguments.loop),
-        model_(open_program(arguments.program, arguments.state)),
+        model_(open_program(arguments, arguments.state)),
         program_checksum_(training::checksum_of(model_.program)),
         fixed_(read_feeds(model_.program, arguments.feeds)),
         data_(open_dataset("--data", arguments.data)),
@@ -79,6 +79,8 @@ class Preparation {
                       std::back_inserter(all));
     return all;
   }
+
+  const std::string& import_report() const { return model_.report; }
 
   training::TrainingJob job() const {
     return {model_.program,          stepper_,          timetable_,   data_,   pointer_to(evaluation_),
@@ -148,6 +150,7 @@ int prepare_and_run(TrainArguments arguments) {
   catch_stop_signals();
   const std::unique_ptr<training::Observer> observer =
       training::leads() ? std::make_unique<Display>(job.timetable) : std::make_unique<training::Observer>();
+  if (!prepared->import_report().empty()) observer->line(prepared->import_report());
   const int signal = training::run_epochs(job, start, *observer);
   return signal == 0 ? 0 : kStoppedBySignal + signal;
 }

@@ -77,11 +77,11 @@ Variables inline_program(const Program& model, const std::map<std::string, Varia
   const Program program = inputs.begin()->second.program();
   const ir::Graph& graph = *Access::graph(model);
   if (program == model) refuse("the inputs must belong to another program than the model");
-  for (const ir::Parameter& parameter : graph.parameters) {
-    if (parameter.latest != parameter.initial) {
-      refuse(fmt::format("the model updates '{}'. Inline its test clone, which has no updates.", parameter.name()));
-    }
-  }
+  ir::walk(*graph.root(), [&](const ir::Op& op) {
+    if (op.kind != OpKind::kAssign || (op.attributes.flag("statistic") && op.parent == graph.root())) return;
+    refuse(fmt::format("the model updates '{}'. Inline its test clone, which has no updates.",
+                       op.attributes.text("name")));
+  });
   ir::Values results = outputs ? ir::Values() : graph.outputs;
   for (const ValueOrName& output : outputs.value_or(std::vector<ValueOrName>()))
     results.push_back(root_value(model, output));
@@ -95,9 +95,21 @@ Variables inline_program(const Program& model, const std::map<std::string, Varia
   }
   ir::Copier copier(*Access::graph(program), ir::Copier::Copies::kIndependent);
   for (const auto& [value, given] : replaced) copier.map(value, ir::read(program, given));
-  for (ir::Op* op : needed_ops(graph, results, replaced)) {
+  // Running statistics go on moving wherever they are read.
+  ir::Values wanted = results;
+  for (const ir::Op* op : needed_ops(graph, results, replaced)) {
+    if (op->kind == OpKind::kParameter)
+      wanted.push_back(graph.parameters[graph.parameter_places.at(op->output())].latest);
+  }
+  std::map<std::string, Variable> parameters;
+  for (ir::Op* op : needed_ops(graph, wanted, replaced)) {
     if (op->kind == OpKind::kParameter) {
-      copier.map(op->output(), ir::read(program, share_parameter(program, graph, op->output())));
+      const Variable parameter = parameters[op->attributes.text("name")] =
+          share_parameter(program, graph, op->output());
+      copier.map(op->output(), ir::read(program, parameter));
+    } else if (op->kind == OpKind::kAssign) {
+      const Variable moved = Access::variable(program, copier(ir::Values{op->inputs[0]})[0]);
+      copier.map(op->output(), Access::value(ops::assign_statistic(parameters.at(op->attributes.text("name")), moved)));
     } else if (op->kind == OpKind::kRandomKey) {
       copier.map(op->output(), ir::read(program, ir::fresh_random_key(program)));
     } else {

@@ -53,6 +53,7 @@ class Unsupported {
   /// Adds each attribute that `accepted` does not allow. That lists names, each perhaps with its values: "axis
   /// mode=a|b".
   void check(const std::string& op, const Attributes& attributes, std::string_view accepted);
+  bool empty() const { return counts_.empty(); }
   /// Throws, if there is anything.
   void refuse_any(const std::string& path) const;
 

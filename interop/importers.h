@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
 
@@ -13,6 +14,10 @@ namespace refluent {
 struct ImportOptions {
   /// Goes before each parameter's name, so that two models can share a scope.
   std::string prefix = {};
+  /// Shapes for some inputs, in place of those that the model declares. `kUnknown` is a size that only a run decides.
+  std::map<std::string, Shape> shapes = {};
+  /// Is told, in a few lines, which parameters were made trainable and which were not.
+  std::function<void(const std::string&)> report = nullptr;
 };
 
 /// An ONNX file as a program, with its weights put in `scope`. One error lists everything in the model that is not
@@ -23,8 +28,9 @@ Program load_onnx(const std::filesystem::path& path, const Scope& scope, const I
 /// program, the caller must put them in the scope.
 Program load_paddle(const std::filesystem::path& path, const Scope& scope, const ImportOptions& options = {});
 
-/// Whichever of those the name suggests, or else one of our own program files, which leaves the scope alone.
-Program load_model(const std::filesystem::path& path, const Scope& scope);
+/// Whichever of those the name suggests, or else one of our own program files, which leaves the scope alone and takes
+/// no prefix and no shapes.
+Program load_model(const std::filesystem::path& path, const Scope& scope, const ImportOptions& options = {});
 
 enum class ModelFormat : uint8_t { kOnnx, kPaddle };
 

@@ -222,9 +222,7 @@ struct ChannelNorm {
     const Variable moved = running * (1 - options.momentum) + observed * options.momentum;
     const Size elements = count_along(x, axis_range(0, x.rank()));
     if (elements.known() == 0) return;
-    const Variable version =
-        assign(running, stop_gradient(elements.known() ? moved : where(elements.scalar() > 0, moved, running)));
-    ir::Access::value(version)->op->inputs[0]->op->attributes.set("statistic", 1);
+    assign_statistic(running, stop_gradient(elements.known() ? moved : where(elements.scalar() > 0, moved, running)));
   }
 
   ir::Integers axes;

@@ -252,5 +252,11 @@ Variable fresh(const Variable& result, const Variable& argument) {
   return result.is(argument) ? identity(argument) : result;
 }
 
+Variable assign_statistic(const Variable& parameter, const Variable& value) {
+  Variable version = assign(parameter, value);
+  ir::Access::value(version)->op->inputs[0]->op->attributes.set("statistic", 1);
+  return version;
+}
+
 }  // namespace ops
 }  // namespace refluent

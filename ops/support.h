@@ -107,4 +107,7 @@ Variable pow_flat_at_zero(const Variable& x, double exponent);
 /// `result`, or a new value with the same elements if it is `argument` itself.
 Variable fresh(const Variable& result, const Variable& argument);
 
+/// `assign`, for a running statistic: ranks average it, where they would refuse any other update from their own rows.
+Variable assign_statistic(const Variable& parameter, const Variable& value);
+
 }  // namespace refluent::inline ops

@@ -109,6 +109,11 @@ Variable Program::parameter(const std::string& name, const Shape& shape, const P
     return Access::handle(*this, earlier);
   }
   ir::Value* value = declare(*this, OpKind::kParameter, name, type, !options.trainable);
+  // What is added to an imported model, such as an optimizer's state, starts afresh. The model's own weights never do.
+  if (!graph_->initializes && !graph_->for_test) {
+    for (ir::Parameter& weight : graph_->parameters) weight.initial_value = {};
+    graph_->initializes = true;
+  }
   graph_->parameter_places[value] = graph_->parameters.size();
   graph_->parameters.push_back(
       {.initial = value, .latest = value, .initial_value = std::move(start), .trainable = options.trainable});

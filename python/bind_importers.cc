@@ -8,15 +8,37 @@ namespace {
 
 using Loader = Program (*)(const std::filesystem::path&, const Scope&, const ImportOptions&);
 
+std::map<std::string, Shape> shapes_by_name(nb::handle given) {
+  const Call call;
+  const Argument argument{given, "shapes", call};
+  std::map<std::string, Shape> shapes;
+  if (given.is_none()) return shapes;
+  if (!nb::isinstance<nb::dict>(given)) argument.refuse("a dictionary with a list of sizes for each name");
+  for (const auto [name, sizes] : nb::borrow<nb::dict>(given)) {
+    Shape& shape = shapes[Converter<std::string>::from(argument.with(name))];
+    for (const auto& size : Converter<std::vector<std::optional<int64_t>>>::from(argument.with(sizes))) {
+      shape.push_back(size.value_or(kUnknown));
+    }
+  }
+  return shapes;
+}
+
 void define_loader(nb::module_& module, const std::string& name, Loader loader, const char* doc) {
   using nb::literals::operator""_a;
-  const auto load = [loader](nb::handle path, const Scope& scope, const std::string& prefix) {
+  const auto load = [loader](nb::handle path, const Scope& scope, const std::string& prefix, nb::handle shapes) {
     const auto file = Call().get<std::filesystem::path>(path, "path");
-    return unlocked([&] { return loader(file, scope, {.prefix = prefix}); });
+    std::string report;
+    const ImportOptions options{prefix, shapes_by_name(shapes), [&](const std::string& text) { report = text; }};
+    Program program = unlocked([&] { return loader(file, scope, options); });
+    const nb::object text = nb::steal(PyUnicode_DecodeUTF8(report.data(), std::ssize(report), "backslashreplace"));
+    nb::module_::import_("logging").attr("getLogger")("refluent").attr("info")(text);
+    return program;
   };
-  const std::string signature =
-      "def " + name + "(path: str | os.PathLike[str], scope: refluent.Scope, prefix: str = '') -> refluent.Program";
-  module.def(name.c_str(), load, "path"_a, "scope"_a, "prefix"_a = "", nb::sig(signature.c_str()), doc);
+  const std::string signature = "def " + name +
+                                "(path: str | os.PathLike[str], scope: refluent.Scope, prefix: str = '', *, shapes: "
+                                "dict[str, collections.abc.Sequence[int | None]] | None = None) -> refluent.Program";
+  module.def(name.c_str(), load, "path"_a, "scope"_a, "prefix"_a = "", nb::kw_only(), "shapes"_a = nb::none(),
+             nb::sig(signature.c_str()), doc);
 }
 
 ValueOrName value_or_name(const Argument& argument) {
@@ -75,12 +97,13 @@ void bind_importers(nb::module_& module) {
   using nb::literals::operator""_a;
   define_loader(module, "load_onnx", load_onnx,
                 "An ONNX file as a program. Its weights go into the scope, with `prefix` before each name.\n\n"
-                "One error lists everything in the model that is not supported.");
+                "`shapes` fixes the sizes of some inputs or, with None, frees them. One error lists everything in the\n"
+                "model that is not supported.");
   define_loader(
       module, "load_paddle", load_paddle,
       "A Paddle inference model, which is a folder or a .pdmodel, as a program.\n\n"
-      "Its weights go into the scope, with `prefix` before each name. One error lists everything in the model\n"
-      "that is not supported.");
+      "Its weights go into the scope, with `prefix` before each name. `shapes` fixes the sizes of some inputs\n"
+      "or, with None, frees them. One error lists everything in the model that is not supported.");
   module.def("inline", apply_model, "model"_a, "inputs"_a, "outputs"_a = nb::none(),
              nb::sig("def inline(model: refluent.Program, inputs: refluent.typing.Operand | "
                      "collections.abc.Sequence[refluent.typing.Operand] | dict[typing.Any, typing.Any], outputs: "

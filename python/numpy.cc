@@ -38,6 +38,17 @@ std::optional<DType> native_type(const Py_buffer& view) {
   return std::nullopt;
 }
 
+/// NumPy takes any byte but 0 for true, as Pillow's are 255, but kernels count on 1.
+Array with_plain_bools(const Array& array) {
+  const std::span<const std::byte> bytes(array.bytes(), array.byte_size());
+  std::byte all{};
+  for (const std::byte byte : bytes) all |= byte;
+  if (all <= std::byte{1}) return array;
+  Array plain = Array::uninitialized(DType::kBool, array.shape());
+  std::ranges::transform(bytes, plain.values<bool>().begin(), [](std::byte byte) { return byte != std::byte{}; });
+  return plain;
+}
+
 /// The object's own elements, if they are dense, aligned and of a type that programs have.
 std::optional<Array> share(nb::handle object) {
   if (PyObject_CheckBuffer(object.ptr()) == 0) return std::nullopt;
@@ -49,7 +60,8 @@ std::optional<Array> share(nb::handle object) {
   }
   const std::optional<DType> dtype = native_type(view);
   if (!dtype || reinterpret_cast<uintptr_t>(view.buf) % size_of(*dtype) != 0) return std::nullopt;
-  return Array(*dtype, Shape(view.shape, view.shape + view.ndim), view.buf, std::move(buffer));
+  Array array(*dtype, Shape(view.shape, view.shape + view.ndim), view.buf, std::move(buffer));
+  return *dtype == DType::kBool ? with_plain_bools(array) : array;
 }
 
 bool hides_elements(nb::handle value) {
@@ -66,6 +78,10 @@ DType holding_type(const Argument& argument, nb::handle array) {
   if (kind == "b") return DType::kBool;
   if (kind == "f") return bytes <= 4 ? DType::kFloat32 : DType::kFloat64;
   if (kind == "i") return bytes <= 4 ? DType::kInt32 : DType::kInt64;
+  // The types of other packages, such as bfloat16 and int4, are of no kind, but say what they convert to without loss.
+  for (const DType wide : {DType::kInt32, DType::kFloat32}) {
+    if (kind == "V" && nb::cast<bool>(numpy().attr("can_cast")(dtype, to_numpy(wide)))) return wide;
+  }
   if (kind != "u") argument.refuse("an array of real numbers or bools");
   if (bytes == 8 && nb::bool_(numpy().attr("greater")(array, std::numeric_limits<int64_t>::max()).attr("any")())) {
     argument.refuse("within the range of int64");

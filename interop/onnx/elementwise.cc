@@ -1,6 +1,7 @@
 // Arithmetic, logic, casts and activations.
 #include "interop/onnx/node.h"
 #include "nn/activations.h"
+#include "nn/building.h"
 
 namespace refluent::importers::onnx {
 namespace {
@@ -62,10 +63,19 @@ Variables dropout(const Node& n) {
     if (!n.wants(1)) return {x};
     return {x, ones_like(x, n.op.opset < 10 ? x.dtype() : DType::kBool)};
   }
-  require(!n.has("seed"), "a seed of its own is not supported in training mode");
-  const Variable ratio = cast(where(n.scalar(2), n.given(1) ? Operand(n.scalar(1)) : Operand(0.5), 0), x.dtype());
-  const Variable kept = random::uniform(n.program, x.sizes()) >= ratio;
-  return {where(kept, x / (1 - ratio), 0), kept};
+  const Variable drops = nn::internal::is_training(n.program) & n.scalar(2);
+  const Variable ratio = cast(n.program, n.given(1) ? Operand(n.scalar(1)) : Operand(0.5), x.dtype());
+  const auto draw = [&] { return random::uniform(n.program, x.sizes()) >= ratio; };
+  const Variable kept = either(drops, draw, [&] { return ones_like(x, DType::kBool); });
+  return {either(drops, [&] { return where(kept, x / (1 - ratio), 0); }, [&] { return x; }), kept};
+}
+
+Variable cast_to(const Node& n) {
+  const std::optional<formats::Encoding> narrow = narrow_integer(n.integer("to"));
+  if (!narrow) return cast(n[0], element_type(n.integer("to")).value());
+  const int64_t count = int64_t{1} << (8 * narrow->width);
+  const int64_t least = narrow->kind == formats::Encoding::Kind::kSigned ? -count / 2 : 0;
+  return cast(((cast(n[0], DType::kInt64) % count) - least) % count + least, DType::kInt32);
 }
 
 Variable uniform(const Node& n, const Sizes& sizes, DType dtype) {
@@ -76,7 +86,8 @@ Variable normal(const Node& n, const Sizes& sizes, DType dtype) {
   return random::normal(n.program, sizes, {n.real("mean", 0), n.real("scale", 1), n.dtype("dtype", dtype)});
 }
 
-// `saturate` and `round_mode` concern only 8-bit floats, which are refused.
+// `saturate` and `round_mode` concern only 8-bit floats, which are refused. Draws follow the program's seed, and
+// not a node's.
 constexpr Rule<Node> kRules[] = {
     {"Abs", "", unary<abs>},
     {"Acos", "", unary<acos>},
@@ -87,15 +98,19 @@ constexpr Rule<Node> kRules[] = {
     {"Asinh", "", unary<asinh>},
     {"Atan", "", unary<atan>},
     {"Atanh", "", unary<atanh>},
-    {"Bernoulli", "dtype",
+    {"Bernoulli", "dtype seed",
      [](const Node& n) {
        return cast(random::uniform(n.program, n[0].sizes()) < n[0], n.dtype("dtype", n[0].dtype()));
+     }},
+    {"BitShift", "direction=LEFT|RIGHT",
+     [](const Node& n) {
+       return n.text("direction") == "LEFT" ? bitwise_left_shift(n[0], n[1]) : bitwise_right_shift(n[0], n[1]);
      }},
     {"BitwiseAnd", "", binary<bitwise_and>},
     {"BitwiseNot", "", unary<bitwise_invert>},
     {"BitwiseOr", "", binary<bitwise_or>},
     {"BitwiseXor", "", binary<bitwise_xor>},
-    {"Cast", "to saturate round_mode", [](const Node& n) { return cast(n[0], element_type(n.integer("to")).value()); }},
+    {"Cast", "to saturate round_mode", cast_to},
     {"CastLike", "saturate round_mode", [](const Node& n) { return cast(n[0], n[1].dtype()); }},
     {"Ceil", "", unary<ceil>},
     {"Celu", "alpha", [](const Node& n) { return nn::celu(n[0], n.real("alpha", 1)); }},
@@ -140,12 +155,12 @@ constexpr Rule<Node> kRules[] = {
     {"Or", "", binary<logical_or>},
     {"PRelu", "", [](const Node& n) { return where(n[0] > 0, n[0], n[0] * n[1]); }},
     {"Pow", "", power},
-    {"RandomNormal", "dtype mean scale shape",
+    {"RandomNormal", "dtype mean scale seed shape",
      [](const Node& n) { return normal(n, as_sizes(n.integers("shape")), DType::kFloat32); }},
-    {"RandomNormalLike", "dtype mean scale", [](const Node& n) { return normal(n, n[0].sizes(), n[0].dtype()); }},
-    {"RandomUniform", "dtype high low shape",
+    {"RandomNormalLike", "dtype mean scale seed", [](const Node& n) { return normal(n, n[0].sizes(), n[0].dtype()); }},
+    {"RandomUniform", "dtype high low seed shape",
      [](const Node& n) { return uniform(n, as_sizes(n.integers("shape")), DType::kFloat32); }},
-    {"RandomUniformLike", "dtype high low", [](const Node& n) { return uniform(n, n[0].sizes(), n[0].dtype()); }},
+    {"RandomUniformLike", "dtype high low seed", [](const Node& n) { return uniform(n, n[0].sizes(), n[0].dtype()); }},
     {"Reciprocal", "", unary<reciprocal>},
     {"Relu", "", unary<relu>},
     {"Round", "", unary<round>},
@@ -161,6 +176,7 @@ constexpr Rule<Node> kRules[] = {
     {"Sqrt", "", unary<sqrt>},
     {"Sub", "", binary<subtract>},
     {"Sum", "", [](const Node& n) { return combined(n, add); }},
+    {"SwiGLU", "alpha", [](const Node& n) { return swish(n[0], n.real("alpha", 1)) * n[1]; }},
     {"Swish", "alpha", [](const Node& n) { return swish(n[0], n.real("alpha", 1)); }},
     {"Tan", "", unary<tan>},
     {"Tanh", "", unary<tanh>},

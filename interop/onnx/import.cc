@@ -2,9 +2,11 @@
 
 #include "control_flow/control_flow.h"
 #include "graph/messages.h"
-#include "interop/importers.h"
 #include "interop/onnx/node.h"
+#include "interop/onnx/survey.h"
+#include "interop/onnx/tidy.h"
 #include "interop/onnx/weights.h"
+#include "interop/options.h"
 
 namespace refluent::importers::onnx {
 namespace {
@@ -25,23 +27,6 @@ struct Weight {
   Array array;
 };
 
-void survey(const Graph& graph, Unsupported& unsupported) {
-  for (const Operation& op : graph.operations) {
-    for (const auto& entry : op.graphs) survey(*entry.second, unsupported);
-    const auto rule = rules().find(op.type);
-    if (rule == rules().end()) {
-      unsupported.add("the op " + op.type);
-      continue;
-    }
-    unsupported.check(op.type, op.attributes, rule->second->accepted);
-    for (const char* name : {"to", "dtype", "output_datatype"}) {
-      for (const int64_t number : op.attributes.integers(name)) {
-        if (!element_type(number)) unsupported.add("the type " + element_name(number));
-      }
-    }
-  }
-}
-
 }  // namespace
 
 /// One attempt to build the program.
@@ -49,16 +34,16 @@ class Importer {
  public:
   Importer(const std::filesystem::path& path, const ImportOptions& options, const Roles& roles,
            const std::vector<Choice>& choices)
-      : file_(path.filename().string()), prefix_(options.prefix), roles_(roles), choices_(choices) {}
+      : file_(path.filename().string()), options_(options), roles_(roles), choices_(choices) {}
 
   Program import(const Graph& graph, const Scope& scope) {
     const ir::Site site(source_of("the model", "", file_, 0));
-    ir::Access::graph(program_)->initializes = false;
     Variables inputs;
     for (const Declaration& input : graph.inputs) {
-      if (!input.dtype || !input.shape) refuse("the input '" + input.name + "' must declare its type and its rank");
-      inputs.push_back(program_.data(input.name, *input.shape, input.dtype));
+      if (!input.dtype) refuse("the input '" + input.name + "' must declare its type");
+      inputs.push_back(program_.data(input.name, input_shape(options_, input.name, input.shape), input.dtype));
     }
+    require_known_inputs(options_, program_);
     Variables outputs = build(graph, inputs);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Declaration& declared = graph.outputs[i];
@@ -68,6 +53,7 @@ class Importer {
       }
     }
     program_.set_outputs(outputs);
+    finish(options_, program_, file_);
     for (const auto& entry : weights_) scope.set(entry.second.parameter.name(), entry.second.array);
     return program_;
   }
@@ -135,6 +121,7 @@ class Importer {
       const bool guarded = frame != frames_.rbegin() && frames_.back().guard && is_float(found->second.dtype());
       return guarded ? frames_.back().guard(found->second) : found->second;
     }
+    if (left_out_.contains(name)) refuse("it reads '" + name + "', " + left_out_.at(name) + ", which is not supported");
     refuse("'" + name + "' is read, but nothing before this defines it");
   }
 
@@ -145,9 +132,9 @@ class Importer {
     Weight& weight = weights_[tensor.identity];
     if (weight.parameter.valid()) return weight.parameter;
     // Graphs side by side may each have a tensor of this name.
-    std::string name = prefix_ + tensor.name;
+    std::string name = options_.prefix + tensor.name;
     for (int copy = 2; ir::Access::graph(program_)->named.contains(name); ++copy) {
-      name = fmt::format("{}{}#{}", prefix_, tensor.name, copy);
+      name = fmt::format("{}{}#{}", options_.prefix, tensor.name, copy);
     }
     const ParameterOptions options{.dtype = tensor.array.dtype(), .trainable = role == Role::kWeight};
     weight = {program_.parameter(name, tensor.array.shape(), options), tensor.array};
@@ -162,27 +149,31 @@ class Importer {
     const Variables results = rules().at(op.type)->lower(node);
     for (size_t i = 0; i < op.outputs.size(); ++i) {
       if (!node.wants(i)) continue;
-      if (i >= results.size()) refuse(fmt::format("its output {}, '{}', is not supported", i, op.outputs[i]));
+      if (i >= results.size()) {
+        left_out_[op.outputs[i]] = fmt::format("output {} of {}", i, describe(*ir::Site::current()));
+        continue;
+      }
       const bool has_name = !ir::Access::value(results[i])->names.empty();
       frames_.back().values[op.outputs[i]] = (has_name ? identity(results[i]) : results[i]).named(op.outputs[i]);
     }
   }
 
   std::string file_;
-  std::string prefix_;
+  const ImportOptions& options_;
   const Roles& roles_;
   const std::vector<Choice>& choices_;
   Program program_;
   Facts facts_{program_};
   std::vector<Frame> frames_;
   std::map<size_t, Weight> weights_;
+  std::map<std::string, std::string> left_out_;  // Outputs that are an error only if something reads them.
 };
 
 const std::map<std::string, const Rule<Node>*>& rules() {
   static const auto kRules = [] {
     std::map<std::string, const Rule<Node>*> all;
     for (const Table table : {elementwise_rules(), shape_rules(), indexing_rules(), reduction_rules(), layer_rules(),
-                              image_rules(), loop_rules(), signal_rules()}) {
+                              attention_rules(), image_rules(), loop_rules(), signal_rules()}) {
       for (const Rule<Node>& rule : table) all[rule.name] = &rule;
     }
     return all;
@@ -219,10 +210,11 @@ namespace refluent {
 
 Program load_onnx(const std::filesystem::path& path, const Scope& scope, const ImportOptions& options) {
   namespace onnx = importers::onnx;
-  importers::Unsupported unsupported;
-  const onnx::Graph graph = onnx::read_model(path, unsupported);
-  onnx::survey(graph, unsupported);
-  unsupported.refuse_any(path.string());
+  onnx::Graph graph = onnx::read_model(path);
+  onnx::sort_operations(graph);
+  // What no output needs can still be fetched by name, so it stays unless it may be what is in the way.
+  if (!onnx::survey(graph).empty()) onnx::drop_unused(graph);
+  onnx::survey(graph).refuse_any(path.string());
   const onnx::Roles roles(graph);
 
   // A depth-first search for the branches under which the model type-checks.

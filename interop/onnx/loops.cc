@@ -80,21 +80,47 @@ Variables scan_node(const Node& n) {
   return scan(n.program, row, {}, part(n.inputs, 1, n.inputs.size())).outputs;
 }
 
+using Activation = std::function<Variable(const Variable&)>;
+
+/// Each takes the next alpha and the next beta, if it has a use for them.
+std::vector<Activation> listed_activations(const Node& n, const Names& names) {
+  const auto taker = [&](const char* attribute) {
+    return [numbers = n.reals(attribute), next = size_t{0}](double fallback) mutable {
+      return next < numbers.size() ? numbers[next++] : fallback;
+    };
+  };
+  auto alpha = taker("activation_alpha");
+  auto beta = taker("activation_beta");
+  const auto make = [&](std::string name) -> Activation {
+    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    using X = const Variable&;
+    if (name == "sigmoid") return [](X x) { return sigmoid(x); };
+    if (name == "tanh") return [](X x) { return tanh(x); };
+    if (name == "relu") return [](X x) { return relu(x); };
+    if (name == "softsign") return [](X x) { return nn::softsign(x); };
+    if (name == "softplus") return [](X x) { return nn::softplus(x, {.threshold = kInfinity}); };
+    if (name == "elu") return [a = alpha(1)](X x) { return nn::elu(x, a); };
+    if (name == "leakyrelu") return [a = alpha(0.01)](X x) { return nn::leaky_relu(x, a); };
+    if (name == "thresholdedrelu") return [a = alpha(1)](X x) { return where(x > a, x, 0); };
+    if (name == "affine") return [a = alpha(1), b = beta(0)](X x) { return x * a + b; };
+    if (name == "scaledtanh") return [a = alpha(1), b = beta(1)](X x) { return tanh(x * b) * a; };
+    if (name == "hardsigmoid") return [a = alpha(0.2), b = beta(0.5)](X x) { return nn::hardtanh(x * a + b, 0, 1); };
+    refuse("ONNX has no activation '" + name + "'");
+  };
+  std::vector<Activation> activations;
+  for (const std::string& name : names) activations.push_back(make(name));
+  return activations;
+}
+
 /// One direction of an RNN, GRU or LSTM.
 struct Direction {
   /// Clips `x`, and applies the layer's activation number `i`.
   Variable activate(size_t i, const Variable& x) const {
-    return apply(activations.at(i), n.has("clip") ? clip(x, {-n.real("clip"), n.real("clip")}) : x);
-  }
-
-  static Variable apply(const std::string& name, const Variable& x) {
-    if (name == "Sigmoid") return sigmoid(x);
-    if (name == "Tanh") return tanh(x);
-    return name == "Relu" ? relu(x) : nn::softsign(x);
+    return activations[i](n.has("clip") ? clip(x, {-n.real("clip"), n.real("clip")}) : x);
   }
 
   const Node& n;
-  Names activations;
+  std::span<const Activation> activations;
   Variable recurrent;  // [hidden, gates * hidden]
   Variable recurrent_bias;
   Variable peepholes;
@@ -131,12 +157,12 @@ Variables lstm_cell(const Direction& d, const Variables& states, const Variable&
   const Variable kept = d.n.flag("input_forget") ? 1 - admitted : gate(2, states[1]);
   const Variable c = kept * states[1] + admitted * d.activate(1, gates[3]);
   // The clip applies to the gates, and not to the cell's state.
-  return {gate(1, c) * Direction::apply(d.activations.at(2), c), c};
+  return {gate(1, c) * d.activations[2](c), c};
 }
 
 /// The outputs of every step, then the last states.
-Variables run_direction(const Node& n, Cell cell, size_t state_count, const Names& activations, int64_t side,
-                        bool reverse) {
+Variables run_direction(const Node& n, Cell cell, size_t state_count, std::span<const Activation> activations,
+                        int64_t side, bool reverse) {
   const bool batch_first = n.flag("layout");
   const auto own = [&](size_t i) { return n.given(i) ? index(n[i], {side}) : Variable(); };
   Variable xs = batch_first ? ops::moved(n[0], 1, 0) : n[0];
@@ -176,12 +202,13 @@ Variables run_direction(const Node& n, Cell cell, size_t state_count, const Name
 Variables recurrent(const Node& n, Cell cell, size_t state_count, const Names& defaults) {
   require(n[0].rank() == 3 && n[1].rank() == 3 && n[2].rank() == 3, "its input and its weights must have rank 3");
   const std::string direction = n.text("direction", "forward");
-  const Names listed = n.texts("activations");
+  const std::vector<Activation> listed =
+      listed_activations(n, n.texts("activations").empty() ? defaults : n.texts("activations"));
   std::vector<Variables> sides(1 + state_count);
   for (int64_t side = 0; side < (direction == "bidirectional" ? 2 : 1); ++side) {
-    const auto first = side * std::ssize(defaults);
-    require(listed.empty() || first + defaults.size() <= listed.size(), "it lists too few activations");
-    const Names activations = listed.empty() ? defaults : Names(listed.begin() + first, listed.end());
+    const size_t first = n.texts("activations").empty() ? 0 : side * defaults.size();
+    require(first + defaults.size() <= listed.size(), "it lists too few activations");
+    const std::span<const Activation> activations = std::span(listed).subspan(first, defaults.size());
     const Variables results =
         run_direction(n, cell, state_count, activations, side, side == 1 || direction == "reverse");
     for (size_t i = 0; i < results.size(); ++i) sides[i].push_back(results[i]);
@@ -194,9 +221,8 @@ Variables recurrent(const Node& n, Cell cell, size_t state_count, const Names& d
   return outputs;
 }
 
-// None of these activations has an alpha or a beta.
-#define REFLUENT_RECURRENT                                                        \
-  "activations=Sigmoid|Tanh|Relu|Softsign activation_alpha activation_beta clip " \
+#define REFLUENT_RECURRENT                             \
+  "activations activation_alpha activation_beta clip " \
   "direction=forward|reverse|bidirectional hidden_size layout"
 
 constexpr Rule<Node> kRules[] = {

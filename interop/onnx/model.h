@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "interop/arrays/elements.h"
 #include "interop/attributes.h"
 
 namespace refluent::importers::onnx {
@@ -20,6 +21,8 @@ struct Operation {
   int64_t opset = 0;
   bool is_from_pytorch = false;
   size_t place = 0;
+  /// What reading found in it that is not supported.
+  Names faults = {};
 };
 
 /// An initializer, or the value of a Constant node.
@@ -29,12 +32,17 @@ struct Tensor {
   bool is_initializer = false;
   /// The same for every copy that inlining a function makes.
   size_t identity = 0;
+  int64_t element = 0;  // ONNX's number for its type. Without a type of ours for that, `array` holds nothing.
+  bool is_from_pytorch = false;
 };
 
 struct Declaration {
   std::string name;
   std::optional<DType> dtype = std::nullopt;
   std::optional<Shape> shape = std::nullopt;
+  int64_t element = 0;
+  /// A kind of value that is not supported, such as "sequence".
+  std::string foreign_kind = {};
 };
 
 struct Graph {
@@ -44,11 +52,14 @@ struct Graph {
   std::vector<Operation> operations;
 };
 
-/// Adds to `unsupported` the types and opsets that it meets and cannot take.
-Graph read_model(const std::filesystem::path& path, Unsupported& unsupported);
+/// The operations are in the file's order. What it cannot take, it notes in the graph.
+Graph read_model(const std::filesystem::path& path);
 
-/// Our type for one of ONNX's numbered ones, if there is one. 16-bit floats widen to float32.
+/// Our type for one of ONNX's numbered ones, if there is one. 16-bit floats widen to float32, and narrow
+/// integers to int32.
 std::optional<DType> element_type(int64_t number);
+/// How an integer type of less than 32 bits is stored. Nothing, for any other type.
+std::optional<formats::Encoding> narrow_integer(int64_t number);
 /// "uint8".
 std::string element_name(int64_t number);
 

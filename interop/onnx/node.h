@@ -48,6 +48,7 @@ Table shape_rules();
 Table indexing_rules();
 Table reduction_rules();
 Table layer_rules();
+Table attention_rules();
 Table image_rules();
 Table loop_rules();
 Table signal_rules();

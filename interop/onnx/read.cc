@@ -16,7 +16,7 @@ namespace schema = onnx_schema;
 using ir::fail;
 
 constexpr int64_t kOldestOpset = 7;
-constexpr int64_t kNewestOpset = 26;
+constexpr int64_t kNewestOpset = 28;
 constexpr int kFloat16 = 10;
 constexpr int kBrainFloat16 = 16;
 constexpr int kDeepest = 60;
@@ -77,7 +77,7 @@ std::string_view bytes_in(const Numbers& numbers) {
 }
 
 Array decode(const schema::Tensor& tensor, DType dtype, const fs::path& model) {
-  formats::Encoding encoding = formats::encoding_of(dtype);
+  formats::Encoding encoding = narrow_integer(tensor.element()).value_or(formats::encoding_of(dtype));
   if (tensor.element() == kFloat16 || tensor.element() == kBrainFloat16) encoding.width = 2;
   if (tensor.element() == kBrainFloat16) encoding.kind = formats::Encoding::Kind::kBrainFloat;
   const Shape shape(tensor.sizes().begin(), tensor.sizes().end());
@@ -110,8 +110,8 @@ struct Context {
 
 class Reader {
  public:
-  Reader(const schema::Model& model, fs::path path, Unsupported& unsupported)
-      : path_(std::move(path)), unsupported_(unsupported), is_from_pytorch_(model.producer_name() == "pytorch") {
+  Reader(const schema::Model& model, fs::path path)
+      : path_(std::move(path)), is_from_pytorch_(model.producer_name() == "pytorch") {
     for (const schema::Function& function : model.functions()) {
       functions_[function.domain() + '\n' + function.name() + '\n' + function.overload()] = &function;
     }
@@ -122,9 +122,12 @@ class Reader {
     std::set<std::string> initialized;
     for (const schema::Tensor& tensor : from.initializers()) {
       initialized.insert(tensor.name());
-      graph.tensors.push_back({context.rename(tensor.name()), array_of(tensor), true, identity_of(&tensor)});
+      graph.tensors.push_back({context.rename(tensor.name()), array_of(tensor), true, identity_of(&tensor),
+                               tensor.element(), is_from_pytorch_});
     }
-    for (int i = 0; i < from.sparse_initializers_size(); ++i) unsupported_.add("the type sparse tensor");
+    // Their names are not read, so they count as an output, which is always in use.
+    for (int i = 0; i < from.sparse_initializers_size(); ++i)
+      graph.outputs.push_back({.foreign_kind = "sparse tensor"});
     for (const schema::Declaration& input : from.inputs()) {
       if (!initialized.contains(input.name())) graph.inputs.push_back(declared(input, context));
     }
@@ -137,14 +140,8 @@ class Reader {
  private:
   size_t identity_of(const void* message) { return identities_.emplace(message, identities_.size()).first->second; }
 
-  std::optional<DType> checked_type(int number) {
-    const std::optional<DType> dtype = element_type(number);
-    if (!dtype) unsupported_.add("the type " + element_name(number));
-    return dtype;
-  }
-
   Array array_of(const schema::Tensor& tensor) {
-    const std::optional<DType> dtype = checked_type(tensor.element());
+    const std::optional<DType> dtype = element_type(tensor.element());
     try {
       return dtype ? decode(tensor, *dtype, path_) : Array();
     } catch (const Error& error) {
@@ -155,11 +152,12 @@ class Reader {
   Declaration declared(const schema::Declaration& from, const Context& context) {
     Declaration declaration{context.rename(from.name())};
     const schema::Type& type = from.type();
-    if (type.has_sequence()) unsupported_.add("the type sequence");
-    if (type.has_map()) unsupported_.add("the type map");
-    if (type.has_sparse()) unsupported_.add("the type sparse tensor");
-    if (type.has_maybe()) unsupported_.add("the type optional");
-    if (type.tensor().element() != 0) declaration.dtype = checked_type(type.tensor().element());
+    if (type.has_sequence()) declaration.foreign_kind = "sequence";
+    if (type.has_map()) declaration.foreign_kind = "map";
+    if (type.has_sparse()) declaration.foreign_kind = "sparse tensor";
+    if (type.has_maybe()) declaration.foreign_kind = "optional";
+    declaration.element = type.tensor().element();
+    declaration.dtype = element_type(declaration.element);
     if (!type.tensor().has_shape()) return declaration;
     Shape& shape = declaration.shape.emplace();
     for (const schema::Axis& axis : type.tensor().shape().axes()) {
@@ -199,25 +197,29 @@ class Reader {
     op.opset = context.opset;
     op.is_from_pytorch = is_from_pytorch_;
     op.place = place;
-    if (is_standard && (op.opset < kOldestOpset || op.opset > kNewestOpset) &&
-        refused_opsets_.insert(op.opset).second) {
-      unsupported_.add(fmt::format("opset {}, which is not among {} to {}", op.opset, kOldestOpset, kNewestOpset));
+    if (is_standard && (op.opset < kOldestOpset || op.opset > kNewestOpset)) {
+      op.faults.push_back(fmt::format("opset {}, which is not among {} to {}", op.opset, kOldestOpset, kNewestOpset));
     }
     for (const std::string& name : node.inputs()) op.inputs.push_back(context.rename(name));
     for (const std::string& name : node.outputs()) op.outputs.push_back(context.rename(name));
     const void* origin = &node;
+    int64_t element = 0;
     for (const schema::Attribute& attribute : node.attributes()) {
       const auto [given, written_in] = resolve(attribute, context);
       if (given == nullptr) continue;
       origin = given;
+      if (given->has_tensor()) element = given->tensor().element();
       op.attributes.entries[attribute.name()] = value_of(*given);
       if (given->has_graph())
         op.graphs[attribute.name()] = std::make_shared<Graph>(read(given->graph(), *written_in, depth + 1));
     }
     const bool is_tensor = op.type == "Constant" && op.outputs.size() == 1 && op.attributes.entries.size() == 1;
-    if (is_tensor && op.attributes.array("value").valid()) {
-      graph.tensors.push_back({op.outputs[0], op.attributes.array("value"), false, identity_of(origin)});
+    if (is_tensor && element != 0 && op.attributes.has("value")) {
+      graph.tensors.push_back(
+          {op.outputs[0], op.attributes.array("value"), false, identity_of(origin), element, is_from_pytorch_});
     } else {
+      if (element != 0 && (!element_type(element) || narrow_integer(element)))
+        op.faults.push_back("the type " + element_name(element));
       graph.operations.push_back(std::move(op));
     }
   }
@@ -227,6 +229,7 @@ class Reader {
     if (node.inputs_size() > function.inputs_size() || node.outputs_size() > function.outputs_size()) {
       fail("a call of the function '{}' has too many inputs or outputs", function.name());
     }
+    Names faults;
     Context inner{default_opset(function.opsets(), context.opset), fmt::format("{}#{}/", function.name(), ++calls_)};
     for (int i = 0; i < function.inputs_size(); ++i) {
       inner.arguments[function.inputs(i)] = i < node.inputs_size() ? context.rename(node.inputs(i)) : "";
@@ -236,7 +239,7 @@ class Reader {
     for (const schema::Attribute& attribute : node.attributes()) {
       if (!inner.attributes.contains(attribute.name()) &&
           std::ranges::count(function.attribute_names(), attribute.name()) == 0) {
-        unsupported_.add(fmt::format("{} with the attribute {}", function.name(), attribute.name()));
+        faults.push_back(fmt::format("{} with the attribute {}", function.name(), attribute.name()));
       }
       if (const auto given = resolve(attribute, context); given.first != nullptr)
         inner.attributes[attribute.name()] = given;
@@ -248,16 +251,15 @@ class Reader {
                                   .inputs = {inner.rename(function.outputs(i))},
                                   .outputs = {context.rename(node.outputs(i))},
                                   .opset = inner.opset,
-                                  .place = place});
+                                  .place = place,
+                                  .faults = faults});
     }
   }
 
   fs::path path_;
-  Unsupported& unsupported_;
   bool is_from_pytorch_;
   std::map<std::string, const schema::Function*> functions_;
   std::map<const void*, size_t> identities_;
-  std::set<int64_t> refused_opsets_;
   size_t operations_ = 0;
   size_t calls_ = 0;
 };
@@ -266,11 +268,17 @@ class Reader {
 
 std::optional<DType> element_type(int64_t number) {
   if (number == 1 || number == kFloat16 || number == kBrainFloat16) return DType::kFloat32;
-  if (number == 6) return DType::kInt32;
+  if (number == 6 || narrow_integer(number)) return DType::kInt32;
   if (number == 7) return DType::kInt64;
   if (number == 9) return DType::kBool;
   if (number == 11) return DType::kFloat64;
   return std::nullopt;
+}
+
+std::optional<formats::Encoding> narrow_integer(int64_t number) {
+  using Kind = formats::Encoding::Kind;
+  if (number < 2 || number > 5) return std::nullopt;
+  return formats::Encoding{number % 2 == 0 ? Kind::kUnsigned : Kind::kSigned, number < 4 ? 1U : 2U};
 }
 
 std::string element_name(int64_t number) {
@@ -282,7 +290,7 @@ std::string element_name(int64_t number) {
   return number >= 0 && number < std::ssize(names) ? std::string(names[number]) : fmt::format("number {}", number);
 }
 
-Graph read_model(const fs::path& path, Unsupported& unsupported) {
+Graph read_model(const fs::path& path) {
   Graph graph;
   ir::read_file(path, [&](std::string_view bytes) {
     if (bytes.starts_with("version https://git-lfs")) fail("it is a Git LFS pointer. Fetch it with `git lfs pull`.");
@@ -293,7 +301,7 @@ Graph read_model(const fs::path& path, Unsupported& unsupported) {
     if (!model.ParseFromString(bytes) || !model.has_graph() || model.opsets().empty()) {
       fail("it is not an ONNX model, or it is damaged or cut off");
     }
-    graph = Reader(model, path, unsupported).read(model.graph(), {default_opset(model.opsets(), 0)}, 0);
+    graph = Reader(model, path).read(model.graph(), {default_opset(model.opsets(), 0)}, 0);
   });
   return graph;
 }

@@ -75,7 +75,10 @@ Variable sliced(const Node& n) {
   const Sizes steps = n.given(4) ? spread(n.program, Sizes(x.rank(), 1), axes, n.sizes(4)) : Sizes(x.rank(), 1);
   for (int axis = 0; axis < x.rank(); ++axis) {
     const bool is_whole = starts[axis].known() == 0 && ends[axis].known() == kLast && steps[axis].known() == 1;
-    if (!is_whole) x = slice(x, axis, {starts[axis], ends[axis], steps[axis]});
+    // Backwards from before the beginning, ONNX takes the first element where NumPy takes none.
+    const bool may_lie_before = !(steps[axis].known() > 0) && !(starts[axis].known() >= -1);
+    const Size start = may_lie_before ? Size::max(starts[axis], Size(0) - x.size(axis)) : starts[axis];
+    if (!is_whole) x = slice(x, axis, {start, ends[axis], steps[axis]});
   }
   return x;
 }
@@ -148,7 +151,8 @@ Variable space_to_depth(const Node& n) {
   const Variable& x = n[0];
   const Size block = n.integer("blocksize");
   const Variable cells = reshape(x, {x.size(0), x.size(1), x.size(2) / block, block, x.size(3) / block, block});
-  return ops::merged(permute_dims(cells, {0, 3, 5, 1, 2, 4}), 1, 4);
+  const Integers order = n.text("mode", "DCR") == "DCR" ? Integers{0, 3, 5, 1, 2, 4} : Integers{0, 1, 3, 5, 2, 4};
+  return ops::merged(permute_dims(cells, order), 1, 4);
 }
 
 Variable transposed(const Node& n) {
@@ -169,7 +173,7 @@ constexpr Rule<Node> kRules[] = {
      }},
     {"Flatten", "axis", flatten},
     {"Pad", "mode=constant|reflect|edge|wrap pads value", padded},
-    {"Range", "", range},
+    {"Range", "stash_type", range},
     {"Reshape", "allowzero",
      [](const Node& n) {
        const Sizes sizes = n.facts.sizes(n[1]);
@@ -178,7 +182,7 @@ constexpr Rule<Node> kRules[] = {
     {"Shape", "start end", shape_of},
     {"Size", "", [](const Node& n) { return ops::product(n[0].sizes()).in(n.program); }},
     {"Slice", "axes starts ends", sliced},
-    {"SpaceToDepth", "blocksize", space_to_depth},
+    {"SpaceToDepth", "blocksize mode=DCR|CRD", space_to_depth},
     {"Split", "axis num_outputs split", parts},
     {"Squeeze", "axes", squeezed},
     {"Tile", "", [](const Node& n) { return tile(n[0], n.facts.sizes(n[1])); }},

@@ -11,11 +11,25 @@ constexpr std::string_view kSettingsAfterFirst =
 // Not InstanceNormalization, whose weights are constant ones and zeros where it stands for a group norm.
 constexpr std::string_view kWeightsAfterFirst =
     "Conv ConvTranspose Gemm MatMul PRelu BatchNormalization LayerNormalization "
-    "GroupNormalization RMSNormalization LSTM GRU RNN";
+    "CausalConvWithState GroupNormalization RMSNormalization LSTM GRU RNN";
 constexpr std::string_view kRearrangements = "Identity Cast Reshape Transpose Squeeze Unsqueeze";
 
 bool is_named_as_weight(const std::string& name) {
   return name.ends_with("weight") || name.ends_with("bias") || name.ends_with(".w_0") || name.ends_with(".b_0");
+}
+
+// What PyTorch's exporters call a tensor that is neither a parameter nor a buffer of the module.
+bool is_named_by_exporter(const std::string& name) {
+  const std::string stem = name.substr(0, name.find_last_not_of("0123456789") + 1);
+  return name.starts_with("onnx::") || name.starts_with('/') || stem == "val_" || stem == "lifted_tensor_";
+}
+
+bool holds_mask_values(const Array& array) {
+  constexpr double kBeyondAnyWeight = 1e30;
+  return dispatch(array.dtype(), [&]<typename T>(T) {
+    return std::ranges::any_of(array.values<T>(),
+                               [](T number) { return std::abs(static_cast<double>(number)) > kBeyondAnyWeight; });
+  });
 }
 
 bool has_only_whole_numbers(const Array& array) {
@@ -53,6 +67,7 @@ void Roles::survey(const Graph& graph) {
       const bool is_bias = op->type == "Add" && op->inputs.size() == 2 && lacking_bias.contains(op->inputs[1 - i]);
       Use use = is_listed(op->type, kRearrangements) ? result : std::min(result, Use::kData);
       if (is_bias || (i > 0 && !is_state && is_listed(op->type, kWeightsAfterFirst))) use = Use::kWeight;
+      if (i == 3 && op->type == "CausalConvWithState") use = Use::kData;
       if (i >= 3 && op->type == "BatchNormalization") use = Use::kStatistic;
       if (use == Use::kSetting) settings_.insert(op->inputs[i]);
       note(op->inputs[i], use);
@@ -61,6 +76,15 @@ void Roles::survey(const Graph& graph) {
 }
 
 Role Roles::of(const Tensor& tensor) const {
+  const Role role = by_use(tensor);
+  if (role != Role::kWeight) return role;
+  // PyTorch writes each parameter as an initializer, and keeps its name unless it folds a layer's weight.
+  const bool is_computed = is_named_by_exporter(tensor.name) && use_of(tensor.name) != Use::kWeight;
+  const bool is_constant = tensor.is_from_pytorch && (!tensor.is_initializer || is_computed);
+  return is_constant || holds_mask_values(tensor.array) ? Role::kFrozen : Role::kWeight;
+}
+
+Role Roles::by_use(const Tensor& tensor) const {
   const Use use = use_of(tensor.name);
   const Array& array = tensor.array;
   if (!is_float(array.dtype()) || array.size() == 0 || use == Use::kSetting) return Role::kConstant;

@@ -20,6 +20,7 @@ class Roles {
   enum class Use : uint8_t { kSetting, kData, kWeight, kStatistic };
 
   void survey(const Graph& graph);
+  Role by_use(const Tensor& tensor) const;
   Use use_of(const std::string& name) const;
   void note(const std::string& name, Use use) { uses_[name] = std::max(use, use_of(name)); }
 

@@ -180,7 +180,7 @@ constexpr const char* kLookup =
     "slot table_class table_names trainer_id";
 
 constexpr Rule<Node> kRules[] = {
-    {"argsort", "X axis descending", sorted},
+    {"argsort", "X axis descending stable", sorted},
     {"assign_value", REFLUENT_VALUES, listed_values},
     {"concat", "X AxisTensor axis",
      [](const Node& n) {

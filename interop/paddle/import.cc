@@ -1,7 +1,7 @@
 // Walks a program's blocks, and keeps the latest value of each name.
 
 #include "graph/messages.h"
-#include "interop/importers.h"
+#include "interop/options.h"
 #include "interop/paddle/node.h"
 
 namespace refluent::importers::paddle {
@@ -41,7 +41,7 @@ void survey(const std::vector<Block>& blocks, size_t index, Unsupported& unsuppo
   }
 }
 
-void declare_inputs(Importer& importer) {
+void declare_inputs(Importer& importer, const ImportOptions& options) {
   const Block& root = importer.blocks[0];
   std::multimap<int64_t, std::string> feeds;
   for (const Operation& op : root.operations) {
@@ -51,8 +51,10 @@ void declare_inputs(Importer& importer) {
     const auto found = root.variables.find(name);
     if (found == root.variables.end() || !found->second.dtype)
       refuse("the input '" + name + "' is not declared as a tensor");
-    importer.values[name] = importer.program.data(name, found->second.shape, found->second.dtype);
+    importer.values[name] =
+        importer.program.data(name, input_shape(options, name, found->second.shape), found->second.dtype);
   }
+  require_known_inputs(options, importer.program);
 }
 
 /// Declares the parameters that some op reads, and gives their names.
@@ -196,17 +198,17 @@ Program load_paddle(const std::filesystem::path& path, const Scope& scope, const
   const std::map<std::string, Array> arrays = paddle::read_parameters(file, blocks[0]);
 
   paddle::Importer importer(blocks, file.filename().string());
-  ir::Access::graph(importer.program)->initializes = false;
   importers::Names parameters;
   try {
     const ir::Site site(importers::source_of("the model", "", file.filename().string(), 0));
-    paddle::declare_inputs(importer);
+    paddle::declare_inputs(importer, options);
     parameters = paddle::declare_parameters(importer, options.prefix);
     importer.run(0);
     paddle::name_values(importer);
   } catch (const Error& error) {
     ir::fail("cannot import '{}': {}", file.string(), error.what());
   }
+  importers::finish(options, importer.program, file.string());
   for (const std::string& name : parameters) {
     if (arrays.contains(name)) scope.set(options.prefix + name, arrays.at(name));
   }

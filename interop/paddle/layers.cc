@@ -1,9 +1,10 @@
 // Image layers, normalisation and recurrent layers.
-#include "interop/convolution.h"
+#include <cmath>
+
 #include "interop/grid_sample.h"
 #include "interop/norms.h"
 #include "interop/paddle/node.h"
-#include "nn/adaptive_pooling.h"
+#include "interop/paddle/windows.h"
 #include "nn/recurrent.h"
 #include "nn/resampling.h"
 #include "nn/resize.h"
@@ -23,60 +24,27 @@ Variable on_images(const Node& n) {
   return has_channels_last(n) ? moveaxis(kLayer(n, moveaxis(x, -1, 1)), 1, -1) : kLayer(n, x);
 }
 
-WindowLayout window_of(const Node& n, const Variable& x) {
-  const std::string rule = n.text("padding_algorithm", "EXPLICIT");
-  WindowLayout window{n.integers("ksize"), n.integers("strides"), n.integers("dilations")};
-  if (rule == "SAME") {
-    window.same = SamePadding::kOddLast;
-    window.dilations.clear();
-  } else if (rule == "EXPLICIT") {
-    const Integers pads = n.integers("paddings");
-    const size_t step = std::ssize(pads) == x.rank() - 2 ? 1 : 2;
-    for (const size_t first : {size_t{0}, step - 1}) {
-      for (size_t i = first; i < pads.size(); i += step) window.padding.push_back(pads[i]);
-    }
-  }
-  return window;
-}
-
-Variable conv(const Node& n, const Variable& x) {
-  return convolve(x, n["Filter"], {}, window_of(n, x), n.integer("groups", 1));
-}
-
-// `output_size` only chooses how much goes after the end of each axis.
-Variable conv_transpose(const Node& n, const Variable& x) {
-  const WindowLayout window = window_of(n, x);
-  const Sizes sizes = n.sizes({}, "output_size");
-  Integers extra = n.integers("output_padding");
-  if (!sizes.empty()) extra = window.strides;
-  const Variable result = convolve_transposed(x, n["Filter"], {}, window, n.integer("groups", 1), extra, {});
-  std::vector<Index> kept(2, Slice{});
-  for (const Size& size : sizes) kept.emplace_back(Slice{0, size});
-  return index(result, kept);
-}
-
-Variable pool(const Node& n, const Variable& x) {
-  const bool greatest = n.text("pooling_type") == "max";
-  const Integers kernel = n.integers("ksize");
-  if (n.flag("global_pooling") || (n.flag("adaptive") && std::ranges::count(kernel, 1) == x.rank() - 2)) {
-    return (greatest ? max : mean)(x, {axis_range(2, x.rank()), true});
-  }
-  if (n.flag("adaptive")) return (greatest ? nn::adaptive_max_pool2d : nn::adaptive_avg_pool2d)(x, as_sizes(kernel));
-  WindowLayout window = completed(window_of(n, x), x);
-  window.ceil_mode = n.flag("ceil_mode");
-  window.keeps_short_axis = true;
-  return greatest ? nn::internal::window_maxima(x, window).values
-                  : nn::internal::window_means(x, window, !n.flag("exclusive", true));
-}
-
 nn::internal::Resampling resampling_of(const Node& n) {
   using enum nn::internal::Coordinates;
   using enum nn::internal::Filter;
   using enum nn::internal::Rounding;
   const auto filter = n.op.type.starts_with("nearest") ? kNearest : n.op.type.starts_with("bicubic") ? kCubic : kLinear;
   if (n.flag("align_corners", true)) return {filter, kAlignCorners, kHalfUp};
-  if (filter == kCubic || (filter == kLinear && n.integer("align_mode", 1) == 0)) return {filter, kHalfPixelOrFirst};
+  if (filter == kCubic) return {filter, kHalfPixel};
+  if (filter == kLinear && n.integer("align_mode", 1) == 0) return {filter, kHalfPixelOrFirst};
   return {.filter = filter, .coordinates = kAsymmetric, .multiplies = true};
+}
+
+/// The scales that space the samples. Paddle copies an image whose every size stays, whatever they are.
+Variables unless_same_size(Facts& facts, const Variable& images, const Sizes& sizes, Variables scales) {
+  Variable stays = ir::scalar(images.program(), true, DType::kBool);
+  for (size_t axis = 0; axis < scales.size(); ++axis) {
+    const std::optional<Array> known = facts.constant(scales[axis]);
+    if (known && std::floor(known->item<double>()) != 1) return scales;
+    stays = stays & (sizes[axis].in(images.program()) == to_operand(images.size(2 + static_cast<int>(axis))));
+  }
+  for (Variable& scale : scales) scale = where(stays, 1, scale);
+  return scales;
 }
 
 Variable interpolate(const Node& n, const Variable& images) {
@@ -94,10 +62,18 @@ Variable interpolate(const Node& n, const Variable& images) {
   }
   require(std::ssize(sizes) == axes, "it needs one size for each spatial axis");
   const bool spaced_by_scale = !scales.empty() && !aligned && n.op.type.ends_with("_v2");
+  if (spaced_by_scale) scales = unless_same_size(n.facts, images, sizes, scales);
+  const nn::internal::Resampling how = resampling_of(n);
   Variable x = images;
   for (int axis = axes - 1; axis >= 0; --axis) {
-    const Variable scale = spaced_by_scale ? n.facts.folded(scales[axis]) : Variable();
-    x = nn::internal::resize_axis(x, 2 + axis, {sizes[axis], scale}, resampling_of(n));
+    Variable scale = spaced_by_scale ? n.facts.folded(scales[axis]) : Variable();
+    // A lone cubic sample lies on the image's first edge, where an infinite scale puts it.
+    if (how.filter == nn::internal::Filter::kCubic && !aligned && !(sizes[axis].known() > 1)) {
+      const Variable size = as_scalar(sizes[axis], x);
+      const Variable usual = scale.valid() ? cast(scale, x.dtype()) : size / as_scalar(x.size(2 + axis), x);
+      scale = where(size > 1, usual, kInfinity);
+    }
+    x = nn::internal::resize_axis(x, 2 + axis, {sizes[axis], scale}, how);
   }
   return x;
 }

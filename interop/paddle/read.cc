@@ -160,8 +160,8 @@ std::vector<Block> read_program(const fs::path& file, Unsupported& unsupported) 
     if (bytes.size() > INT32_MAX) fail("it has {} bytes, and the limit for a program is 2 GiB", bytes.size());
     if (bytes.starts_with('{') && bytes.find("\"pir\"") != std::string_view::npos) {
       fail(
-          "it is a JSON program of Paddle 3. Convert it to ONNX with paddle2onnx, or export the model again with "
-          "FLAGS_enable_pir_api=0 in the environment, which writes a .pdmodel.");
+          "it is a JSON program of Paddle 3. Convert it to ONNX: paddle2onnx --model_dir FOLDER --model_filename "
+          "NAME.json --params_filename NAME.pdiparams --save_file model.onnx");
     }
     schema::Program program;
     if (!program.ParseFromString(bytes) || program.blocks().empty()) {

@@ -142,6 +142,51 @@ def test_a_window_may_hang_over_a_short_axis(tmp_path):
     close(run(write_model(tmp_path, {"x": [1, 1, -1, -1]}, ["y"], ops), x=x)[0], x.reshape(1, 1, 1, 2, 2).mean(-1))
 
 
+LOWEST = np.finfo("float32").min
+
+
+@pytest.mark.parametrize("width", [3, -1])
+@pytest.mark.parametrize(
+    ("kind", "attributes", "expected"),
+    [
+        ("pool2d", {"pooling_type": "max", "paddings": [0, 1], "ceil_mode": True}, [1, 3, LOWEST]),
+        ("pool2d", {"pooling_type": "avg", "paddings": [0, 1], "ceil_mode": True}, [1, 2.5, 0]),
+        ("pool2d", {"pooling_type": "avg", "padding_algorithm": "SAME", "exclusive": False}, [1.5, 3]),
+        ("bilinear_interp_v2", {"scale": [1.2, 1.2], "align_corners": False}, [1, 2, 3]),
+        ("bicubic_interp_v2", {"out_h": 1, "out_w": 1, "align_corners": False}, [1 - 3 / 32]),
+    ],
+)
+def test_windows_and_samples_at_odd_sizes(tmp_path, width, kind, attributes, expected):
+    window = {"ksize": [1, 2], "strides": [1, 2]} if kind == "pool2d" else {}
+    write_model(tmp_path, {"x": [1, 1, 1, width]}, ["y"], [op(kind, {"X": "x"}, "y", **window, **attributes)])
+    close(rf.Executor().run(rf.load_paddle(tmp_path, rf.Scope()), {"x": [[[[1, 2, 3]]]]}, "y"), [[[expected]]])
+
+
+def test_a_transposed_convolution_takes_same_padding_from_its_input(tmp_path):
+    node = op(
+        "conv2d_transpose", {"Input": "x", "Filter": "w"}, {"Output": "y"}, strides=[1, 2], padding_algorithm="SAME"
+    )
+    write_model(tmp_path, {"x": [1, 1, 1, -1]}, ["y"], [node], weights={"w": np.float32([[[[1, 10, 100]]]])})
+    close(run(tmp_path, x=np.float32([[[[1, 2, 3]]]]))[0], [[[[10, 102, 20, 203, 30]]]])
+    close(run(tmp_path, x=np.float32([[[[1, 2]]]]))[0], [[[[1, 10, 102, 20]]]])
+
+
+def test_adaptive_pooling_in_three_axes_of_a_shape_given_at_import(tmp_path):
+    node = op("pool3d", {"X": "x"}, "y", pooling_type="avg", adaptive=True, ksize=[2, 1, 2])
+    write_model(tmp_path, {"x": [1, 1, 1, 1, 1]}, ["y"], [node])
+    x, program = normal(2, 3, 4, 5, 6), rf.load_paddle(tmp_path, rf.Scope(), shapes={"x": [None, 3, 4, 5, 6]})
+    close(rf.Executor().run(program, {"x": x}, "y"), x.reshape(2, 3, 2, 2, 1, 5, 2, 3).mean(axis=(3, 5, 7)))
+
+
+def test_an_optimizer_joins_a_model_whose_weights_are_still_never_made_up(tmp_path):
+    scope, feed = rf.Scope(), {"x": np.ones((1, 3))}
+    with rf.load_paddle(dense(tmp_path), scope) as program:
+        rf.optim.Adam(lr=0.5).minimize(rf.sum(program.outputs[0]))
+    close(rf.Executor().run(program, feed, "w", scope), WEIGHTS["w"] - 0.5)
+    with pytest.raises(rf.Error, match="never makes one up"):
+        rf.Executor().run(program, feed, "w", rf.Scope())
+
+
 def test_a_loop_reads_back_the_latest_item_of_an_array(tmp_path):
     test = op("less_than", {"X": "i", "Y": "n"}, "go")
     write = op("write_to_array", {"X": "x", "I": "i"}, "states")

@@ -1,28 +1,22 @@
 """Every node test of ONNX that imports, and has float inputs and outputs, has the gradient that differences give."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
 import refluent as rf
+from onnx_cases import inputs_of, node_cases
 
-CASES = sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir())
 # These decide sizes or choose elements, so they are kept as they are. A step in them is a kink.
 SETTINGS = {"scales", "roi", "depth", "indices", "start", "limit", "delta", "r"}
 
 
-def stored_inputs(case, graph):
-    files = (case / f"test_data_set_0/input_{i}.pb" for i in range(len(graph.input)))
-    return {v.name: onnx.numpy_helper.to_array(onnx.load_tensor(file)) for v, file in zip(graph.input, files)}
-
-
-def check_case(case):
+def check_case(case, path):
     """Checks one case, and says whether it had anything to check."""
     scope, rng = rf.Scope(), np.random.default_rng(0)
+    onnx.save(case.model, path)
     try:
-        program = rf.load_onnx(case / "model.onnx", scope)
-        stored = stored_inputs(case, onnx.load(case / "model.onnx").graph)
+        program = rf.load_onnx(path, scope)
+        stored = inputs_of(case)
         feed = {x.name: stored[x.name].astype(x.dtype) for x in program.inputs}
         rf.Executor().run(program, feed, program.outputs, scope, commit=False)
     except rf.Error:
@@ -57,14 +51,14 @@ def changes_with(program, target, x, feed, scope):
     return before != after
 
 
-def test_gradients_of_the_node_tests():
+def test_gradients_of_the_node_tests(tmp_path):
     checked, failures = 0, []
-    for case in CASES:
+    for case in node_cases():
         try:
-            checked += check_case(case)
+            checked += check_case(case, tmp_path / "model.onnx")
         except (rf.Error, AssertionError) as error:
             failures.append(f"{case.name}: {error}")
     print(f"{checked} cases checked")
     if failures:
         pytest.fail("\n".join(failures), pytrace=False)
-    assert checked >= 1050
+    assert checked >= 1200

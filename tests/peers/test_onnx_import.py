@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx.parser
@@ -14,6 +15,7 @@ import refluent as rf
 import torch
 from manual import ROOT, blocks, run_python_samples
 from onnx import numpy_helper
+from onnx_cases import inputs_of, node_cases
 
 MODELS = Path(os.environ.get("REFLUENT_MODELS", "models"))
 
@@ -79,7 +81,8 @@ def test_half_precision_weights_are_widened(save):
 
 def test_one_error_lists_everything_unsupported(save):
     path = save(
-        """g (float[4] x, uint8[4] bytes) => (float[4] y) {
+        """g (float[4] x, uint8[4] bytes) => (float[4] y, string[4] d, uint8[4] e) {
+            e = Add(bytes, bytes)
             a = local.Mystery(x)
             b = local.Mystery(a)
             c = Pad<mode = "diagonal">(b, pads)
@@ -92,11 +95,11 @@ def test_one_error_lists_everything_unsupported(save):
     with pytest.raises(rf.Error) as refusal:
         rf.load_onnx(path, scope)
     assert [line.strip() for line in str(refusal.value).splitlines()[1:]] == [
+        "Add of uint8 (1 time)",
         "Pad with mode=diagonal (1 time)",
         "Relu with the attribute slope (1 time)",
         "the op local.Mystery (2 times)",
-        "the type string (1 time)",
-        "the type uint8 (1 time)",
+        "the type string (2 times)",
     ]
     assert not list(scope)
 
@@ -110,7 +113,7 @@ def test_an_error_names_the_node_and_leaves_the_scope_alone(save):
     assert not list(scope)
 
 
-@pytest.mark.parametrize("opset", [6, 27])
+@pytest.mark.parametrize("opset", [6, 29])
 def test_other_opsets_are_refused(save, opset):
     with pytest.raises(rf.Error, match=f"opset {opset}"):
         rf.load_onnx(save("g (float[2] x) => (float[2] y) { y = Relu(x) }", opset), rf.Scope())
@@ -295,8 +298,8 @@ def test_external_data_stays_in_the_folder(save, tmp_path):
 
 def test_damaged_files_are_refused_or_imported(tmp_path):
     rng, path, refused = np.random.default_rng(0), tmp_path / "damaged.onnx", 0
-    for case in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
-        data = bytearray((case / "model.onnx").read_bytes())
+    for case in node_cases():
+        data = bytearray(case.model.SerializeToString())
         data[rng.integers(len(data))] = rng.integers(8)
         path.write_bytes(data)
         try:
@@ -414,3 +417,154 @@ def test_a_sum_of_powers_stays_in_range(save, node, size):
     program = rf.load_onnx(save(f"g (float[1,1,2] x) => (float[1,1,1] y) {{ y = {node} }}"), rf.Scope())
     (y,) = rf.Executor().run(program, {"x": np.float32([[[3 * size, -4 * size]]])}, program.outputs)
     np.testing.assert_allclose(y, 5 * size, rtol=1e-6)
+
+
+def test_what_converters_leave_behind_is_tidied(save):
+    path = save(
+        """g (float[2] x, bool flag, string[1] note) => (float[2] y) {
+            y = If(flag) <
+                then_branch = t () => (float[2] u) { u = Neg(v)  v = Add(a, a) },
+                else_branch = e () => (float[2] w) { w = Identity(x) }>
+            unused = local.Mystery(x, complex)
+            a = Relu(x)
+        }""",
+        complex=np.complex64([1j]),
+    )
+    program = rf.load_onnx(path, rf.Scope())
+    assert rf.Executor().run(program, {"x": [-1, 2], "flag": True}, "y").tolist() == [0, -4]
+
+
+def test_narrow_integers_are_moved_and_cast_as_they_would_be(save):
+    path = save(
+        """g (uint8[2,2] x, int32[3] n) => (float[2,2] y, int32[3] z) {
+            t = Transpose(x)
+            c = Gather(table, zero)
+            m = Max(t, c)
+            y = Cast<to = 1>(m)
+            b = Cast<to = 3>(n)
+            z = Cast<to = 6>(b)
+        }""",
+        table=np.uint8([130, 7]),
+        zero=np.array(0),
+    )
+    agrees(path, x=np.uint8([[0, 255], [200, 3]]), n=np.int32([127, 128, -300]))
+
+
+def test_an_inputs_sizes_can_be_freed_and_fixed(save, tmp_path):
+    path = save("g (float[1,N] x) => (float[1,N] y) { y = Relu(x) }")
+    assert rf.load_onnx(path, rf.Scope(), shapes={"x": [None, 3]}).outputs[0].shape == (None, 3)
+    for shapes, complaint in [({"z": [1]}, "Did you mean 'x'"), ({"x": [1]}, "cannot be")]:
+        with pytest.raises(rf.Error, match=complaint):
+            rf.load_onnx(path, rf.Scope(), shapes=shapes)
+    command = ["refluent", "run", path, "--shape", "x=-1,1", "--feed", "x=[[1],[-2]]", "--out", tmp_path / "y.npy"]
+    subprocess.run(command, check=True)
+    assert np.load(tmp_path / "y.npy").tolist() == [[1], [0]]
+
+
+def test_a_backward_slice_starts_no_earlier_than_the_first_element(save):
+    path = save(
+        "g (float[N] x, int64[1] s) => (float[M] y) { y = Slice(x, s, e, a, t) }",
+        e=np.array([-200]),
+        a=np.array([0]),
+        t=np.array([-1]),
+    )
+    for start in [-100, -3, -2, 100]:
+        agrees(path, x=normal(3), s=[start])
+
+
+def test_recurrent_activations_take_their_parameters_in_order(save):
+    names = '"HardSigmoid", "LeakyRelu", "tanh", "sigmoid", "ScaledTanh", "Elu"'
+    attributes = f"activations = [{names}], activation_alpha = [0.3, 0.1, 1.5, 0.7], activation_beta = [0.4, 0.6]"
+    node = f'y = LSTM<hidden_size = 2, direction = "bidirectional", {attributes}>(x, w, r)'
+    path = save(f"g (float[3,1,2] x) => (float[3,2,1,2] y) {{ {node} }}", w=normal(2, 8, 2), r=normal(2, 8, 2) / 2)
+    agrees(path, x=normal(3, 1, 2))
+
+
+class Restless(torch.nn.Module):
+    """It has a batch norm, and constants of every kind."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear, self.norm = torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2)
+
+    def forward(self, x):
+        return self.norm(self.linear(x @ torch.eye(3).mul(0.7))) * torch.tensor([0.1, 0.2])
+
+
+@pytest.mark.parametrize("opset", [13, 17])
+@pytest.mark.parametrize("inlined", [False, True])
+def test_an_exported_module_trains_as_it_does_in_pytorch(tmp_path, caplog, opset, inlined):
+    torch.manual_seed(0)
+    module, x, path, scope = Restless(), torch.randn(5, 3), tmp_path / "model.onnx", rf.Scope()
+    options = {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False, "opset_version": opset}
+    torch.onnx.export(module, (x,), path, input_names=["x"], dynamo=False, **options)
+    with caplog.at_level("INFO", "refluent"):
+        program = rf.load_onnx(path, scope)
+    assert "trainable: 4, with 12 numbers" in caplog.text
+    module.load_state_dict(
+        {name: torch.from_numpy(scope[name]) for name in scope if name in module.state_dict()}, False
+    )
+    if inlined:
+        model = program
+        with rf.Program() as program:
+            program.outputs = rf.inline(model, rf.data("x", [5, 3]))
+    with program:
+        rf.optim.SGD(lr=0.5, momentum=0.9).minimize(rf.sum((program.outputs[0] - x[:, :2].numpy()) ** 2))
+    optimizer = torch.optim.SGD(module.parameters(), lr=0.5, momentum=0.9)
+    for _ in range(3):
+        rf.Executor().run(program, {"x": x.numpy()}, scope=scope)
+        optimizer.zero_grad()
+        ((module(x) - x[:, :2]) ** 2).sum().backward()
+        optimizer.step()
+    got = rf.Executor().run(program.clone(for_test=True), {"x": x.numpy()}, program.outputs[0], scope)
+    np.testing.assert_allclose(got, module.eval()(x).detach(), rtol=1e-4, atol=1e-5)
+
+
+def test_dropout_is_off_in_a_test_clone(save):
+    path = save(
+        "g (float[N] x) => (float[N] y, bool[N] m) { y, m = Dropout<seed = 1>(x, p, on) }",
+        p=np.float32(0.5),
+        on=np.array(True),
+    )
+    program, feed = rf.load_onnx(path, rf.Scope()), {"x": np.ones(100)}
+    y, mask = rf.Executor().run(program, feed, program.outputs)
+    assert y.tolist() == (2 * mask).tolist() and 20 < mask.sum() < 80
+    y, mask = rf.Executor().run(program.clone(for_test=True), feed, program.outputs)
+    assert (y == 1).all() and mask.all()
+
+
+def test_a_state_that_covers_part_of_a_model_is_named(save, tmp_path):
+    path = save("g (float[2] x) => (float[2] y) { a = Mul(x, w)  y = Add(a, b) }", w=normal(2), b=normal(2))
+    np.savez(tmp_path / "state.npz", **{"model.w": [1, 1], "b": [0, 0]})
+    command = ["refluent", "run", path, "--feed", "x=[1,1]", "--state", tmp_path / "state.npz"]
+    errors = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "lacks 'w', which will keep the model's own" in errors and "holds 'model.w'" in errors
+
+
+def test_attention_agrees_with_the_node_tests(tmp_path):
+    cases = [case for case in node_cases() if "attention" in case.name and "expanded" not in case.name]
+    cases = [case for case in cases if case.data_sets[0][1][0].dtype == np.float32]
+    assert len(cases) > 80
+    for case in cases:
+        onnx.save(case.model, tmp_path / "model.onnx")
+        if case.model.graph.node[0].domain:
+            continue
+        program = rf.load_onnx(tmp_path / "model.onnx", rf.Scope())
+        for got, want in zip(rf.Executor().run(program, inputs_of(case), program.outputs), case.data_sets[0][1]):
+            np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-5, err_msg=case.name)
+
+
+def test_the_types_of_ml_dtypes_can_be_fed():
+    with rf.Program() as program:
+        fetch = [rf.data("x", [2]), rf.data("n", [2], "int32")]
+    feed = {"x": np.array([1.5, -2], ml_dtypes.bfloat16), "n": np.array([7, -8], ml_dtypes.int4)}
+    assert [array.tolist() for array in rf.Executor().run(program, feed, fetch)] == [[1.5, -2], [7, -8]]
+
+
+def test_what_pytorch_computed_or_uses_as_a_mask_is_not_trained(save):
+    tensors = {"val_12": normal(2), "val_scale": normal(2), "mask": np.float32([0, -np.inf])}
+    path = save("g (float[2] x) => (float[2] y) { y = Sum(x, val_12, val_scale, mask) }", **tensors)
+    model = onnx.load(path)
+    model.producer_name = "pytorch"
+    onnx.save(model, path)
+    assert [p.name for p in rf.load_onnx(path, rf.Scope()).parameters if p.trainable] == ["val_scale"]

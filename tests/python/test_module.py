@@ -85,6 +85,13 @@ def test_several_results_share_a_name_or_take_one_each():
             rf.top_k(x, 1, name=["best"])
 
 
+def test_any_byte_but_zero_is_a_true_bool():
+    mask = np.array([0, 255, 2], "uint8").view(bool)
+    with rf.Program() as program:
+        fetch = [rf.sum(rf.data("mask", [3], "bool")), rf.sum(~rf.asarray(mask))]
+    assert rf.Executor().run(program, {"mask": mask}, fetch) == [2, 1]
+
+
 def test_each_thread_has_its_own_open_programs():
     errors = []
 
