@@ -10,7 +10,33 @@ exports_files([
 
 cc_library(
     name = "base",
-    srcs = glob(["*.cc"]),
-    hdrs = glob(["*.h"]),
+    srcs = glob(
+        ["*.cc"],
+        exclude = [
+            "checksum.cc",
+            "interruption.cc",
+        ],
+    ),
+    hdrs = glob(
+        ["*.h"],
+        exclude = [
+            "checksum.h",
+            "interruption.h",
+        ],
+    ),
     deps = ["@conda//:fmt"],
+)
+
+cc_library(
+    name = "checksum",
+    srcs = ["checksum.cc"],
+    hdrs = ["checksum.h"],
+    implementation_deps = ["@conda//:miniz"],
+    deps = [":base"],
+)
+
+cc_library(
+    name = "interruption",
+    srcs = ["interruption.cc"],
+    hdrs = ["interruption.h"],
 )

@@ -54,10 +54,14 @@ void add_file_option(CLI::App& command, const std::string& name, std::optional<s
   command.add_option(name, path, help)->type_name("FILE")->check(complain);
 }
 
-void add_program(CLI::App& command, std::string& path) {
-  command.add_option("PROGRAM", path, "A program file (.pb or .pbtxt), an ONNX file, or a Paddle model or its folder")
+void add_program(CLI::App& command, ProgramArguments& arguments) {
+  command
+      .add_option("PROGRAM", arguments.program,
+                  "A program file (.pb or .pbtxt), an ONNX file, or a Paddle model or its folder")
       ->required()
       ->type_name("");
+  add_list(command, "--shape", "NAME=SIZES", arguments.shapes,
+           "The shape of a model's input, such as x=-1,3,224,224, where -1 is a size that only a run decides");
 }
 
 void add_feeds(CLI::App& command, std::vector<std::string>& feeds) {
@@ -71,7 +75,8 @@ void add_fetches(CLI::App& command, std::vector<std::string>& fetches) {
 }
 
 void add_state(CLI::App& command, std::optional<std::string>& path) {
-  add_file_option(command, "--state", path, "Start from the parameters in this safetensors file");
+  add_file_option(command, "--state", path,
+                  "Start from the parameters in this safetensors file, index of shards or .npz file");
 }
 
 void add_device(CLI::App& command, std::string& device) {
@@ -88,7 +93,7 @@ void add_executor_options(CLI::App& command, ExecutorOptions& options) {
 
 void add_run(CLI::App& app, RunArguments& arguments) {
   CLI::App& command = *app.add_subcommand("run", "Run a program file, and print or write what it computes");
-  add_program(command, arguments.program);
+  add_program(command, arguments);
   add_feeds(command, arguments.feeds);
   add_fetches(command, arguments.fetches);
   add_state(command, arguments.state);
@@ -118,11 +123,12 @@ void add_objective_options(CLI::App& command, training::ObjectiveOptions& option
   add_number(command, "--lr", options.lr, "The learning rate. By default, 0.001");
   add_number(command, "--momentum", options.momentum, "For sgd. By default, 0");
   add_number(command, "--weight-decay", options.weight_decay, "By default 0, or 0.01 for adamw");
+  add_number(command, "--clip-norm", options.clip_norm, "Scale the gradients down together, if need be, to this norm");
   add_list(command, "--only", "GLOB", options.only, "Train only the parameters that match, such as 'head.*'");
   add_list(command, "--fetch", "NAME", options.fetches, "A number to report beside the loss");
   command
       .add_option("--reduction", options.reduction,
-                  "How the loss combines the batch's rows, if several ranks train and the program does not show it")
+                  "How the loss combines the batch's rows, if ranks or parts share it and the program does not show it")
       ->type_name("mean|sum")
       ->check(CLI::IsMember({"mean", "sum"}).description(""));
 }
@@ -130,6 +136,17 @@ void add_objective_options(CLI::App& command, training::ObjectiveOptions& option
 void add_loop_options(CLI::App& command, training::LoopOptions& options) {
   add_count(command, "--batch-size", options.schedule.batch_size, "Rows in a step, over all ranks. By default, 32");
   add_count(command, "--epochs", options.schedule.epochs, "Passes over the data, in all. By default, 1");
+  add_count(command, "--max-steps", options.schedule.max_steps,
+            "End after this many steps in all. Without --epochs, it takes as many of those as it needs");
+  add_count(command, "--accumulate", options.schedule.accumulate,
+            "Run each batch in N parts, one after another, to need less memory");
+  command.add_flag("--drop-last", options.schedule.drops_last, "Leave out an epoch's last batch if it is short");
+  add_count(command, "--warmup", options.schedule.warmup, "Raise the learning rate from 0 over N steps", 0);
+  command
+      .add_option("--schedule", options.schedule.decay,
+                  "How the learning rate then falls to 0: constant (the default: it does not), linear or cosine")
+      ->type_name("NAME")
+      ->check(CLI::IsMember({"constant", "linear", "cosine"}).description(""));
   add_count(command, "--seed", options.schedule.seed, "Decides the order of the rows. By default, 0", 0);
   command.add_flag_callback(
       "--no-shuffle", [&options] { options.schedule.shuffles = false; }, "Keep the rows in their order");
@@ -139,16 +156,28 @@ void add_loop_options(CLI::App& command, training::LoopOptions& options) {
       ->needs("--checkpoint");
   command.add_flag("--resume", options.resume, "Go on from the checkpoint, if there is one")->needs("--checkpoint");
   add_file_option(command, "--log", options.log, "Write a JSON line for each step, epoch and evaluation");
+  add_file_option(command, "--keep-best", options.best,
+                  "Also keep the checkpoint that did best in --eval, in this file");
+  command.get_option("--keep-best")->needs("--eval");
+  command
+      .add_option("--best-by", options.best_by,
+                  "The reported number that decides: the loss (the default), accuracy, min:NAME or max:NAME")
+      ->type_name("NAME")
+      ->needs("--keep-best");
+  add_file_option(command, "--save-weights", options.weights,
+                  "At the end, write the parameters alone to this safetensors file: the best, with --keep-best");
 }
 
 void add_train(CLI::App& app, TrainArguments& arguments, int& status) {
   CLI::App& command = *app.add_subcommand("train", "Train a program on batches of a data file, on one rank or many");
-  add_program(command, arguments.program);
+  add_program(command, arguments);
   add_list(command, "--data", "FILE", arguments.data,
            "Arrays to split along axis 0: train.npz for every input that it names, or x=x.npy")
       ->required();
   add_list(command, "--eval", "FILE", arguments.evaluation,
            "Like --data, for the test clone to run on after each epoch");
+  add_list(command, "--pad", "NAME=VALUE", arguments.padding,
+           "An array that holds rows of unequal length end to end, and what to pad each batch of them with");
   add_feeds(command, arguments.feeds);
   add_state(command, arguments.state);
   add_loop_options(command, arguments.loop);
@@ -172,7 +201,7 @@ void add_written_program(CLI::App& command, std::string& out, std::optional<std:
 
 void add_grad(CLI::App& app, GradArguments& arguments) {
   CLI::App& command = *app.add_subcommand("grad", "Append a backward pass to a program file");
-  add_program(command, arguments.program);
+  add_program(command, arguments);
   add_derivative(command, arguments.of, arguments.wrt);
   add_list(command, "--name", "NEW", arguments.names, "The gradient's name, one for each --wrt. By default, NAME@GRAD");
   add_written_program(command, arguments.out, arguments.save_state);
@@ -182,7 +211,7 @@ void add_grad(CLI::App& app, GradArguments& arguments) {
 
 void add_check(CLI::App& app, CheckArguments& arguments) {
   CLI::App& command = *app.add_subcommand("check", "Compare derivatives with finite differences, and name a faulty op");
-  add_program(command, arguments.program);
+  add_program(command, arguments);
   add_derivative(command, arguments.of, arguments.wrt);
   add_count(command, "--order", arguments.order, "The highest derivative to check. By default, 3");
   add_feeds(command, arguments.feeds);
@@ -196,7 +225,7 @@ void add_check(CLI::App& app, CheckArguments& arguments) {
 
 void add_show(CLI::App& app, ShowArguments& arguments) {
   CLI::App& command = *app.add_subcommand("show", "Print a program file for people to read, or draw it");
-  add_program(command, arguments.program);
+  add_program(command, arguments);
   add_file_option(command, "--out", arguments.out, "Draw it in a .svg, .png, .pdf or .dot file instead");
   command.add_option("--of", arguments.of, "Draw in red the paths that are cut on their way to this value")
       ->type_name("LOSS")
@@ -207,7 +236,7 @@ void add_show(CLI::App& app, ShowArguments& arguments) {
 
 void add_explain(CLI::App& app, ExplainArguments& arguments) {
   CLI::App& command = *app.add_subcommand("explain", "Say which parameters a loss reaches, and what stops the others");
-  add_program(command, arguments.program);
+  add_program(command, arguments);
   command.add_option("--of", arguments.of, "The name of the loss")->required()->type_name("LOSS");
   add_feeds(command, arguments.feeds);
   add_state(command, arguments.state);
@@ -220,7 +249,7 @@ void add_explain(CLI::App& app, ExplainArguments& arguments) {
 
 void add_profile(CLI::App& app, ProfileArguments& arguments) {
   CLI::App& command = *app.add_subcommand("profile", "Print a run's time by op and by source line, and its memory");
-  add_program(command, arguments.program);
+  add_program(command, arguments);
   add_feeds(command, arguments.feeds);
   add_fetches(command, arguments.fetches);
   add_state(command, arguments.state);
@@ -233,7 +262,7 @@ void add_profile(CLI::App& app, ProfileArguments& arguments) {
 
 void add_convert(CLI::App& app, ConvertArguments& arguments) {
   CLI::App& command = *app.add_subcommand("convert", "Write an ONNX or Paddle model as a program file and a state");
-  add_program(command, arguments.program);
+  add_program(command, arguments);
   add_written_program(command, arguments.out, arguments.save_state);
   command.footer("Example: refluent convert model.onnx --out model.pb --save-state model.safetensors");
   command.callback([&arguments] { convert(arguments); });

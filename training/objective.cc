@@ -4,14 +4,15 @@
 
 #include <unordered_set>
 
-#include "graph/dependencies.h"
 #include "graph/messages.h"
 #include "inspect/lookup.h"
 #include "nn/adam.h"
 #include "nn/sgd.h"
+#include "ops/elementwise.h"
 #include "program/builder.h"
 #include "program/names.h"
 #include "training/attached_loss.h"
+#include "transforms/data_parallel.h"
 
 namespace refluent::training {
 namespace {
@@ -72,15 +73,20 @@ Variables choose_parameters(const Program& program, const std::vector<std::strin
   return chosen;
 }
 
-void minimize(const Variable& loss, const ObjectiveOptions& options) {
+void minimize(const Variable& loss, const ObjectiveOptions& options, bool varies_rate) {
   const std::string kind = options.optimizer.value_or("adam");
-  const double lr = options.lr.value_or(1e-3);
+  const double peak = options.lr.value_or(1e-3);
+  const Operand lr =
+      varies_rate ? Operand(loss.program().data(kRateFactor, {}, DType::kFloat64) * peak) : Operand(peak);
   BackwardOptions backward;
   if (!options.only.empty()) backward.parameters = choose_parameters(loss.program(), options.only);
   if (options.momentum && kind != "sgd") fail("--momentum is only for --optimizer sgd");
-  const optim::AdamOptions adam{.lr = lr, .weight_decay = options.weight_decay};
+  const optim::AdamOptions adam{.lr = lr, .weight_decay = options.weight_decay, .clip_norm = options.clip_norm};
   if (kind == "sgd") {
-    optim::SGD({.lr = lr, .momentum = options.momentum.value_or(0), .weight_decay = options.weight_decay.value_or(0)})
+    optim::SGD({.lr = lr,
+                .momentum = options.momentum.value_or(0),
+                .weight_decay = options.weight_decay.value_or(0),
+                .clip_norm = options.clip_norm})
         .minimize(loss, backward);
   } else if (kind == "adam") {
     optim::Adam(adam).minimize(loss, backward);
@@ -91,36 +97,14 @@ void minimize(const Variable& loss, const ObjectiveOptions& options) {
 
 // A trained model must bring its weights, but the optimizer's state has to start from zeros.
 void initialize_only_new_parameters(ir::Graph& graph, const Scope& scope) {
-  if (graph.initializes) return;
   std::vector<std::string> missing;
   for (const ir::Parameter& parameter : graph.parameters) {
-    if (!parameter.optimizer_state && !scope.contains(parameter.name())) missing.push_back(parameter.name());
+    const bool can_start =
+        parameter.optimizer_state || (graph.initializes && parameter.initial_value != InitialValue());
+    if (!can_start && !scope.contains(parameter.name())) missing.push_back(parameter.name());
   }
   if (!missing.empty()) fail("there are no weights for {}. Give them with --state FILE.", ir::quoted_list(missing));
   graph.initializes = true;
-}
-
-ir::Values applied_gradients(const ir::Graph& graph) {
-  ir::Values gradients;
-  ir::Values pending;
-  std::unordered_set<const Value*> seen;
-  for (const ir::Parameter& parameter : graph.parameters) pending.push_back(parameter.latest);
-  while (!pending.empty()) {
-    Value* value = pending.back();
-    pending.pop_back();
-    if (!seen.insert(value).second) continue;
-    if (value->op != nullptr && value->op->kind == ir::OpKind::kGradient && value->type.is_static()) {
-      gradients.push_back(value);
-      continue;
-    }
-    ir::for_each_source(value, [&](Value* source, ir::Edge edge, const ir::Op& /*op*/) {
-      if (edge != ir::Edge::kPrevious && edge != ir::Edge::kTarget && edge != ir::Edge::kShape) {
-        pending.push_back(source);
-      }
-    });
-  }
-  std::ranges::sort(gradients, {}, &Value::id);
-  return gradients;
 }
 
 // The same value is reported once, and a name that is taken gets a number.
@@ -141,15 +125,16 @@ std::optional<std::string> labels_of(const Program& program, const ObjectiveOpti
 }
 
 Objective make_objective(const Program& program, const Scope& scope, const Dataset& data,
-                         const ObjectiveOptions& options) {
+                         const ObjectiveOptions& options, bool varies_rate) {
   ir::Graph& graph = *Access::graph(program);
   const std::optional<LossRequest> request = parse_loss(graph, options.loss);
   const bool trains = has_optimizer(graph);
   if (trains && (request || options.optimizer || options.lr || options.momentum || options.weight_decay ||
-                 !options.only.empty())) {
+                 options.clip_norm || varies_rate || !options.only.empty())) {
     fail(
         "the program has an optimizer of its own, so it takes no other loss, --optimizer, --lr, --momentum, "
-        "--weight-decay or --only. If its rate is an input, set that with --feed NAME=VALUE.");
+        "--weight-decay, --clip-norm, --warmup, --schedule or --only. If its rate is an input, set that with --feed "
+        "NAME=VALUE.");
   }
   if (!trains && !options.loss) {
     fail("the program has no optimizer. Say what to minimise: --loss NAME, or --loss cross_entropy:OUTPUT:LABELS.");
@@ -162,8 +147,8 @@ Objective make_objective(const Program& program, const Scope& scope, const Datas
   if (request) {
     const ir::Site site("--loss " + request->kind, "", 0);
     const Variable output = Access::variable(program, inspect::find_outer_value(graph, request->output, "the output"));
-    const formats::StoredArray* labels = data.find(request->labels);
-    if (labels == nullptr || labels->shape.empty()) fail("--data has no array of rows named '{}'", request->labels);
+    const std::optional<Layout> labels = data.find(request->labels);
+    if (!labels || labels->shape.empty()) fail("--data has no array of rows named '{}'", request->labels);
     attached = request->kind == "mse" ? attach_mse(output, request->labels, *labels)
                                       : attach_cross_entropy(output, request->labels, *labels, options.class_axis);
     report(objective, "loss", objective.attached = Access::value(attached.loss));
@@ -172,11 +157,11 @@ Objective make_objective(const Program& program, const Scope& scope, const Datas
   }
   if (!trains) {
     const ir::Site site("--optimizer", "", 0);
-    minimize(Access::variable(program, objective.metrics[0].value), options);
+    minimize(Access::variable(program, objective.metrics[0].value), options, varies_rate);
   }
   initialize_only_new_parameters(graph, scope);
 
-  objective.gradients = applied_gradients(graph);
+  objective.gradients = transforms::applied_gradients(graph);
   for (const Value* gradient : objective.gradients) {
     for (Value* loss : std::span(gradient->op->inputs).subspan(1)) {
       if (loss->block != graph.root() || std::ranges::count(objective.losses, loss) > 0) continue;
