@@ -2,22 +2,42 @@ load("//bazel:layers.bzl", "layers_above")
 
 package(default_visibility = layers_above("executor"))
 
+# Apart from its code, so that a change to planning or to kernels recompiles nothing above it.
+cc_library(
+    name = "interface",
+    hdrs = [
+        "executor.h",
+        "scope.h",
+    ],
+    deps = ["//program"],
+)
+
 cc_library(
     name = "executor",
-    srcs = glob(["*.cc"]) + ["scope_lock.h"],
-    hdrs = glob(
-        ["*.h"],
-        exclude = ["scope_lock.h"],
+    implementation_deps = [":code"],
+    deps = [":interface"],
+)
+
+cc_library(
+    name = "code",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = [
+            "executor.h",
+            "scope.h",
+        ],
     ),
-    implementation_deps = [
+    visibility = ["//visibility:private"],
+    deps = [
+        ":interface",
         "//base:interruption",
         "//interop/arrays",
         "//kernels:communicator",
         "//kernels:plugin",
         "//kernels/cpu",
-    ],
-    deps = [
         "//lowering",
-        "//program",
     ],
 )

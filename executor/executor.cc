@@ -116,7 +116,8 @@ struct Executor::State {
 Executor::Executor(const ExecutorOptions& options) : state_(std::make_shared<State>()) {
   if (options.threads < 0) ir::fail("an executor cannot have {} threads", options.threads);
   if (options.device == "cpu") {
-    const int threads = options.threads > 0 ? options.threads : ir::processor_limit(kernels::cpu::available_processors());
+    const int threads =
+        options.threads > 0 ? options.threads : ir::processor_limit(kernels::cpu::available_processors());
     state_->context.use(kernels::make_cpu_device(threads, std::ranges::count(options.disabled_passes, "native") == 0));
   } else if (options.device == "cuda") {
     state_->context.use(kernels::make_cuda_device(options.allow_tf32));

@@ -8,6 +8,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     # These only build graphs, so small code that compiles quickly is worth more than fast code.
     copts = ["-Os"],
+    implementation_deps = ["//passes"],
     deps = [
         "//backward",
         "//distributed",
