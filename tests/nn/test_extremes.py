@@ -164,12 +164,12 @@ def test_a_reduction_is_in_range_wherever_its_result_is(device, known, dtype, hu
 
 
 @pytest.mark.parametrize("pixel", [np.inf, 3e38])
-def test_a_huge_pixel_makes_no_nan_in_a_convolution_of_many_channels(pixel):
+def test_a_huge_pixel_makes_no_nan_in_a_convolution_of_many_channels(pixel, device):
     def build(x, filters):
         y = rf.nn.conv2d(x, filters, padding=1)
         return [y, *rf.gradients(rf.sum(y * rf.stop_gradient(x)), [x, filters])]
 
     x, filters = np.ones((1, 32, 16, 16), "float32"), np.ones((32, 32, 3, 3), "float32")
     x[0, 0, 5, 6] = pixel
-    for got, want in zip(evaluate(build, x, filters), evaluate(build, x, filters, device="reference"), strict=True):
+    for got, want in zip(*(evaluate(build, x, filters, device=each) for each in (device, "reference")), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-5, equal_nan=False)
