@@ -23,7 +23,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 
 ncclResult_t ncclCommInitRank(ncclComm_t* ranks, int size, ncclUniqueId id, int rank) {
   require(rank < size && std::strcmp(id.internal, kId.internal) == 0, "every rank must have the first one's id");
-  *ranks = static_cast<ncclComm_t>(dlsym(RTLD_DEFAULT, "refluent_mpi_1"));
+  *ranks = static_cast<ncclComm_t>(dlsym(RTLD_DEFAULT, "refluent_mpi_2"));
   return ncclSuccess;
 }
 
