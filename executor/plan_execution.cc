@@ -122,10 +122,8 @@ class Execution final : LoopHost {
     }
   }
 
-  void poll() override { context_.poll(); }
-
-  void count_step() override {
-    if (++steps_taken_ % kStepsBetweenPolls == 0 && !recording_) context_.poll();
+  void poll() override {
+    if (!recording_) context_.poll();
   }
 
   int64_t steps_in(int stack) override { return stacks_[running_->stacks[stack]].steps; }
@@ -192,7 +190,7 @@ class Execution final : LoopHost {
       for (const LoopStep::Growing& top : loop.growing) buffers_[top.buffer] = step_of(top.stack, index);
       run(loop.body);
       for (const LoopStep::Carry& carry : loop.carries) std::swap(buffers_[carry.current], buffers_[carry.next]);
-      count_step();
+      poll();
     }
     if (stream_ == nullptr) buffers_[loop.index] = nullptr;
 
@@ -223,8 +221,6 @@ class Execution final : LoopHost {
     return room.bytes() + (room.byte_size() / room.shape()[0] * index);
   }
 
-  // Reading the clock costs as much as a small step.
-  static constexpr unsigned kStepsBetweenPolls = 8;
   static constexpr int64_t kMaxRememberedSteps = 4096;
 
   Plan& plan_;
@@ -234,7 +230,6 @@ class Execution final : LoopHost {
   std::byte** buffers_;
   bool traced_;
   size_t bytes_;
-  unsigned steps_taken_ = 0;
   bool recording_ = false;
   const Step* running_ = nullptr;  // The compiled loop that calls back.
   std::vector<std::byte*> addresses_;

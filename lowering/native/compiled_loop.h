@@ -16,8 +16,6 @@ class LoopHost {
   };
 
   virtual void poll() = 0;
-  /// Polls now and then.
-  virtual void count_step() = 0;
   virtual int64_t steps_in(int stack) = 0;
   /// Room for at least so many steps, which holds what the stack held.
   virtual Room reserve(int stack, int64_t steps) = 0;

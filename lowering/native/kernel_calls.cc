@@ -18,7 +18,7 @@ native::Callback callback_of(const UnrolledOp& op, std::shared_ptr<kernels::Kern
       throw error.at(source);
     }
     // However long that took, Ctrl-C need not wait for many more.
-    static_cast<LoopHost*>(run.host)->count_step();
+    static_cast<LoopHost*>(run.host)->poll();
   };
   return {call, kCyclesOfCall + cycles};
 }
