@@ -69,6 +69,8 @@ struct Region {
   /// A stored output may be exactly an input, address for address: every instruction still sees the old element.
   std::vector<Output> outputs;
   std::vector<Piece> pieces;  // Only for a device that `reads_pieces`.
+  /// Whether it lies among products large enough for threads, which leave its arrays spread over their caches.
+  bool is_among_products = false;
 };
 
 /// One op that is not elementwise, a rearrangement or a reduction. Its results are not empty of elements, unless the op

@@ -21,6 +21,13 @@ using ir::Value;
 using ir::Values;
 using enum ir::OpKind;
 
+bool is_large_product(const Task& task) {
+  constexpr int64_t kManyTerms = 200'000;
+  if (task.kind != Task::Kind::kOp || !has(task.op->kind, ir::Trait::kBilinear)) return false;
+  const int64_t depth = std::max<int64_t>(task.op->inputs[0]->type.shape.back(), 1);
+  return task.op->kind != kMatmul || element_count(task.op->output()->type.shape) > kManyTerms / depth;
+}
+
 // What the blocks of one plan share.
 struct Lowering {
   Plan& plan;
@@ -38,7 +45,8 @@ class BlockLowering {
         builder_(whole.builder),
         results_(schedule.results),
         destinations_(std::move(destinations)),
-        placement_(builder_, schedule, destinations_) {
+        placement_(builder_, schedule, destinations_),
+        has_large_products_(std::ranges::any_of(schedule.tasks, is_large_product)) {
     lower(schedule.tasks);
   }
 
@@ -179,7 +187,8 @@ class BlockLowering {
     Origin origin{group.ops.back()->source};
     origin.ops.reserve(group.ops.size());
     for (const Op* op : group.ops) origin.ops.push_back(op->kind);
-    builder_.append({shape, group.instructions, constants, writes, operands, in_pieces}, std::move(origin));
+    builder_.append({shape, group.instructions, constants, writes, operands, in_pieces, has_large_products_},
+                    std::move(origin));
   }
 
   View zeros(const ir::Type& type) { return builder_.constant(Array::zeros(type.dtype, {})).broadcast(type.shape); }
@@ -445,6 +454,7 @@ class BlockLowering {
   const Values& results_;
   const std::vector<Destination> destinations_;
   const Placement placement_;
+  const bool has_large_products_;
   std::map<std::pair<const Value*, kernels::Strides>, View> copies_;
   std::unordered_map<const Value*, Patchwork> patchworks_;
 };

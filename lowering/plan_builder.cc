@@ -10,6 +10,7 @@ namespace {
 
 kernels::Region with_layouts(const RegionOfViews& given) {
   kernels::Region region{.shape = given.shape, .instructions = {given.instructions.begin(), given.instructions.end()}};
+  region.is_among_products = given.is_among_products;
   auto constant = given.constants.begin();
   for (kernels::Region::Instruction& instruction : region.instructions) {
     if (instruction.kind == ir::OpKind::kConstant) instruction.constant = **constant++;
@@ -75,7 +76,7 @@ void PlanBuilder::append(const RegionOfViews& region, Origin origin) {
   if (ir::has_no_elements(region.shape)) return;
   const auto describe = [&](KernelCache::Key& key) {
     key.add(region.shape);
-    key.add(ir::Integers{std::ssize(region.instructions), std::ssize(region.writes)});
+    key.add(ir::Integers{std::ssize(region.instructions), std::ssize(region.writes), region.is_among_products});
     for (const auto& [kind, dtype, operands, constant] : region.instructions) {
       const std::array<int64_t, 5> fields = {static_cast<int64_t>(kind), static_cast<int64_t>(dtype), operands[0],
                                              operands[1], operands[2]};

@@ -23,6 +23,7 @@ struct RegionOfViews {
   std::span<const View* const> operands;  // The inputs, then one for each write.
   /// The inputs that are read in pieces, by place. Their views give only a shape, and an order of axes.
   std::span<const std::pair<int, const Patchwork*>> in_pieces = {};
+  bool is_among_products = false;
 };
 
 /// Appends steps to a plan, and notes how long each buffer is needed.

@@ -80,8 +80,11 @@ bool is_small_loop(const Op& loop, ir::Symbols& sizes) {
 
 bool is_tiny_product(const Op& product, ir::Symbols& sizes) {
   constexpr int64_t kFewTerms = 1024;
+  // A kernel would leave half of each vector empty.
+  constexpr int64_t kFewColumns = 8;
+  constexpr int64_t kFewNarrowTerms = 8192;
   const int64_t terms = sizes.product(sizes.count(product.output()->type.shape), product.inputs[0]->type.shape.back());
-  return !sizes.less(kFewTerms, terms);
+  return !sizes.less(sizes.less(kFewColumns, product.output()->type.shape.back()) ? kFewTerms : kFewNarrowTerms, terms);
 }
 
 }  // namespace refluent::passes

@@ -10,8 +10,8 @@ namespace {
 
 // Moving a byte between caches, which is what bounds a region with little arithmetic.
 constexpr double kCyclesPerByte = 0.02;
-// If a small array's costly regions were shared out and its cheap ones were not, it would move between the cores' caches
-// at each. That can take five times as long as all the work, unless there is a great deal.
+// If a small array's costly regions were shared out and its cheap ones were not, it would move between the cores'
+// caches at each. That can take five times as long as all the work, unless there is a great deal.
 constexpr int64_t kFewElements = 12'000;
 constexpr double kLongRegionCycles = 1e5;
 // Each axis has two elements or more, and their product fits in 63 bits.
@@ -96,7 +96,8 @@ class TiledKernel final : public Kernel {
     }
     const int64_t elements = element_count(region.shape);
     cycles *= static_cast<double>(elements);
-    if (elements > kFewElements || cycles > kLongRegionCycles) tasks_ = std::min(tiles_, pool_->tasks_for(cycles));
+    if (elements > kFewElements || region.is_among_products || cycles > kLongRegionCycles)
+      tasks_ = std::min(tiles_, pool_->tasks_for(cycles));
     for (const Totals& totals : totals_) {
       widths[totals.array] = static_cast<int64_t>(totals.reducer.total_bytes);
       // Each task has totals of its own, which one thread then combines.
