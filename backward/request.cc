@@ -74,6 +74,7 @@ Variables differentiate(const Program& program, const Values& targets, const Var
   }
   Values sources = inputs;
   sources.insert(sources.end(), others.begin(), others.end());
+  options.spent = SpentRules(targets);
   const Cotangents found = Sweep(program, std::move(options)).through_open_blocks(targets, seeds, sources);
 
   Variables gradients;

@@ -146,7 +146,8 @@ Contributions reverse_custom(const Reversal& reversal) {
     Cotangents wanted;
     for (size_t i = 0; i < op.inputs.size(); ++i) {
       if (!reversal.activity.contains(op.inputs[i])) continue;
-      wanted.push_back(results[i].with_value(checked_like(results[i].settled(), sweep.variable(op.inputs[i])), true));
+      const Variable gradient = checked_like(results[i].settled(), sweep.variable(op.inputs[i]));
+      wanted.push_back(results[i].with_value(spending(op, gradient), true));
     }
     return wanted;
   };

@@ -106,6 +106,7 @@ Contributions reverse_primitive(const Reversal& reversal) {
     });
   }
   if (!passes) return {};
+  require_allowed(op);
 
   Vjp v{.op = op,
         .activity = reversal.activity,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "graph/messages.h"
 #include "graph/op_table.h"
 
 namespace refluent::ir {
@@ -13,7 +14,7 @@ Contributions reverse_op(const Reversal& reversal) {
   if (is_loop(op.kind)) return reverse_loop(reversal);
   if (op.kind == OpKind::kCond) return reverse_cond(reversal);
   if (op.kind != OpKind::kCall) return reverse_primitive(reversal);
-  return op.blocks.size() > 1 ? reverse_custom(reversal) : reverse_call(reversal);
+  return reversal.sweep.uses_gradient_block(op) ? reverse_custom(reversal) : reverse_call(reversal);
 }
 
 Values seeded(const Values& targets, const Cotangents& seeds) {
@@ -25,6 +26,11 @@ Values seeded(const Values& targets, const Cotangents& seeds) {
 }
 
 }  // namespace
+
+void require_allowed(const Op& op) {
+  if (!op.attributes.has("refusal")) return;
+  throw GradientError(fmt::format("no derivative passes {}: {}", describe(*op.source), op.attributes.text("refusal")));
+}
 
 Origins Reversal::active(std::span<Value* const> values) const {
   Origins found;

@@ -5,6 +5,7 @@
 
 #include "backward/activity.h"
 #include "backward/cotangent.h"
+#include "backward/spent_rules.h"
 #include "program/builder.h"
 
 namespace refluent::ir {
@@ -15,6 +16,7 @@ class Sweep {
   struct Options {
     /// Told the gradient of each op's result on the way, where the ops of that gradient are being built.
     std::function<void(Value* value, const Variable& gradient)> observer = nullptr;
+    SpentRules spent = SpentRules();
   };
 
   Sweep(Program program, Options options) : program_(std::move(program)), options_(std::move(options)) {}
@@ -26,6 +28,7 @@ class Sweep {
   Cotangents through_this_block(const Values& targets, const Cotangents& seeds, const Origins& inputs);
 
   bool is_observed() const { return static_cast<bool>(options_.observer); }
+  bool uses_gradient_block(const Op& call) { return call.blocks.size() > 1 && !options_.spent.contains(call); }
   const Program& program() const { return program_; }
   Graph& graph() const { return *Access::graph(program_); }
   Variable variable(Value* value) const { return Access::variable(program_, value); }
@@ -59,6 +62,9 @@ Contributions reverse_loop(const Reversal& reversal);
 Contributions reverse_cond(const Reversal& reversal);
 Contributions reverse_call(const Reversal& reversal);
 Contributions reverse_custom(const Reversal& reversal);
+
+/// Refuses a derivative through an op of `forbid_gradient`.
+void require_allowed(const Op& op);
 
 /// Builds a gradient as a call, whose `body` gives a cotangent for each of the sources.
 Contributions gradient_call(const Sweep& sweep, const std::string& name, const Origins& sources,

@@ -14,7 +14,7 @@ constexpr int64_t kPrintedAtEachEnd = 3;
 
 void print(const Array& array, int axis, int64_t offset, std::string& text) {
   if (axis == array.rank()) {
-    dispatch(array.dtype(), [&]<typename T>(T) { text += fmt::format("{}", array.values<T>()[offset]); });
+    dispatch_any(array.dtype(), [&]<typename T>(T) { text += fmt::format("{}", array.values<T>()[offset]); });
     return;
   }
   const int64_t size = array.shape()[axis];
@@ -75,12 +75,18 @@ Array Array::astype(DType dtype) const {
   require(dtype_);
   if (dtype == dtype_) return *this;
   Array array = uninitialized(dtype, shape_);
-  dispatch(dtype_, [&]<typename From>(From) {
-    dispatch(dtype, [&]<typename To>(To) {
+  dispatch_any(dtype_, [&]<typename From>(From) {
+    dispatch_any(dtype, [&]<typename To>(To) {
       std::ranges::transform(values<From>(), array.values<To>().begin(), ir::convert<To, From>);
     });
   });
   return array;
+}
+
+Array Array::bitcast(DType dtype) const {
+  require(dtype_);
+  if (size_of(dtype) != size_of(dtype_)) ir::fail("cannot read {} as {}", to_string(dtype_), to_string(dtype));
+  return {dtype, shape_, elements_, owner_};
 }
 
 bool Array::operator==(const Array& other) const {

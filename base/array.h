@@ -71,6 +71,9 @@ class Array {
   /// truncation, saturating at the type's limits, and NaN becomes 0.
   Array astype(DType dtype) const;
 
+  /// The same bytes, shared, read as another type of their size other than bool.
+  Array bitcast(DType dtype) const;
+
   /// True if types, shapes and bytes are all equal.
   bool operator==(const Array& other) const;
 

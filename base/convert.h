@@ -3,6 +3,8 @@
 #include <limits>
 #include <type_traits>
 
+#include "base/array.h"
+
 namespace refluent::ir {
 
 /// One element of `astype`. C++ leaves a float outside an integer's range undefined, so this saturates.
@@ -16,6 +18,15 @@ constexpr To convert(From value) {
   } else {
     return static_cast<To>(value);
   }
+}
+
+/// Whether a type of integers or bools can hold every element of an array of such.
+inline bool holds(DType dtype, const Array& array) {
+  const Array converted = array.astype(dtype);
+  if (converted.astype(array.dtype()) != array) return false;
+  if (is_unsigned(dtype) == is_unsigned(array.dtype())) return true;
+  const Array with_signs = (is_unsigned(dtype) ? array : converted).astype(DType::kInt64);
+  return std::ranges::none_of(with_signs.values<int64_t>(), [](int64_t element) { return element < 0; });
 }
 
 }  // namespace refluent::ir

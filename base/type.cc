@@ -1,8 +1,7 @@
 #include "base/type.h"
 
 #include <fmt/ranges.h>
-#include <array>
-#include <bit>
+#include <algorithm>
 
 #include "base/messages.h"
 
@@ -27,7 +26,11 @@ void ir::refuse_dtype(DType dtype) {
   fail("it cannot take elements of type {}", kDTypes[number].name);
 }
 
-DType ir::promote(DType a, DType b) { return static_cast<DType>(std::countr_zero(upper_bounds(a) & upper_bounds(b))); }
+DType ir::promote(DType a, DType b) {
+  if (a == b) return a;
+  const uint32_t shared = upper_bounds(a) & upper_bounds(b);
+  return std::ranges::find(kDTypes, shared, [](const DTypeTraits& type) { return upper_bounds(type.dtype); })->dtype;
+}
 
 std::string to_string(DType dtype) { return std::string(ir::traits_of(dtype).name); }
 

@@ -11,7 +11,7 @@
 namespace refluent {
 
 /// An element type. Program files spell types by name, so more can be added.
-enum class DType : uint8_t { kBool, kInt32, kInt64, kFloat32, kFloat64 };
+enum class DType : uint8_t { kBool, kInt32, kInt64, kFloat32, kFloat64, kUInt32, kUInt64 };
 
 /// Sizes by axis. In a variable's shape, `kUnknown` is a size that only a run decides.
 using Shape = std::vector<int64_t>;
@@ -33,13 +33,15 @@ struct DTypeTraits {
   std::array<DType, 2> promotes_to;
 };
 
-/// All that is known of each element type, in the order of the enum. Each comes before those that it promotes to.
+/// All that is known of each element type, in the order of the enum.
 inline constexpr auto kDTypes = std::to_array<DTypeTraits>({
-    {DType::kBool, "bool", "bool", NumberKind::kBool, 1, {DType::kInt32, DType::kBool}},
+    {DType::kBool, "bool", "bool", NumberKind::kBool, 1, {DType::kInt32, DType::kUInt32}},
     {DType::kInt32, "int32", "i32", NumberKind::kInteger, 4, {DType::kInt64, DType::kInt32}},
     {DType::kInt64, "int64", "i64", NumberKind::kInteger, 8, {DType::kFloat32, DType::kInt64}},
     {DType::kFloat32, "float32", "f32", NumberKind::kFloat, 4, {DType::kFloat64, DType::kFloat32}},
     {DType::kFloat64, "float64", "f64", NumberKind::kFloat, 8, {DType::kFloat64, DType::kFloat64}},
+    {DType::kUInt32, "uint32", "u32", NumberKind::kInteger, 4, {DType::kUInt64, DType::kUInt32}},
+    {DType::kUInt64, "uint64", "u64", NumberKind::kInteger, 8, {DType::kInt64, DType::kUInt64}},
 });
 
 /// The error for a type that some code has no case for.
@@ -53,6 +55,12 @@ constexpr const DTypeTraits& traits_of(DType dtype) {
 /// The least type that both promote to.
 DType promote(DType a, DType b);
 
+/// The signed type of the same size, in which kernels hold an unsigned one. Any other is itself.
+constexpr DType signed_like(DType dtype) {
+  if (dtype == DType::kUInt32) return DType::kInt32;
+  return dtype == DType::kUInt64 ? DType::kInt64 : dtype;
+}
+
 /// Like `dispatch`, for code that takes floats alone.
 template <typename Function>
 decltype(auto) dispatch_float(DType dtype, Function&& function) {
@@ -65,6 +73,7 @@ decltype(auto) dispatch_float(DType dtype, Function&& function) {
 
 constexpr bool is_float(DType dtype) { return ir::traits_of(dtype).kind == ir::NumberKind::kFloat; }
 constexpr bool is_integer(DType dtype) { return ir::traits_of(dtype).kind == ir::NumberKind::kInteger; }
+constexpr bool is_unsigned(DType dtype) { return ir::signed_like(dtype) != dtype; }
 
 /// Bytes in one element.
 constexpr size_t size_of(DType dtype) { return ir::traits_of(dtype).bytes; }
@@ -77,15 +86,19 @@ constexpr DType dtype_of() {
     return DType::kInt32;
   } else if constexpr (std::is_same_v<T, int64_t>) {
     return DType::kInt64;
+  } else if constexpr (std::is_same_v<T, uint32_t>) {
+    return DType::kUInt32;
+  } else if constexpr (std::is_same_v<T, uint64_t>) {
+    return DType::kUInt64;
   } else if constexpr (std::is_same_v<T, float>) {
     return DType::kFloat32;
   } else {
-    static_assert(std::is_same_v<T, double>, "elements are bool, int32_t, int64_t, float or double");
+    static_assert(std::is_same_v<T, double>, "elements are bool, float, double or integers of 32 or 64 bits");
     return DType::kFloat64;
   }
 }
 
-/// Calls `function` with a zero of the C++ type that `dtype` stands for.
+/// Calls `function` with a zero of the C++ type that `dtype` stands for. It refuses the unsigned types.
 template <typename Function>
 decltype(auto) dispatch(DType dtype, Function&& function) {
   switch (dtype) {
@@ -99,8 +112,17 @@ decltype(auto) dispatch(DType dtype, Function&& function) {
       return function(float{});
     case DType::kFloat64:
       return function(double{});
+    default:
+      ir::refuse_dtype(dtype);
   }
-  ir::refuse_dtype(dtype);
+}
+
+/// Like `dispatch`, with the unsigned types too.
+template <typename Function>
+decltype(auto) dispatch_any(DType dtype, Function&& function) {
+  if (dtype == DType::kUInt32) return function(uint32_t{});
+  if (dtype == DType::kUInt64) return function(uint64_t{});
+  return dispatch(dtype, function);
 }
 
 /// "float32", and back.

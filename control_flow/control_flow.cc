@@ -181,12 +181,20 @@ Variables recompute(const Program& program, const Function& function, const Vari
 
 Variables custom_gradient(const Program& program, const Function& forward, const GradientFunction& backward,
                           const Variables& arguments, Location location) {
+  return custom_gradient(program, forward, backward, arguments, CustomGradientOptions(), location);
+}
+
+Variables custom_gradient(const Program& program, const Function& forward, const GradientFunction& backward,
+                          const Variables& arguments, const CustomGradientOptions& options, Location location) {
   const ir::Site site("custom_gradient", location);
   const auto body = [&](const Variables& inside) { return ir::call_user(forward, inside); };
   const auto gradient = [&](const Variables& inside, const Variables& outputs, const Variables& output_gradients) {
     return ir::call_user(backward, inside, outputs, output_gradients);
   };
-  return ir::call(program, "custom_gradient", body, arguments, {.gradient = gradient});
+  ir::CallOptions call{.gradient = gradient};
+  // The body has arguments, so no other call is begun with so many values.
+  if (options.once) call.attributes.set("once", std::ssize(ir::Access::graph(program)->values));
+  return ir::call(program, "custom_gradient", body, arguments, call);
 }
 
 }  // namespace refluent

@@ -65,4 +65,14 @@ Variables recompute(const Program& program, const Function& function, const Vari
 Variables custom_gradient(const Program& program, const Function& forward, const GradientFunction& backward,
                           const Variables& arguments, Location location = Location::current());
 
+struct CustomGradientOptions {
+  /// `backward` holds for the first order alone, as a rule of JAX's does. Once something has been computed from a
+  /// derivative that used it, the derivative of that goes through the ops of `forward`.
+  bool once = false;
+};
+
+Variables custom_gradient(const Program& program, const Function& forward, const GradientFunction& backward,
+                          const Variables& arguments, const CustomGradientOptions& options,
+                          Location location = Location::current());
+
 }  // namespace refluent

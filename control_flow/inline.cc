@@ -1,6 +1,7 @@
 // Applies one program inside another, by copying the ops that are needed.
 #include <unordered_set>
 
+#include "base/random.h"
 #include "control_flow/inline.h"
 #include "graph/copier.h"
 #include "graph/messages.h"
@@ -56,6 +57,16 @@ std::vector<ir::Op*> needed_ops(const ir::Graph& graph, const ir::Values& result
   return ops;
 }
 
+// Rules that hold once go by numbers, which two copies of a model must not share.
+void renumber_rules(ir::Op& op, int64_t copy) {
+  for (const std::string name : {"once", "spends"}) {
+    if (op.attributes.has(name)) op.attributes.set(name, ir::fold_key(op.attributes.integer(name), copy));
+  }
+  for (const ir::Block* block : op.blocks) {
+    for (ir::Op* inner : block->ops) renumber_rules(*inner, copy);
+  }
+}
+
 Variable share_parameter(const Program& program, const ir::Graph& model, const ir::Value* value) {
   const ir::Parameter& original = model.parameters[model.parameter_places.at(value)];
   const size_t before = Access::graph(program)->parameters.size();
@@ -102,6 +113,7 @@ Variables inline_program(const Program& model, const std::map<std::string, Varia
       wanted.push_back(graph.parameters[graph.parameter_places.at(op->output())].latest);
   }
   std::map<std::string, Variable> parameters;
+  const int64_t first_number = std::ssize(Access::graph(program)->values);
   for (ir::Op* op : needed_ops(graph, wanted, replaced)) {
     if (op->kind == OpKind::kParameter) {
       const Variable parameter = parameters[op->attributes.text("name")] =
@@ -113,7 +125,7 @@ Variables inline_program(const Program& model, const std::map<std::string, Varia
     } else if (op->kind == OpKind::kRandomKey) {
       copier.map(op->output(), ir::read(program, ir::fresh_random_key(program)));
     } else {
-      copier.copy(*op, Access::graph(program)->open.back().block);
+      renumber_rules(*copier.copy(*op, Access::graph(program)->open.back().block), first_number);
       for (const ir::Value* output : op->outputs) {
         if (replaced.contains(output)) copier.map(output, ir::read(program, replaced.at(output)));
       }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/convert.h"
 #include "base/random.h"
 #include "graph/messages.h"
 #include "kernels/reference/reference.h"
@@ -47,7 +48,7 @@ Array fed_value(const ir::Value* input, const Feed& feed) {
     ir::fail("the input '{}' is {}, but is fed {}. Convert the array first, if it holds whole numbers.", name,
              to_string(type.dtype), to_string(array.dtype()));
   }
-  if (converted.astype(array.dtype()) != array) {
+  if (!ir::holds(type.dtype, array)) {
     ir::fail("the input '{}' is {}, which cannot hold every {} that it is fed", name, to_string(type.dtype),
              to_string(array.dtype()));
   }

@@ -13,6 +13,7 @@
 #include "kernels/communicator.h"
 #include "kernels/reference/reference.h"
 #include "passes/order_collectives.h"
+#include "passes/unsigned_types.h"
 #include "program/builder.h"
 
 namespace refluent::execution {
@@ -32,6 +33,17 @@ bool holds_nan(const Context& context, const Fetched& fetched) {
          std::ranges::any_of(fetched.steps, [&](const Fetched& step) { return holds_nan(context, step); });
 }
 
+std::shared_ptr<ir::Graph> signed_clone(const Program& program) {
+  std::shared_ptr<ir::Graph> clone = ir::Access::graph(program.clone());
+  passes::remove_unsigned_types(*clone);
+  return clone;
+}
+
+void restore_type(Fetched& fetched, DType dtype) {
+  if (fetched.valid()) static_cast<Array&>(fetched) = fetched.bitcast(dtype);
+  for (Fetched& step : fetched.steps) restore_type(step, dtype);
+}
+
 int64_t draws_so_far(const std::string& name, const ScopeTransaction& transaction) {
   const Array* counter = transaction.find(name);
   if (counter == nullptr) return 0;
@@ -46,14 +58,15 @@ int64_t draws_so_far(const std::string& name, const ScopeTransaction& transactio
 PreparedRun::PreparedRun(Context& context, const Program& program, const std::vector<ir::Values>& fetches, bool commits,
                          bool checks_numerics)
     : context_(context),
-      guarded_(checks_numerics ? ir::Access::graph(program.clone()) : nullptr),
-      guards_(guarded_ ? guard_steering(*guarded_) : Guards()),
-      graph_(guarded_ ? *guarded_ : *ir::Access::graph(program)),
+      written_(*ir::Access::graph(program)),
+      clone_(checks_numerics || passes::has_unsigned_types(written_) ? signed_clone(program) : nullptr),
+      guards_(checks_numerics ? guard_steering(*clone_) : Guards()),
+      graph_(clone_ ? *clone_ : written_),
       commits_(commits),
       checks_numerics_(checks_numerics),
       stacks_evenly_(kRememberedShapes) {
   for (const ir::Values& parts : fetches) {
-    for (Value* part : parts) wanted_.push_back(guarded_ ? &guarded_->values[part->id] : part);
+    for (Value* part : parts) wanted_.push_back(clone_ ? &clone_->values[part->id] : part);
     part_counts_.push_back(parts.size());
   }
   for (const ir::Parameter& parameter : graph_.parameters) {
@@ -146,7 +159,10 @@ Arrays PreparedRun::gather_arguments(const Feed& feed, ScopeTransaction& transac
   Arrays arguments;
   arguments.reserve(given_.size());
   for (const Value* value : given_) {
-    if (value->op->kind == ir::OpKind::kData) arguments.push_back(fed_value(value, feed));
+    if (value->op->kind == ir::OpKind::kData) {
+      Array fed = fed_value(&written_.values[value->id], feed);
+      arguments.push_back(fed.dtype() == value->type.dtype ? std::move(fed) : fed.bitcast(value->type.dtype));
+    }
   }
   for (size_t i = 0; i < graph_.parameters.size(); ++i) {
     const ir::Parameter& parameter = graph_.parameters[i];
@@ -251,6 +267,9 @@ std::vector<Fetched> PreparedRun::run_in(ScopeTransaction& transaction, const Fe
     }
   }
   results.resize(part_counts_.size());
+  for (size_t i = 0, first = 0; clone_ && i < results.size(); first += part_counts_[i++]) {
+    restore_type(results[i], written_.values[wanted_[first]->id].type.dtype);
+  }
   if (will_write) {
     if (plans) outcome.commit(context_);
     for (const auto& [stored, value] : overwrites) context_.stream->copy(stored, value);

@@ -35,7 +35,8 @@ class PreparedRun {
   Arrays evaluate(const ir::Op& op, const Arrays& operands, const ir::Attributes& attributes);
 
   Context& context_;
-  const std::shared_ptr<ir::Graph> guarded_;  // If numerics are checked: the clone that runs, with its guards.
+  const ir::Graph& written_;
+  const std::shared_ptr<ir::Graph> clone_;  // What runs instead, if that must have guards or lose its unsigned types.
   Guards guards_;
   const ir::Graph& graph_;
   bool commits_;

@@ -95,6 +95,7 @@ std::vector<Type> call_types(const Op& op) {
   std::vector<Type> given = types_of(op.inputs);
   require_arguments(*op.blocks[0], given);
   const std::vector<Type> results = types_of(op.blocks[0]->results);
+  op.attributes.flag("once");
   if (op.blocks.size() == 1) return results;
 
   for (int twice = 0; twice < 2; ++twice) given.insert(given.end(), results.begin(), results.end());

@@ -53,6 +53,7 @@ Type solution(const Signature& op) {
 }  // namespace
 
 Type cholesky(const Signature& op) {
+  op.attributes.flag("lenient");
   const Matrices a(op, op.operands[0]);
   return a.of({a.side(), a.side()});
 }

@@ -27,7 +27,7 @@ enum class OpKind : uint8_t {
   kRandom,  // (keys){dtype, sizes}: for each key an array of floats uniform in [0, 1), or int64 uniform in [0, 2^63).
 
   // Ops whose value is their first operand.
-  kIdentity,
+  kIdentity,  // (x){refusal, spends}: why no derivative may pass, or which `once` of a kCall it has used up.
   kStopGradient,
   kAssign,    // (value, previous version){name, statistic}: a statistic of the batch, which ranks may average.
   kGradient,  // (gradient, targets...): marks a finished gradient. The targets are never computed for its sake.
@@ -35,7 +35,8 @@ enum class OpKind : uint8_t {
   kCheck,     // (x, condition){message}: an error at run time, unless every element of the condition is true.
 
   // Elementwise, on one operand.
-  kAsType,  // (x){dtype}
+  kAsType,   // (x){dtype}
+  kBitcast,  // (x){dtype}: the same bits, as another type of their size.
   kNegative,
   kAbs,
   kSign,
@@ -68,7 +69,8 @@ enum class OpKind : uint8_t {
   kXor,
   kShiftLeft,  // A count outside [0, bits) shifts every bit out.
   kShiftRight,
-  kFoldKey,  // (key, number): another int64 key. See base/random.h.
+  kFoldKey,   // (key, number): another int64 key. See base/random.h.
+  kThreefry,  // (key, counter): 64 bits from 64 and 64. See base/random.h.
   kEqual,
   kNotEqual,
   kLess,
@@ -114,7 +116,8 @@ enum class OpKind : uint8_t {
                         // spatial axes. Ties and NaN as in kArgMax. A window wholly in the padding is an error.
 
   // On each matrix in the last two axes. Operands agree in their other axes. k is the smaller of m and n.
-  kCholesky,  // (a): the lower factor of (a + a^T) / 2. It is an error unless that is positive definite.
+  kCholesky,  // (a){lenient}: the lower factor of (a + a^T) / 2. It is an error unless that is positive definite, or
+              // with `lenient` all NaN.
   kLu,        // (a[m, n]): both factors in one array, the int64 order of the rows, and that order's int64 sign.
               // a[order] = l u, where l has ones on its diagonal.
   kQr,        // (a[m, n]){complete}: q[m, k] and r[k, n], or with `complete` q[m, m] and r[m, n].
@@ -140,8 +143,9 @@ enum class OpKind : uint8_t {
   kWhile,  // Like kScan, without sequences. It also stops when carry 0, a bool scalar, is false. Carry 1 is the
            // int64 count of steps so far.
   kCond,   // (flag), with two blocks of no arguments: for true, and for false.
-  kCall,   // (arguments...){name, recompute, those of graph/calls.h}, with a body and perhaps a gradient block:
-           // (arguments..., results..., results' gradients...) -> (arguments' gradients...).
+  kCall,   // (arguments...){name, recompute, once, those of graph/calls.h}, with a body and perhaps a gradient block:
+           // (arguments..., results..., results' gradients...) -> (arguments' gradients...). For `once`, see
+           // backward/spent_rules.h.
 };
 
 inline constexpr int kOpKindCount = static_cast<int>(OpKind::kCall) + 1;

@@ -239,7 +239,7 @@ class Parser {
     if (in_.sees('<')) fail("line {}: the array's elements were left out when it was printed", in_.line());
     if (!type.is_static()) fail("line {}: an array cannot be {}", in_.line(), to_string(type));
     const bool is_empty = at_line(in_.line(), [&] { return element_count(type.shape); }) == 0;
-    Array array = dispatch(type.dtype, [&]<typename T>(T) {
+    Array array = dispatch_any(type.dtype, [&]<typename T>(T) {
       std::vector<T> elements;
       read_elements(is_empty ? Shape{0} : type.shape, elements);
       return Array::of(elements, type.shape);

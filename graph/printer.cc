@@ -38,7 +38,7 @@ std::string spell(const Array& array) {
 std::string spell_whole(const Array& array, int axis, int64_t& next) {
   if (array.size() == 0) return "[]";
   if (axis == array.rank()) {
-    return dispatch(array.dtype(), [&]<typename T>(T) { return fmt::format("{}", array.values<T>()[next++]); });
+    return dispatch_any(array.dtype(), [&]<typename T>(T) { return fmt::format("{}", array.values<T>()[next++]); });
   }
   Words rows;
   for (int64_t i = 0; i < array.shape()[axis]; ++i) rows.push_back(spell_whole(array, axis + 1, next));

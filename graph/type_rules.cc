@@ -156,6 +156,15 @@ Type declared(const Signature& op) {
   return {parse_dtype(op.attributes.text("dtype")), op.attributes.integers("shape")};
 }
 
+Type parameter(const Signature& op) {
+  Type type = declared(op);
+  if (is_unsigned(type.dtype)) {
+    fail("a parameter cannot be {}. Keep its bits as {}, and use bitcast.", to_string(type.dtype),
+         to_string(signed_like(type.dtype)));
+  }
+  return type;
+}
+
 Type random_key(const Signature& /*op*/) { return {DType::kInt64, {}}; }
 
 Type training(const Signature& /*op*/) { return {DType::kBool, {}}; }
@@ -189,6 +198,12 @@ Type random(const Signature& op) {
 
 Type first_operand(const Signature& op) { return op.operands[0]; }
 
+Type identity(const Signature& op) {
+  if (op.attributes.has("refusal")) op.attributes.text("refusal");
+  op.attributes.flag("spends");
+  return op.operands[0];
+}
+
 Type assign(const Signature& op) {
   const std::string& name = op.attributes.text("name");
   op.attributes.flag("statistic");
@@ -210,6 +225,21 @@ Type check(const Signature& op) {
 }
 
 Type astype(const Signature& op) { return {parse_dtype(op.attributes.text("dtype")), op.operands[0].shape}; }
+
+Type bitcast(const Signature& op) {
+  Type type = astype(op);
+  require(type, Accepts::kNumbers);
+  if (size_of(type.dtype) != size_of(op.operands[0].dtype)) {
+    fail("{} and {} differ in their number of bits", to_string(op.operands[0].dtype), to_string(type.dtype));
+  }
+  return type;
+}
+
+Type threefry(const Signature& op) {
+  Type type = elementwise(op, Accepts::kIntegers);
+  if (size_of(type.dtype) != 8) fail("it needs integers of 64 bits, not {}", to_string(type.dtype));
+  return type;
+}
 
 Type fold_key(const Signature& op) {
   if (op.operands[0].dtype != DType::kInt64) fail("a key must be int64, not {}", to_string(op.operands[0]));

@@ -29,6 +29,7 @@ Type predicate(const Signature& op) {
 }
 
 Type declared(const Signature& op);
+Type parameter(const Signature& op);
 Type random_key(const Signature& op);
 Type training(const Signature& op);
 Type constant(const Signature& op);
@@ -36,11 +37,14 @@ Type shape_of(const Signature& op);
 Type iota(const Signature& op);
 Type random(const Signature& op);
 Type first_operand(const Signature& op);
+Type identity(const Signature& op);
 Type assign(const Signature& op);
 Type barrier(const Signature& op);
 Type check(const Signature& op);
 Type astype(const Signature& op);
+Type bitcast(const Signature& op);
 Type fold_key(const Signature& op);
+Type threefry(const Signature& op);
 Type where(const Signature& op);
 Type reshape(const Signature& op);
 Type broadcast_to(const Signature& op);

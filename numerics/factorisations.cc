@@ -7,9 +7,10 @@ namespace refluent::linalg {
 using numerics::matrices;
 using numerics::square_matrices;
 
-Variable cholesky(const Input& a, bool upper) {
+Variable cholesky(const Input& a, bool upper, bool check) {
   const Site site("cholesky", a.location);
-  const Variable lower = emit(OpKind::kCholesky, {square_matrices(to_float(a))});
+  const Variable lower = emit(OpKind::kCholesky, {square_matrices(to_float(a))},
+                              check ? ir::Attributes() : ir::Attributes{{"lenient", 1}});
   return upper ? transposed(lower) : lower;
 }
 

@@ -37,8 +37,9 @@ Slogdet slogdet(const Input& a);
 
 // Factorisations. Those of a symmetric matrix take (a + a^T) / 2.
 
-/// The lower triangle l with `a = l l^T`, or its transpose. It is an error unless `a` is positive definite.
-Variable cholesky(const Input& a, bool upper = false);
+/// The lower triangle l with `a = l l^T`, or its transpose. It is an error unless `a` is positive definite; without
+/// `check`, that matrix's result is all NaN.
+Variable cholesky(const Input& a, bool upper = false, bool check = true);
 
 struct Lu {
   Variable p, l, u;

@@ -149,6 +149,12 @@ Variable astype(const Input& x, DType dtype) {
   return x.dtype() == dtype && !ir::is_weak(x) ? identity(x) : ir::convert(x, dtype);
 }
 
+Variable bitcast(const Input& x, DType dtype) {
+  const Site site("bitcast", x.location);
+  // A weak float must settle on its type first.
+  return emit(OpKind::kBitcast, {ir::is_weak(x) ? astype(x, x.dtype()) : Variable(x)}, {{"dtype", to_string(dtype)}});
+}
+
 Variable identity(const Input& x) {
   const Site site("identity", x.location);
   return emit(OpKind::kIdentity, {x});
@@ -157,6 +163,11 @@ Variable identity(const Input& x) {
 Variable stop_gradient(const Input& x) {
   const Site site("stop_gradient", x.location);
   return emit(OpKind::kStopGradient, {x});
+}
+
+Variable forbid_gradient(const Input& x, const std::string& reason) {
+  const Site site("forbid_gradient", x.location);
+  return emit(OpKind::kIdentity, {x}, {{"refusal", reason}});
 }
 
 Variable check(const Input& x, const Input& condition, const std::string& message) {

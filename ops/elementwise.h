@@ -15,11 +15,15 @@ DType result_type(const std::vector<Operand>& operands);
 
 /// Converts each element. A float becomes an integer by truncation, saturating at the type's limits.
 Variable astype(const Input& x, DType dtype);
+/// The same bits, read as another type of their size. No gradient passes.
+Variable bitcast(const Input& x, DType dtype);
 
 /// The same elements as a new value, whose gradient is its own.
 Variable identity(const Input& x);
 /// The same elements, treated as a constant by every gradient.
 Variable stop_gradient(const Input& x);
+/// The same elements, but a derivative through them is refused with `reason`.
+Variable forbid_gradient(const Input& x, const std::string& reason);
 /// `x`, but a run that computes it fails with `message` unless every element of `condition` is true.
 Variable check(const Input& x, const Input& condition, const std::string& message);
 

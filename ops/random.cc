@@ -74,11 +74,17 @@ Variable integers(const Program& program, const Sizes& shape, const IntegersOpti
   const Variable high = fitted(program, options.high, shape, DType::kInt64);
   Variable span = check(high - low, low < high, empty_range);
   span = check(span, span > 0, "high - low must fit in int64");
-  if (options.dtype == DType::kInt32) {
-    using Limits = std::numeric_limits<int32_t>;
-    span = check(span, (low >= Limits::min()) & (high - 1 <= Limits::max()), "low and high - 1 must fit in int32");
+  if (options.dtype != DType::kInt64) {
+    const auto fits = [&](const Variable& bound) { return cast(cast(bound, options.dtype), DType::kInt64) == bound; };
+    span = check(span, fits(low) & fits(high - 1) & (is_unsigned(options.dtype) ? low >= 0 : low < high),
+                 "low and high - 1 must fit in " + to_string(options.dtype));
   }
   return cast(low + (draw(program, shape, DType::kInt64) % span), options.dtype);
+}
+
+Variable threefry(const Input& key, const Input& counter) {
+  const Site site("random.threefry", key.location);
+  return emit(OpKind::kThreefry, promoted({key, counter}));
 }
 
 }  // namespace refluent::random

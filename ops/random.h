@@ -40,4 +40,8 @@ struct IntegersOptions {
 Variable integers(const Program& program, const Sizes& shape, const IntegersOptions& options,
                   Location location = Location::current());
 
+/// The counter-based generator Threefry-2x32, as JAX draws with. Keys, counters and results are integers of 64 bits,
+/// each a pair of words with the first in its high half. The program's seed plays no part.
+Variable threefry(const Input& key, const Input& counter);
+
 }  // namespace refluent::random

@@ -85,6 +85,9 @@ Value* algebra(Emitter& emitter, const Op& op, const Type& type) {
     case kAsType:
       if (widens(a) && type.dtype == DType::kFloat32) return a->op->inputs[0];
       return a->type.dtype == type.dtype ? a : nullptr;
+    case kBitcast:
+      if (made_by(a, kBitcast) != nullptr) a = a->op->inputs[0];
+      return a->type.dtype == type.dtype ? a : nullptr;
     case kNegative:
     case kInvert:
       return made_by(a, op.kind) != nullptr ? a->op->inputs[0] : nullptr;

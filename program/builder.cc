@@ -152,7 +152,7 @@ Variable scalar(const Program& program, Number number, DType dtype) {
   const Array given = std::visit([](auto value) { return Array::scalar(value); }, number);
   const Array converted = given.astype(dtype);
   const auto survives = [&](auto value) { return converted.item<decltype(value)>() == value; };
-  if (is_integer(dtype) && !std::visit(survives, number)) {
+  if (is_integer(dtype) && (!std::visit(survives, number) || (is_unsigned(dtype) && given.item<double>() < 0))) {
     refuse(fmt::format("{} cannot hold {}", refluent::to_string(dtype), refluent::to_string(given)));
   }
   return append(program, OpKind::kConstant, {}, {{"value", converted}});

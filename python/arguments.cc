@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/convert.h"
 #include "base/error.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
@@ -15,6 +16,9 @@ namespace {
 
 /// Deeper lists are no array, and a list that holds itself has no end.
 constexpr int kMaxNesting = kMaxRank;
+
+/// What calls name instead of their callers, while an importer builds for its user.
+thread_local const ir::Source* attributed = nullptr;
 
 /// Text for a message. A lone surrogate, which UTF-8 cannot hold, is escaped.
 std::string printable(nb::handle text) { return nb::bytes(text.attr("encode")("utf-8", "backslashreplace")).c_str(); }
@@ -33,7 +37,8 @@ bool is_numpy(nb::handle value, const char* type) {
 nb::object users_frame() {
   const auto is_ours = [](nb::handle globals) {
     PyObject* package = PyDict_GetItemString(globals.ptr(), "__package__");
-    return package != nullptr && PyUnicode_Check(package) && PyUnicode_CompareWithASCIIString(package, "refluent") == 0;
+    if (package == nullptr || !PyUnicode_Check(package)) return false;
+    return PyUnicode_CompareWithASCIIString(package, "refluent") == 0 || printable(package).starts_with("refluent._");
   };
   nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
   if (!frame.is_valid()) return nb::none();
@@ -101,8 +106,18 @@ void leave_program(const Program& program) {
   }
 }
 
+nb::object attribute_to(nb::handle function, nb::handle file, int line, nb::handle build) {
+  const ir::Source source{printable(function), printable(file), std::max(line, 0)};
+  const auto restore = [](const ir::Source* const* outer) { attributed = *outer; };
+  const ir::Source* const outer = std::exchange(attributed, &source);
+  const std::unique_ptr<const ir::Source* const, decltype(restore)> guard(&outer);
+  return build();
+}
+
 Call::Call(std::string_view function, std::span<const nb::handle> arguments) {
-  if (const nb::object caller = users_frame(); !caller.is_none()) {
+  if (attributed != nullptr) {
+    site_.emplace(attributed->function, attributed->file, attributed->line);
+  } else if (const nb::object caller = users_frame(); !caller.is_none()) {
     auto* frame = reinterpret_cast<PyFrameObject*>(caller.ptr());
     const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
     site_.emplace(function, printable(code.attr("co_filename")), std::max(PyFrame_GetLineNumber(frame), 0));
@@ -220,7 +235,7 @@ Variable to_variable(const Argument& argument, std::optional<DType> dtype) {
   if (const Variable* variable = as_variable(argument.value)) return *variable;
   if (argument.value.is_none()) argument.refuse("a variable, an array or a number");
   if (holds_variable(argument.value)) return stack_items(argument, dtype, 0);
-  const Array array = Converter<Array>::from(argument);
+  const Array array = dtype && is_unsigned(*dtype) ? keeping_unsigned(argument) : Converter<Array>::from(argument);
   // Python's own numbers have no element type, alone or in lists.
   const bool untyped = !nb::hasattr(argument.value, "dtype");
   if (untyped && !dtype && is_float(array.dtype())) {
@@ -231,8 +246,8 @@ Variable to_variable(const Argument& argument, std::optional<DType> dtype) {
     }
   }
   const Array converted = array.astype(dtype.value_or(array.dtype()));
-  if (untyped && is_integer(array.dtype()) && dtype == DType::kInt32 && converted.astype(array.dtype()) != array)
-    argument.refuse("within the range of int32");
+  if (untyped && is_integer(array.dtype()) && is_integer(converted.dtype()) && !ir::holds(converted.dtype(), array))
+    argument.refuse("within the range of " + to_string(converted.dtype()));
   return argument.call.program().constant(converted);
 }
 
@@ -278,7 +293,7 @@ ArraysByName Converter<ArraysByName>::from(const Argument& argument) {
     const Variable* input = as_variable(key);
     const std::string name =
         input != nullptr ? input->name() : argument.call.get<std::string>(key, "each key of the feed");
-    if (!arrays.emplace(name, argument.call.get<Array>(value, "the feed for '" + name + "'")).second) {
+    if (!arrays.emplace(name, keeping_unsigned({value, "the feed for '" + name + "'", argument.call})).second) {
       throw Error("'" + name + "' is fed twice: by its name, and by its variable");
     }
   }

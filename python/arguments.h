@@ -34,6 +34,9 @@ void leave_program(const Program& program);
 
 inline bool is_list_or_tuple(nb::handle object) { return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()); }
 
+/// Calls `build`, and makes every call within it name this function and place instead of its own.
+nb::object attribute_to(nb::handle function, nb::handle file, int line, nb::handle build);
+
 /// One call from Python. While it lives, ops and refusals name `function` and the caller's file and line.
 class Call {
  public:
@@ -155,6 +158,9 @@ T Call::get(nb::handle value, std::string_view parameter) const {
 
 /// The number, if the object is one of Python's or NumPy's scalars.
 std::optional<Number> as_number(const Argument& argument);
+
+/// The elements of an array. As an operand, one of uint32 or uint64 is widened instead.
+Array keeping_unsigned(const Argument& argument);
 
 /// A variable as it is. Anything else becomes a constant or a stack, of `dtype` if that is given.
 Variable to_variable(const Argument& argument, std::optional<DType> dtype);

@@ -165,6 +165,9 @@ void bind_random(const nb::module_& module) {
             [](const Call& call, const Sizes& shape, const Operand& mean, const Operand& std, OptionalType dtype) {
               return random::normal(call.program(), shape, {.mean = mean, .std = std, .dtype = dtype});
             });
+  define_op(module, "threefry", "key, counter",
+            "The generator Threefry-2x32, on integers of 64 bits that each hold two words, the first in the high half.",
+            [](const Variable& key, const Variable& counter) { return random::threefry(key, counter); });
   define_op(module, "integers", "shape, low, high=None, dtype='int64'",
             "Integers spread evenly over [low, high), or over [0, low) if there is no `high`.",
             [](const Call& call, const Sizes& shape, const Operand& low, const std::optional<Operand>& high,

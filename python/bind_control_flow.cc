@@ -367,21 +367,23 @@ void bind_control_flow(nb::module_& module) {
               });
             });
 
-  define_op(
-      module, "custom_gradient",
-      "forward: refluent.typing.Function, backward: refluent.typing.Function, args: refluent.typing.Operands",
-      "`forward(args)`, whose gradient is `backward(args, outputs, output_gradients)`.\n\n"
-      "Those are all lists, and `backward` gives one gradient for each argument. A value that needs a gradient\n"
-      "must be among `args`, and not captured.",
-      [](const Call& call, const Argument& forward, const Argument& backward_function, const Argument& arguments) {
-        const Callback backward(backward_function);
-        const auto gradient = [&](const Variables& values, const Variables& outputs, const Variables& gradients) {
-          return backward.gradients(backward(values, outputs, gradients), values);
-        };
-        return build_call(Callback(forward), arguments, [&](const Function& body, const Variables& values) {
-          return custom_gradient(call.program(), body, gradient, values);
-        });
-      });
+  define_op(module, "custom_gradient",
+            "forward: refluent.typing.Function, backward: refluent.typing.Function, args: refluent.typing.Operands, *, "
+            "once=False",
+            "`forward(args)`, whose gradient is `backward(args, outputs, output_gradients)`.\n\n"
+            "Those are all lists, and `backward` gives one gradient for each argument. A value that needs a gradient\n"
+            "must be among `args`, and not captured. With `once`, a derivative of what was computed from a derivative\n"
+            "goes through `forward`, as in JAX.",
+            [](const Call& call, const Argument& forward, const Argument& backward_function, const Argument& arguments,
+               bool once) {
+              const Callback backward(backward_function);
+              const auto gradient = [&](const Variables& values, const Variables& outputs, const Variables& gradients) {
+                return backward.gradients(backward(values, outputs, gradients), values);
+              };
+              return build_call(Callback(forward), arguments, [&](const Function& body, const Variables& values) {
+                return custom_gradient(call.program(), body, gradient, values, {.once = once});
+              });
+            });
 }
 
 }  // namespace refluent::python

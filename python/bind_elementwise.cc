@@ -90,6 +90,10 @@ void bind_elementwise(nb::module_& module) {
   define_op(module, "astype", "x, dtype",
             "Converts each element. A float becomes an integer by truncation, saturating at the limits.",
             [](const Variable& x, DType dtype) { return astype(x, dtype); });
+  define_op(module, "bitcast", "x, dtype", "The same bits, read as another type of their size. No gradient passes.",
+            [](const Variable& x, DType dtype) { return bitcast(x, dtype); });
+  define_op(module, "forbid_gradient", "x, reason", "`x`, but a derivative through it is refused with `reason`.",
+            [](const Variable& x, const std::string& reason) { return forbid_gradient(x, reason); });
   define_op(module, "check", "x, condition, message",
             "`x`, but a run that computes it fails with `message` unless all of `condition` is true.",
             [](const Variable& x, const Variable& condition, const std::string& message) {

@@ -35,7 +35,7 @@ struct Compiled {
 Array to_array(nb::handle leaf, std::string_view name) {
   if (PyFloat_CheckExact(leaf.ptr())) return Array::scalar(PyFloat_AsDouble(leaf.ptr()));
   if (PyLong_CheckExact(leaf.ptr())) return Array::scalar(Call().get<int64_t>(leaf, name));
-  return Call().get<Array>(leaf, name);
+  return keeping_unsigned({leaf, name, Call()});
 }
 
 // All of a call that has been traced before, since that must take only microseconds. It gives NotImplemented inside a
@@ -158,6 +158,7 @@ void bind_transforms(nb::module_& module) {
                const Mode mode = name == "jacfwd" ? Mode::kForward : name == "jacrev" ? Mode::kReverse : Mode::kCheaper;
                return jacobians(targets, inputs, {.mode = mode, .allow_unused = allow_unused});
              });
+  module.def("_at", attribute_to);
   module.def("_name", [](const Variable& x, const std::string& name) { x.named(name); });
   module.def("_refuse", [](const std::string& name, const std::string& reason) {
     const Call call(name);

@@ -48,9 +48,10 @@ void bind_solves(const nb::module_& module) {
 }
 
 void bind_factorisations(const nb::module_& module) {
-  define_op(module, "cholesky", "x, *, upper=False",
-            "The lower triangle L with `L @ L.mT = (x + x.mT) / 2`, or with `upper` its transpose.",
-            [](const Variable& a, bool upper) { return linalg::cholesky(a, upper); });
+  define_op(module, "cholesky", "x, *, upper=False, check=True",
+            "The lower triangle L with `L @ L.mT = (x + x.mT) / 2`, or with `upper` its transpose.\n\n"
+            "Without `check`, a matrix that is not positive definite gives NaN instead of an error.",
+            [](const Variable& a, bool upper, bool check) { return linalg::cholesky(a, upper, check); });
   define_op(module, "lu", "x -> refluent.typing.LUResult",
             "`x = P @ L @ U`: a permutation, a lower triangle with ones on its diagonal, and an upper triangle.",
             [](const Variable& a) {

@@ -83,9 +83,7 @@ void bind_program(nb::module_& module) {
   bind_program_class(module);
   const nb::class_<Initializer> initializer(module, "Initializer",
                                             "A rule for a parameter's first value, as `refluent.init` makes.");
-  for (const DType dtype : {DType::kBool, DType::kInt32, DType::kInt64, DType::kFloat32, DType::kFloat64}) {
-    module.attr(to_string(dtype).c_str()) = to_numpy(dtype);
-  }
+  for (const ir::DTypeTraits& type : ir::kDTypes) module.attr(to_string(type.dtype).c_str()) = to_numpy(type.dtype);
 
   define_function(module, "data",
                   "name, shape: collections.abc.Sequence[int | None], dtype: numpy.typing.DTypeLike | None = None",

@@ -1,7 +1,6 @@
 // Arrays and element types, to and from NumPy. The buffer protocol does the work, so NumPy's headers are not needed.
 #include <nanobind/ndarray.h>
 
-#include <array>
 #include <limits>
 #include <memory>
 
@@ -10,8 +9,6 @@
 
 namespace refluent::python {
 namespace {
-
-constexpr std::array kDTypes{DType::kBool, DType::kInt32, DType::kInt64, DType::kFloat32, DType::kFloat64};
 
 nb::module_ numpy() { return nb::module_::import_("numpy"); }
 
@@ -110,25 +107,38 @@ Array Converter<Array>::from(const Argument& argument) {
   return share(array.attr("astype")(dtype, "C")).value();
 }
 
+Array keeping_unsigned(const Argument& argument) {
+  if (std::optional<Array> shared = hides_elements(argument.value) ? std::nullopt : share(argument.value)) {
+    return *std::move(shared);
+  }
+  const nb::object dtype = nb::getattr(argument.value, "dtype", nb::none());
+  for (const DType type : {DType::kUInt32, DType::kUInt64}) {
+    if (!nb::getattr(dtype, "name", nb::none()).equal(nb::str(to_string(type).c_str()))) continue;
+    const nb::object bits = numpy().attr("asanyarray")(argument.value).attr("astype")(to_numpy(ir::signed_like(type)));
+    return Converter<Array>::from(argument.with(bits)).bitcast(type);
+  }
+  return Converter<Array>::from(argument);
+}
+
 DType Converter<DType>::from(const Argument& argument) {
   // The default, which Python's `float` also stands for, as a Python float does in an op.
   if (argument.value.is_none() || argument.value.is(nb::handle(&PyFloat_Type))) return argument.call.default_dtype();
   try {
     const auto name = nb::cast<std::string>(numpy().attr("dtype")(argument.value).attr("name"));
-    for (const DType dtype : kDTypes) {
-      if (name == to_string(dtype)) return dtype;
+    for (const ir::DTypeTraits& type : ir::kDTypes) {
+      if (name == type.name) return type.dtype;
     }
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
   }
-  argument.refuse("float32, float64, int32, int64 or bool");
+  argument.refuse("float32, float64, int32, int64, uint32, uint64 or bool");
 }
 
 nb::object to_numpy(DType dtype) { return numpy().attr("dtype")(to_string(dtype)); }
 
 nb::object to_numpy(const Array& array) {
   const std::vector<size_t> shape(array.shape().begin(), array.shape().end());
-  const nb::dlpack::dtype dtype = dispatch(array.dtype(), [](auto zero) { return nb::dtype<decltype(zero)>(); });
+  const nb::dlpack::dtype dtype = dispatch_any(array.dtype(), [](auto zero) { return nb::dtype<decltype(zero)>(); });
   auto kept = std::make_unique<Array>(array);
   const nb::capsule owner(kept.get(), [](void* pointer) noexcept { delete static_cast<Array*>(pointer); });
   std::byte* elements = kept.release()->bytes();

@@ -147,7 +147,7 @@ Array Dataset::padded(const formats::StoredArray& array, const Ragged& ragged, s
   const int64_t row_size = element_count(shape);
   shape.insert(shape.begin(), std::ssize(rows));
   Array result = Array::uninitialized(ragged.fill.dtype(), shape);
-  dispatch(result.dtype(), [&]<typename T>(T) {
+  dispatch_any(result.dtype(), [&]<typename T>(T) {
     std::ranges::fill(result.values<T>(), ragged.fill.values<T>()[0]);
     for (size_t i = 0; i < rows.size(); ++i) {
       std::vector<int64_t> places(ragged.length(rows[i]));

@@ -127,6 +127,7 @@ void Batcher::run_call(const Op& op, bool sums_over_members) {
     }
     return results;
   };
+  if (op.attributes.has("once")) options.attributes.set("once", op.attributes.integer("once"));
   if (op.blocks.size() > 1) {
     options.gradient = [&](Variables all, const Variables& results, const Variables& gradients) {
       all.insert(all.end(), results.begin(), results.end());

@@ -149,8 +149,31 @@ void drop_custom_gradients(const Block& block, size_t first, std::unordered_set<
   }
 }
 
+// For a call whose gradient block is used up.
+Values pull_back_through_body(const Jvp& j, const Variables& weights) {
+  Sweep sweep(j.program, {.spent = j.spent});
+  Copier copier(sweep.graph(), Copier::Copies::kIndependent);
+  const Block& body = *j.op.blocks[0];
+  Origins sources;
+  for (const Value* argument : body.arguments) {
+    Value* copy = Access::value(identity(j.variable(j.op.inputs[argument->index])));
+    copier.map(argument, copy);
+    if (j.operands[argument->index].present()) sources.push_back({copy});
+  }
+  Cotangents seeds;
+  for (const Variable& weight : weights) seeds.push_back({weight});
+  const Cotangents found = sweep.through_this_block(copier.inline_block(body), seeds, sources);
+  Values gradients(j.operands.size());
+  for (size_t i = 0, next = 0; i < gradients.size(); ++i) {
+    if (j.operands[i].present())
+      gradients[i] = Access::value(found[next++].settled_or_zeros(j.variable(j.op.inputs[i])));
+  }
+  return gradients;
+}
+
 // The gradients of the operands that move, given those of the results.
 Values pull_back(const Jvp& j, const Variables& weights) {
+  if (j.spent.contains(j.op)) return pull_back_through_body(j, weights);
   Values gradients(j.operands.size());
   if (j.op.kind == kCall) {
     const Block& block = *j.op.blocks[1];
@@ -203,7 +226,7 @@ Tangents by_transposing(const Jvp& j) {
   const std::string name = j.op.kind == kCall ? j.op.attributes.text("name") : std::string(info(j.op.kind).name);
   Tangents tangents(j.op.outputs.size());
   for (const auto& [result, found] : gradient_call(sweep, name + "_forward", results, body)) {
-    tangents[result->index] = {found.value, j.makes_masks ? found.mask : Variable()};
+    tangents[result->index] = {spending(j.op, found.value), j.makes_masks ? found.mask : Variable()};
   }
   return tangents;
 }
@@ -212,6 +235,7 @@ Tangents by_transposing(const Jvp& j) {
 
 Tangents apply_forward_rule(const Jvp& given) {
   const OpKind kind = given.op.kind;
+  require_allowed(given.op);
   if (has(kind, Trait::kMarker)) return {given.operands[kind == kAssign ? 1 : 0]};
   if (is_elementwise(kind)) return {through_elementwise(given)};
   if (has(kind, Trait::kLinear)) return {through_linear(given)};

@@ -44,9 +44,10 @@ bool has_singular_slope(const Op& op, const Activity& activity) {
 
 class ForwardSweep {
  public:
-  ForwardSweep(const Program& program, const Activity& activity)
+  ForwardSweep(const Program& program, const Activity& activity, const Values& targets)
       : program_(program),
         activity_(activity),
+        spent_(targets),
         copier_(*Access::graph(program)),
         needs_all_masks_(
             std::ranges::any_of(activity.ops(), [&](const Op* op) { return has_singular_slope(*op, activity); })) {}
@@ -120,7 +121,9 @@ class ForwardSweep {
     if (is_rebuilt(op)) return push_blocks(op);
     std::vector<bool> wanted;
     for (const Value* output : op.outputs) wanted.push_back(activity_.contains(output));
-    return {{}, apply_forward_rule({program_, copy, activity_, passing(op), wanted, makes_masks_, needs_all_masks_})};
+    return {
+        {},
+        apply_forward_rule({program_, copy, activity_, passing(op), wanted, makes_masks_, needs_all_masks_, spent_})};
   }
 
   // A stretch of ops comes before all of its tangents. Under vmap the two differ in shape, and so each can be one
@@ -262,6 +265,7 @@ class ForwardSweep {
 
   const Program& program_;
   const Activity& activity_;
+  SpentRules spent_;
   Copier copier_;
   const bool needs_all_masks_;
   bool makes_masks_ = true;
@@ -287,7 +291,7 @@ void require_tangents(const Graph& graph, const Values& targets, const Values& i
 ValuesAndTangents push_forward(const Program& program, const Values& targets, const Values& inputs,
                                const Tangents& tangents) {
   const Activity activity(*Access::graph(program), targets, inputs);
-  ForwardSweep sweep(program, activity);
+  ForwardSweep sweep(program, activity, targets);
   for (size_t i = 0; i < inputs.size(); ++i) sweep.add(inputs[i], tangents[i]);
   sweep.run();
 

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "backward/activity.h"
+#include "backward/spent_rules.h"
 #include "graph/copier.h"
 #include "program/builder.h"
 #include "transforms/forward.h"
@@ -33,6 +34,7 @@ struct Jvp {
   bool makes_masks;
   /// Whether masks are worth what they cost in products and loops.
   bool needs_all_masks;
+  SpentRules& spent;
 };
 
 /// One tangent for each result.

@@ -112,6 +112,7 @@ Array to_row_major(const Array& stored) {
 
 Encoding encoding_of(DType dtype) {
   if (dtype == DType::kBool) return {Kind::kBool, 1};
+  if (is_unsigned(dtype)) return {Kind::kUnsigned, size_of(dtype)};
   return {is_float(dtype) ? Kind::kFloat : Kind::kSigned, size_of(dtype)};
 }
 

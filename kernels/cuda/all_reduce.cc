@@ -45,7 +45,7 @@ ncclDataType_t type_of(DType dtype) {
       return ncclFloat32;
     case DType::kFloat64:
       return ncclFloat64;
-    case DType::kBool:
+    default:
       break;
   }
   ir::refuse_dtype(dtype);

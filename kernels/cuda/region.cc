@@ -65,7 +65,8 @@ std::string literal(const Array& constant) {
 std::string expression(const Region::Instruction& instruction) {
   if (instruction.kind == kConstant) return literal(instruction.constant);
   std::string text = fmt::format("op_{}", ir::info(instruction.kind).name);
-  if (instruction.kind == kAsType) text += fmt::format("<{}>", type_name(instruction.dtype));
+  if (instruction.kind == kAsType || instruction.kind == kBitcast)
+    text += fmt::format("<{}>", type_name(instruction.dtype));
   for (int i = 0; i < ir::info(instruction.kind).operands; ++i)
     text += fmt::format("{}v{}", i == 0 ? "(" : ", ", instruction.operands.at(i));
   return text + ")";

@@ -1,5 +1,6 @@
 // Cholesky, QR, and eigenvalue and singular value decompositions.
 #include <cmath>
+#include <limits>
 
 #include "kernels/lapack/problem.h"
 #include "kernels/lapack/routines.h"
@@ -67,14 +68,17 @@ void negate(T* vector, int64_t length, int64_t stride = 1) {
 
 template <typename T>
 Solver cholesky(const Problem& problem) {
-  const auto run = [side = problem.rows](Pointers arrays) {
+  const auto run = [side = problem.rows, is_lenient = problem.flag("lenient")](Pointers arrays) {
     if (side == 0) return;
     T* factor = array_at<T>(arrays, 1);
     symmetric_part(array_at<T>(arrays, 0), factor, side);
     int order = 0;
     potrf_for<T>()("U", &side, factor, &side, &order, 1);
-    for (int64_t i = 0; i < side && order == 0; ++i) require_finite(factor + (i * (side + 1)), 1);
-    if (order != 0) throw indefinite_matrix(order);
+    bool is_sound = order == 0;
+    for (int64_t i = 0; i < side && is_sound; ++i) is_sound = std::isfinite(factor[i * (side + 1)]);
+    if (is_sound) return;
+    if (!is_lenient) throw order != 0 ? indefinite_matrix(order) : matrix_not_finite();
+    std::fill_n(factor, int64_t{side} * side, std::numeric_limits<T>::quiet_NaN());
   };
   return {run, 0, is_short_elimination(problem)};
 }

@@ -1,9 +1,12 @@
 #include "kernels/native/elementwise.h"
 
+#include <array>
+#include <bit>
 #include <cmath>
 #include <map>
 #include <mutex>
 
+#include "base/random.h"
 #include "graph/op_table.h"
 #include "kernels/native/functions.h"
 
@@ -48,6 +51,43 @@ Value on_floats(ir::OpKind kind, Value a, Value b) {
   // clang-format on
 }
 
+// Only by a constant count.
+Value shifted(ir::OpKind kind, Value x, Value by) {
+  const std::optional<uint64_t> count = x.builder->constant_in(by);
+  if (!count) return {};
+  const Value zero = like(x, 0);
+  const bool shifts_all_out = *count >= uint64_t{8} * bytes_of(x.type.element);
+  if (kind == kShiftLeft) return shifts_all_out ? zero : x << static_cast<int>(*count);
+  const Value sign = x < zero;
+  return shifts_all_out ? sign : ((x ^ sign) >> static_cast<int>(*count)) ^ sign;
+}
+
+// Only by a constant power of two.
+Value divided(ir::OpKind kind, Value x, Value by) {
+  const uint64_t divisor = x.builder->constant_in(by).value_or(0);
+  if (!std::has_single_bit(divisor) || std::countr_zero(divisor) + 1 == 8 * bytes_of(x.type.element)) return {};
+  if (kind == kRemainder) return x & x.builder->splat(x.type, divisor - 1);
+  return shifted(kShiftRight, x, like(x, std::countr_zero(divisor)));
+}
+
+// As base/random.h does. Each word has the low half of a lane, whose high half holds anything.
+Value threefry(Value key, Value counter) {
+  const Value low_half = key.builder->splat(key.type, UINT32_MAX);
+  const std::array words = {key >> 32, key, (key >> 32) ^ key ^ like(key, ir::kThreefryParity)};
+  Value first = (counter >> 32) + words[0];
+  Value second = counter + words[1];
+  for (unsigned round = 0; round < ir::kThreefryRounds; ++round) {
+    const auto rotation = static_cast<int>(ir::threefry_rotation(round));
+    first = first + second;
+    second = ((second << rotation) ^ first) ^ ((second & low_half) >> (32 - rotation));
+    if (round % 4 != 3) continue;
+    const unsigned injection = (round / 4) + 1;
+    first = first + words.at(injection % 3);
+    second = second + (words.at((injection + 1) % 3) + like(key, injection));
+  }
+  return (first << 32) | (second & low_half);
+}
+
 Value on_integers(ir::OpKind kind, Value a, Value b) {
   const Value zero = like(a, 0);
   // clang-format off
@@ -58,6 +98,9 @@ Value on_integers(ir::OpKind kind, Value a, Value b) {
     case kAnd: return a & b;
     case kOr: return a | b;
     case kXor: return a ^ b;
+    case kShiftLeft: case kShiftRight: return shifted(kind, a, b);
+    case kFloorDivide: case kRemainder: return divided(kind, a, b);
+    case kThreefry: return threefry(a, b);
     case kMaximum: return select(b < a, a, b);
     case kMinimum: return select(a < b, a, b);
     default: return {};
@@ -115,8 +158,9 @@ Element element_of(DType dtype) {
       return Element::kFloat32;
     case DType::kFloat64:
       return Element::kFloat64;
+    default:
+      ir::refuse_dtype(dtype);
   }
-  ir::refuse_dtype(dtype);
 }
 
 Value elementwise(ir::OpKind kind, std::span<const Value> operands, DType operand, DType result) {
@@ -124,6 +168,7 @@ Value elementwise(ir::OpKind kind, std::span<const Value> operands, DType operan
   const Value b = operands.back();
   Builder& builder = *a.builder;
   if (kind == kAsType) return as_type(a, operand, result);
+  if (kind == kBitcast) return a.as(element_of(result));
   if (kind == kWhere) return select(a, builder.convert(operands[1], b.type.element), b);
   if (operand == DType::kBool) return on_bools(kind, a, b);
   // clang-format off

@@ -1,5 +1,6 @@
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <utility>
 
 #include "base/convert.h"
@@ -153,6 +154,7 @@ ElementwiseLoop integer_loop(ir::OpKind kind) {
     case kXor: return loop<T, T>([](T a, T b) -> T { return bits(a) ^ bits(b); });
     case kShiftLeft: return loop<T, T>([](T a, T b) -> T { return bits(b) < kBits ? bits(a) << bits(b) : 0; });
     case kShiftRight: return loop<T, T>([](T a, T b) -> T { return a >> std::min(bits(b), kBits - 1); });
+    case kThreefry: return loop<T, T>([](T a, T b) -> T { return ir::threefry(a, b); });
     case kFoldKey: return loop<T, T>([](T a, T b) -> T { return ir::fold_key(a, b); });
     default: return nullptr;
   }
@@ -175,6 +177,11 @@ template <typename T>
 ElementwiseLoop any_loop(ir::OpKind kind, DType result) {
   if (kind == kAsType) {
     return dispatch(result, []<typename To>(To) { return loop<T>([](T x) { return ir::convert<To>(x); }); });
+  }
+  if (kind == kBitcast) {
+    return [](std::byte* output, const std::byte* const* operands, int64_t count) {
+      std::memmove(output, operands[0], count * sizeof(T));
+    };
   }
   // clang-format off
   switch (kind) {

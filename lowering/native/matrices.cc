@@ -49,17 +49,27 @@ class Member {
   Rows cholesky(const Rows& a) const {
     const Value zero = like(a[0][0], 0);
     Rows lower(a.size(), Values(a.size(), zero));
+    Value is_sound;
+    const auto fail_unless = [&](Value holds, const Error& error) {
+      if (!op_.op.attributes.flag("lenient")) return fail_if(~holds, error);
+      is_sound = is_sound.valid() ? is_sound & holds : holds;
+    };
     for (size_t j = 0; j < a.size(); ++j) {
       for (size_t i = j; i < a.size(); ++i) {
         Value rest = i == j ? a[i][j] : a[i][j] + ((a[j][i] - a[i][j]) * like(zero, 0.5));
         for (size_t k = 0; k < j; ++k) rest = multiply_subtract(lower[i][k], lower[j][k], rest);
         if (i == j) {
-          fail_if(~(magnitude(rest) < like(zero, std::numeric_limits<double>::infinity())),
-                  kernels::matrix_not_finite());
-          fail_if(rest <= zero, kernels::indefinite_matrix(static_cast<int64_t>(j) + 1));
+          fail_unless(magnitude(rest) < like(zero, std::numeric_limits<double>::infinity()),
+                      kernels::matrix_not_finite());
+          fail_unless(zero < rest, kernels::indefinite_matrix(static_cast<int64_t>(j) + 1));
         }
         lower[i][j] = i == j ? op_.builder().emit(native::Operation::kSquareRoot, {rest}) : rest / lower[j][j];
       }
+    }
+    if (!is_sound.valid()) return lower;
+    for (Values& row : lower) {
+      for (Value& element : row)
+        element = select(is_sound, element, like(zero, std::numeric_limits<double>::quiet_NaN()));
     }
     return lower;
   }

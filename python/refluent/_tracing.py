@@ -49,7 +49,8 @@ def as_variable(leaf: Any, function: str, name: str) -> rf.Variable:
         return leaf
     if not is_array(leaf) and not is_number(leaf):
         _refuse_leaf(function, name, leaf)
-    return rf.asarray(leaf)
+    dtype = getattr(leaf, "dtype", None)
+    return rf.asarray(leaf, dtype=dtype if dtype in (rf.uint32, rf.uint64) else None)
 
 
 def as_variables(tree: Any, function: str, root: str) -> tuple[list[rf.Variable], Structure]:

@@ -55,6 +55,8 @@ class Sample {
         return check(x, x > 0, "not positive");
       case kAsType:
         return make({x}, {{"dtype", "float64"}});
+      case kBitcast:
+        return make({at}, {{"dtype", "float64"}});
       case kAcosh:
         return make({x + 1});
       case kInvert:
@@ -65,6 +67,7 @@ class Sample {
       case kShiftLeft:
       case kShiftRight:
       case kFoldKey:
+      case kThreefry:
         return make({at, at});
       case kWhere:
         return make({x > 0.5, x, floats({3})});

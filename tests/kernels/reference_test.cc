@@ -106,6 +106,9 @@ std::vector<Example> elementwise_examples() {
       {kXor, {flags({0, 1, 1}), flags({1, 1, 0})}, flags({1, 0, 1})},
       {kShiftLeft, {wholes({-3}), wholes({2, 64, -1})}, wholes({-12, 0, 0})},
       {kShiftRight, {wholes({-12, -12, 12, 12}), wholes({2, 64, 64, -1})}, wholes({-3, -1, 0, 0})},
+      // The third of the generator's published test vectors.
+      {kThreefry, {number(0x13198a2e03707344), number(0x243f6a8885a308d3)}, number(-0x3b6dc563b7c20860)},
+      {kBitcast, {number(0x3ff8000000000000)}, Array::scalar(1.5), {{"dtype", "float64"}}},
       {kFoldKey, {number(1), number(2)}, number(ir::fold_key(1, 2))},
       {kEqual, {reals({1, 2, kNaN}), reals({1, 3, kNaN})}, flags({1, 0, 0})},
       {kNotEqual, {reals({1, 2, kNaN}), reals({1, 3, kNaN})}, flags({0, 1, 1})},

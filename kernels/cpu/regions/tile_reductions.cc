@@ -160,8 +160,9 @@ Reducer find_reducer(ir::OpKind kind, DType dtype) {
       return is_sum ? Reduce<float, Add>::parts() : extreme<float>(kind);
     case DType::kFloat64:
       return is_sum ? Reduce<double, Add>::parts() : extreme<double>(kind);
+    default:
+      ir::refuse_dtype(dtype);
   }
-  ir::refuse_dtype(dtype);
 }
 
 }  // namespace refluent::kernels::cpu::HWY_NAMESPACE
