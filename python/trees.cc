@@ -7,6 +7,11 @@ bool is(nb::handle type, PyTypeObject& built_in) { return type.ptr() == reinterp
 
 nb::handle registration_of(nb::handle type) { return PyDict_GetItem(registered_containers().ptr(), type.ptr()); }
 
+bool is_plain_leaf(nb::handle node) {
+  return PyObject_CheckBuffer(node.ptr()) != 0 || PyFloat_Check(node.ptr()) || PyLong_Check(node.ptr()) ||
+         as_variable(node) != nullptr;
+}
+
 Container open_dictionary(nb::handle node) {
   const nb::list keys = nb::borrow<nb::dict>(node).keys();
   if (PyList_Sort(keys.ptr()) != 0) {
@@ -28,7 +33,8 @@ void flatten_at(nb::handle node, int depth, std::vector<nb::object>& leaves, nb:
     return;
   }
   if (depth == kDeepest) ir::refuse("containers nest at most 200 deep, and none can hold itself");
-  tokens.append(node.type());
+  const nb::handle functions = registration_of(node.type());
+  tokens.append(functions.is_valid() && nb::len(functions) > 2 ? nb::object(functions[2]) : nb::borrow(node.type()));
   tokens.append(container->details);
   tokens.append(nb::len(container->children));
   for (const nb::handle child : container->children) flatten_at(child, depth + 1, leaves, tokens);
@@ -76,7 +82,10 @@ std::optional<Container> open_container(nb::handle node) {
     return Container{nb::tuple(nb::object(parts[0])), parts[1]};
   }
   if (PyTuple_Check(node.ptr()) && nb::hasattr(type, "_fields")) return Container{nb::borrow(node), nb::none()};
-  return std::nullopt;
+  const nb::handle adopt = registration_of(nb::none());
+  if (!adopt.is_valid() || is_plain_leaf(node)) return std::nullopt;
+  adopt(node);
+  return registration_of(type).is_valid() ? open_container(node) : std::nullopt;
 }
 
 void flatten(nb::handle tree, std::vector<nb::object>& leaves, nb::list& tokens) {

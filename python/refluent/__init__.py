@@ -21,6 +21,7 @@ def _load() -> None:
     importlib.import_module("refluent.typing")
     func = importlib.import_module("refluent.func")
     globals().update({name: vars(func)[name] for name in ("grad", "jacfwd", "jacrev", "jit", "value_and_grad", "vmap")})
+    globals()["from_jax"] = importlib.import_module("refluent._jax").from_jax
     importlib.import_module("refluent._hints").add_hints(sys.modules[__name__])
 
 

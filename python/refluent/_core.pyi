@@ -10,7 +10,9 @@ from refluent import Executor, Program, Scope, Variable
 type _Tokens = tuple[Any, ...]
 type _Trace = tuple[_Compiled, _Tokens]
 
-_containers: dict[type, tuple[Callable[..., Any], Callable[..., Any]]]
+# For each class, its two functions, and perhaps the class that it counts as. Under None may be a function that is shown
+# each object of another class, and can register that.
+_containers: dict[type | None, Any]
 
 class _Compiled:
     def __init__(

@@ -9,6 +9,7 @@ import numpy as np
 
 import refluent as rf
 from refluent import _core
+from refluent._orders import differentiating
 from refluent._tracing import (
     Function,
     anywhere,
@@ -51,6 +52,10 @@ class _Inputs:
         self.args = [copies.get(number, argument) for number, argument in enumerate(args)]
         self.structure = tree_flatten(args[numbers[0]])[1] if is_one else chosen
 
+    def apply(self, fun: Function, /, **kwargs: Any) -> Any:
+        with differentiating():
+            return fun(*self.args, **kwargs)
+
     def explained[T](self, differentiate: Callable[[], T]) -> T:
         """The result, or the refusal with the leaves' paths. Only then are they named, since names must not clash."""
         try:
@@ -88,7 +93,7 @@ def _value_and_grad(
 ) -> Function:
     def both(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         inputs = _Inputs(name, fun, args, argnums)
-        returned, aux = _split(name, fun(*inputs.args, **kwargs), has_aux)
+        returned, aux = _split(name, inputs.apply(fun, **kwargs), has_aux)
         values, structure = as_variables(returned, name, "output")
         is_bare = structure == tree_flatten(0)[1]
         if not is_bare or values[0].ndim > 0 or (not _is_float(values[0]) and all(map(_is_float, inputs.leaves))):
@@ -185,7 +190,7 @@ def jvp(
     def pushed(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, ...]:
         inputs = _Inputs("jvp", fun, primals, range(len(primals)))
         directions = _matching("jvp", "tangents", tangents, inputs.leaves, inputs.structure)
-        results, structure, aux = _as_one_op("jvp", lambda: fun(*inputs.args), has_aux)
+        results, structure, aux = _as_one_op("jvp", lambda: inputs.apply(fun), has_aux)
         values, slopes = inputs.explained(lambda: _core._push_forward(results, inputs.leaves, directions, allow_unused))
         pair = structure.unflatten(values), structure.unflatten(slopes)
         return (*pair, aux) if has_aux else pair
@@ -199,7 +204,7 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False, allow_unused: bool 
 
     def build(*primals: Any) -> tuple[Any, Function, Any]:
         inputs = _Inputs("vjp", fun, primals, range(len(primals)))
-        returned, aux = _split("vjp", fun(*inputs.args), has_aux)
+        returned, aux = _split("vjp", inputs.apply(fun), has_aux)
         values, structure = as_variables(returned, "vjp", "output")
         program = current_program()
 
@@ -259,10 +264,10 @@ def _jacobian(name: str, fun: Function, argnums: Argnums, has_aux: bool, allow_u
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         inputs = _Inputs(name, fun, args, argnums)
         if name == "jacrev":
-            returned, aux = _split(name, fun(*inputs.args, **kwargs), has_aux)
+            returned, aux = _split(name, inputs.apply(fun, **kwargs), has_aux)
             values, structure = as_variables(returned, name, "output")
         else:
-            values, structure, aux = _as_one_op(name, lambda: fun(*inputs.args, **kwargs), has_aux)
+            values, structure, aux = _as_one_op(name, lambda: inputs.apply(fun, **kwargs), has_aux)
         blocks = inputs.explained(lambda: _core._jacobians(name, values, inputs.leaves, allow_unused))
         nested = structure.unflatten(map(inputs.structure.unflatten, blocks))
         return (nested, aux) if has_aux else nested

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 import refluent as rf
 from refluent import _core
+from refluent._orders import privately
 from refluent._tracing import (
     Arguments,
     Compiled,
@@ -76,7 +77,7 @@ class Jitted:
         return trace(self._fun, arguments, lambda _: True, self._default_dtype, self._seed)
 
     def _compile(self, arguments: Arguments, key: Hashable) -> Compiled:
-        compiled = self._traces[key] = self._trace(arguments).compiled(self._executor, self.scope)
+        compiled = self._traces[key] = privately(lambda: self._trace(arguments)).compiled(self._executor, self.scope)
         for oldest in list(self._traces)[:-_MOST_TRACES]:
             self._traces.pop(oldest, None)
         return compiled

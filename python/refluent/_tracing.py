@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 import refluent as rf
 from refluent import _core
+from refluent._orders import privately
 from refluent._trees import Static, Structure, paths, tree_flatten, tree_leaves, tree_map
 
 type Function = Callable[..., Any]
@@ -175,7 +176,8 @@ def anywhere(fun: Function) -> Function:
             with program:
                 return _core._whole_or_not_at_all(lambda: fun(*args, **kwargs))
         # As in plain Python, each call sees what its function's globals are then.
-        compiled, structure = trace(passing_objects(fun), (args, kwargs), is_array).compiled(rf.Executor(), scope)
+        traced = privately(lambda: trace(passing_objects(fun), (args, kwargs), is_array))
+        compiled, structure = traced.compiled(rf.Executor(), scope)
         return compiled.run(list(filter(is_array, tree_leaves((args, kwargs)))), structure)
 
     return named_like(fun, wrapper)

@@ -8,7 +8,7 @@ from typing import Any
 
 from refluent import _core
 
-_field_names: dict[type, tuple[str, ...]] = {}
+child_names: dict[type, Callable[[Any], Sequence[str]]] = {}
 
 # The compiled module outlives the interpreter, and must not keep users' modules alive through their classes.
 atexit.register(_core._containers.clear)
@@ -92,7 +92,8 @@ def paths(tree: Any, root: str) -> list[str]:
     if opened is None:
         return [root]
     children, details = opened
-    keys: Iterable[Any] = _field_names.get(type(tree), getattr(tree, "_fields", ())) or range(len(children))
+    names = child_names[type(tree)](tree) if type(tree) in child_names else getattr(tree, "_fields", ())
+    keys: Iterable[Any] = names or range(len(children))
     if type(tree) in (dict, collections.OrderedDict, collections.defaultdict):
         keys = details[1] if type(tree) is collections.defaultdict else details
     return [path for key, child in zip(keys, children) for path in paths(child, f"{root}.{key}")]
@@ -154,7 +155,7 @@ def register_dataclass[T: type[Any]](
         return nodetype(**dict(zip(names, children)), **{name: value for name, (value, _) in zip(static, details)})
 
     register_pytree_node(nodetype, flatten, unflatten)
-    _field_names[nodetype] = names
+    child_names[nodetype] = lambda _: names
     return nodetype
 
 

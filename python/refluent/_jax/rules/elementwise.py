@@ -1,0 +1,136 @@
+"""Arithmetic, comparisons and conversions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import refluent as rf
+from refluent._jax.importer import RULES, Call, Rule, rule
+from refluent._jax.types import cast
+
+_COUNTERPARTS: dict[str, Callable[..., rf.Variable]] = {
+    **{name: getattr(rf, name) for name in "acos acosh asin asinh atan atan2 atanh ceil cos cosh erf erfc".split()},
+    **{name: getattr(rf, name) for name in "exp expm1 floor log log1p nextafter sign sin sinh sqrt tan tanh".split()},
+    "add": rf.add,
+    "add_any": rf.add,
+    "bessel_i0e": rf.special.i0e,
+    "bessel_i1e": rf.special.i1e,
+    "cbrt": lambda x: rf.sign(x) * rf.abs(x) ** (1 / 3),
+    "digamma": rf.special.digamma,
+    "eq": rf.equal,
+    "erf_inv": rf.special.erfinv,
+    "exp2": lambda x: 2**x,
+    "ge": rf.greater_equal,
+    "gt": rf.greater,
+    "is_finite": rf.isfinite,
+    "le": rf.less_equal,
+    "lgamma": rf.special.gammaln,
+    "logistic": rf.sigmoid,
+    "lt": rf.less,
+    "ne": rf.not_equal,
+    "neg": rf.negative,
+    "polygamma": lambda order, x: rf.special.polygamma(rf.astype(order, rf.int64), x),
+    "pow": lambda x, y: rf.pow(x, cast(y, x.dtype)),
+    "rsqrt": lambda x: 1 / rf.sqrt(x),
+    "square": rf.square,
+    "stop_gradient": rf.stop_gradient,
+    "sub": rf.subtract,
+}
+
+
+def _ignoring_call(function: Callable[..., rf.Variable]) -> Rule:
+    return Rule(lambda _, *operands: function(*operands))
+
+
+RULES.update({name: _ignoring_call(function) for name, function in _COUNTERPARTS.items()})
+
+
+@rule("mul")
+def _multiply(call: Call, x: rf.Variable, y: rf.Variable) -> rf.Variable:
+    # It may be asked for a wider product.
+    return x * y if call.dtype == call.operand_dtype else _convert(call, x) * _convert(call, y)
+
+
+@rule("abs")
+def _abs(_: Call, x: rf.Variable) -> rf.Variable:
+    # JAX's slope at 0 is 1. Adding 0 takes the sign off -0.
+    return rf.where(x >= 0, x + 0, -x) if x.dtype.kind == "f" else rf.abs(x)
+
+
+@rule("max", "min")
+def _extremum(call: Call, x: rf.Variable, y: rf.Variable) -> rf.Variable:
+    chosen = (rf.maximum if call.node.name == "max" else rf.minimum)(x, y)
+    # JAX gives the gradient to an operand that equals the result, which a NaN does not.
+    return rf.where(rf.isnan(chosen), rf.stop_gradient(chosen), chosen) if x.dtype.kind == "f" else chosen
+
+
+def _truncated_quotient(x: rf.Variable, y: rf.Variable) -> rf.Variable:
+    quotient = x // y
+    if x.dtype.kind == "u":
+        return quotient
+    return quotient + cast((quotient < 0) & (quotient * y != x), x.dtype)
+
+
+@rule("div")
+def _divide(_: Call, x: rf.Variable, y: rf.Variable) -> rf.Variable:
+    return x / y if x.dtype.kind == "f" else rf.where(y == 0, ~y, _truncated_quotient(x, y))
+
+
+@rule("rem")
+def _remainder(_: Call, x: rf.Variable, y: rf.Variable) -> rf.Variable:
+    if x.dtype.kind != "f":
+        return x - _truncated_quotient(x, y) * y
+    is_negative = rf.signbit(x)
+    rest = rf.where(is_negative, -x, x) % rf.abs(y)
+    return rf.where(is_negative, -rest, rest)
+
+
+@rule("integer_pow")
+def _integer_power(call: Call, x: rf.Variable) -> rf.Variable:
+    def power(exponent: int) -> rf.Variable:
+        if exponent == 1:
+            return x
+        return power(exponent - 1) * x if exponent % 2 else rf.square(power(exponent // 2))
+
+    exponent = call.size(call["y"])
+    if not isinstance(exponent, int):
+        return x ** cast(exponent, x.dtype)
+    return rf.ones_like(x) if exponent == 0 else power(exponent) if exponent > 0 else 1 / power(-exponent)
+
+
+@rule("round")
+def _round(call: Call, x: rf.Variable) -> rf.Variable:
+    if call["rounding_method"].name == "TO_NEAREST_EVEN":
+        return rf.round(x)
+    whole = rf.trunc(x)
+    return rf.where(rf.abs(x - whole) >= 0.5, whole + rf.sign(x), whole)
+
+
+@rule("clamp")
+def _clamp(_: Call, low: rf.Variable, x: rf.Variable, high: rf.Variable) -> rf.Variable:
+    clamped = rf.minimum(rf.maximum(x, low), high)
+    if x.dtype.kind != "f":
+        return clamped
+    # At a bound, JAX gives no operand a gradient.
+    outside = rf.where((x < low) & (low < high), low, rf.where(high < x, high, rf.stop_gradient(clamped)))
+    return rf.where((low < x) & (x < high), x, outside)
+
+
+@rule("select_n")
+def _select(_: Call, which: rf.Variable, *cases: rf.Variable) -> rf.Variable:
+    # Keys have further axes.
+    which = rf.expand_dims(which, tuple(range(which.ndim, cases[0].ndim))) if 0 < which.ndim < cases[0].ndim else which
+    chosen = cases[0]
+    for number, case in enumerate(cases[1:], 1):
+        chosen = rf.where(which if which.dtype == rf.bool else which >= number, case, chosen)
+    return chosen
+
+
+@rule("convert_element_type")
+def _convert(call: Call, x: rf.Variable) -> rf.Variable:
+    dtype: Any = call.dtype
+    if dtype.kind not in "iu" or dtype.itemsize >= 4:
+        return cast(x, dtype)
+    # A float saturates, and an integer wraps around.
+    return cast(rf.clip(x, np.iinfo(dtype).min, np.iinfo(dtype).max) if x.dtype.kind == "f" else x, rf.int32)
