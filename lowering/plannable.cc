@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/op_table.h"
+#include "passes/small_loops.h"
 
 namespace refluent::execution {
 namespace {
@@ -18,9 +19,13 @@ bool has_plannable_contents(const ir::Block* block) {
 }
 
 // The loop passes need a scan's length. It pays to stop for that once in a run, but at each step of an outer loop only
-// if there are products to move out.
+// if there are products that are worth moving out.
 bool waits_for_length(const Op& scan) {
-  const auto is_product = [](const Op* op) { return op->kind == ir::OpKind::kMatmul; };
+  const auto has_numbers = [](const Value* value) { return std::ranges::min(value->type.shape) >= 0; };
+  const auto is_product = [&](const Op* op) {
+    return op->kind == ir::OpKind::kMatmul &&
+           !(std::ranges::all_of(op->inputs, has_numbers) && passes::is_tiny_product(*op, ir::or_numbers(nullptr)));
+  };
   return scan.parent->parent == nullptr || std::ranges::any_of(scan.blocks[0]->ops, is_product);
 }
 

@@ -41,26 +41,28 @@ def _error_if(call: Call, failed: rf.Variable, *operands: rf.Variable) -> Variab
     assert callback is not None
     messages = inspect.getclosurevars(function_of_callback(callback.equation)).nonlocals["msgs"]
     sound, failing = map(call.node.graph, call["branches"])
-    [index] = call.importer.run(failing.giving(callback.inputs), operands)
 
-    def checked(x: rf.Variable, fault: rf.Variable) -> rf.Variable:
+    def complain() -> rf.Variable:
+        [index] = call.importer.run(failing.giving(callback.inputs), operands)
         for number, message in enumerate(messages):
-            fault = rf.check(fault, fault != number, message)
-        return rf.check(x, fault < 0, "an error that has no message")
+            index = rf.check(index, index != number, message)
+        return (index >= 0) & (index < len(messages))
 
-    def guarded(x: rf.Variable, fault: rf.Variable) -> rf.Variable:
+    def checked(x: rf.Variable, is_sound: rf.Variable) -> Variables:
+        return [rf.check(x, is_sound, "error_if was given the number of no message")]
+
+    def guarded(x: rf.Variable) -> Variables:
         if x.dtype.kind != "f":
-            return checked(x, fault)
+            return checked(x, is_sound)
         # A gradient is checked too, since a run that fetches only that may have no use for the value.
-        [y] = rf.custom_gradient(
-            lambda given: [checked(*given)],
-            lambda given, _, slopes: [checked(slopes[0], given[1]), given[1]],
-            [x, fault],
+        return rf.custom_gradient(
+            lambda given: checked(*given),
+            lambda given, _, gradients: [*checked(gradients[0], given[1]), given[1]],
+            [x, is_sound],
         )
-        return y
 
-    fault = rf.where(failed != 0, rf.astype(index, rf.int64), -1)
-    return [guarded(x, fault) for x in call.importer.run(sound, operands)]
+    is_sound = rf.cond(failed != 0, complain, lambda: rf.asarray(True))
+    return [guarded(x)[0] for x in call.importer.run(sound, operands)]
 
 
 def _special_case(node: Node) -> Rule | None:
