@@ -119,7 +119,7 @@ def pytorch(work: Workload, device: str, compiled: bool = False) -> Runner:
     return step, lambda: {k: v.detach().cpu().numpy() for k, v in params.items()}
 
 
-def jax_jit(work: Workload, device: str) -> Runner:
+def jax_jit(work: Workload, device: str, imported: bool = False) -> Runner:
     import jax
     import jax.numpy as jnp
     from jax import lax
@@ -182,6 +182,15 @@ def jax_jit(work: Workload, device: str) -> Runner:
     objective = functools.partial(work.objective, _with_grad(F))
     jax.config.update("jax_platforms", device)
     jax.config.update("jax_enable_x64", any(v.dtype == np.float64 for v in work.params.values()))
+    if imported:  # The same JAX function, differentiated and run by Refluent.
+        import refluent as rf
+
+        if work.loss:
+            gradient = rf.jit(rf.grad(rf.from_jax(functools.partial(work.loss, F))), device=device)
+            return lambda: gradient(work.params["wrt"], work.batch), lambda: work.params
+        assert not work.trains
+        function = rf.jit(rf.from_jax(objective), device=device)
+        return lambda: function(work.params, work.batch), lambda: work.params
     params = jax.tree.map(jnp.array, work.params)
     if not work.trains:
         run = jax.jit(objective)
@@ -212,4 +221,5 @@ BACKENDS = {
     "torch": pytorch,
     "torch.compile": functools.partial(pytorch, compiled=True),
     "jax": jax_jit,
+    "refluent.from_jax": functools.partial(jax_jit, imported=True),
 }

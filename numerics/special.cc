@@ -105,6 +105,12 @@ Variable polygamma(int order, const Input& x) {
   return emit(OpKind::kPolygamma, {n, given});
 }
 
+Variable polygamma(const Input& orders, const Input& x) {
+  const Site site("polygamma", x.location);
+  const auto [n, given] = as_floats(orders, x);
+  return emit(OpKind::kPolygamma, {n, given});
+}
+
 Variable betaln(const Operand& a, const Operand& b) {
   const Site site("betaln", a.location);
   constexpr double kLarge = 10;

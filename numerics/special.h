@@ -9,6 +9,8 @@ namespace refluent::special {
 Variable gammaln(const Input& x);
 Variable digamma(const Input& x);
 Variable polygamma(int order, const Input& x);
+/// For orders that broadcast with `x`, and have no gradient. One that is not such a number gives NaN.
+Variable polygamma(const Input& orders, const Input& x);
 /// The logarithm of the magnitude of the beta function.
 Variable betaln(const Operand& a, const Operand& b);
 

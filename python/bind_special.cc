@@ -40,8 +40,13 @@ void bind_special(nb::module_& package) {
                 "x * log(y), which is 0 where x is 0 and y is a number.");
   define_binary("xlog1py", "x: refluent.typing.Operand, y", special::xlog1py,
                 "x * log1p(y), which is 0 where x is 0 and y is a number.");
-  define_op(module, "polygamma", "n, x", "Derivative `n` of digamma, for an integer from 0 to 170.",
-            [](int order, const Variable& x) { return special::polygamma(order, x); });
+  define_op(module, "polygamma", "n: int | refluent.Variable, x",
+            "Derivative `n` of digamma, for an integer from 0 to 170, or a variable of such.",
+            [](const Argument& order, const Variable& x) {
+              const Variable* orders = as_variable(order.value);
+              return orders != nullptr ? special::polygamma(*orders, x)
+                                       : special::polygamma(Converter<int>::from(order), x);
+            });
   define_op(module, "logsumexp", "a, axis=None, *, keepdims=False",
             "log(sum(exp(a))), which overflows only if its result does.",
             [](const Variable& x, const Axes& axis, bool keepdims) {

@@ -9,7 +9,9 @@ import refluent as rf
 from manual import PAGES, ROOT, blocks, run_python_samples
 
 # The importers' samples need models, so they run with the peers. The GPU's need one.
-PYTHON_PAGES = [page for page in PAGES if blocks(page, "python") and page not in ("docs/import.md", "docs/gpu.md")]
+PYTHON_PAGES = [
+    page for page in PAGES if blocks(page, "python") and page not in ("docs/import.md", "docs/jax.md", "docs/gpu.md")
+]
 
 
 @pytest.mark.parametrize("page", PYTHON_PAGES)

@@ -77,11 +77,16 @@ def _find_rule(node: Node, candidates: list[int]) -> tuple[_Traced | None, dict[
     whole = _try_rule(node, candidates)
     if isinstance(whole, _Traced):
         return whole, {}
-    tried = {i: _try_rule(node, [i]) if len(candidates) > 1 else whole for i in candidates}
-    reasons = {i: found for i, found in tried.items() if isinstance(found, str)}
-    served = [i for i in candidates if i not in reasons]
-    partial = _try_rule(node, served) if served and reasons else whole
-    return (partial, reasons) if isinstance(partial, _Traced) else (None, dict.fromkeys(candidates, partial) | reasons)
+    # JAX remembers a rule's traces only in part, so no set of operands may be tried twice.
+    best, reasons = None, {}
+    for i in candidates:
+        moving = [*(best.moving if best else ()), i]
+        found = whole if moving == candidates else _try_rule(node, moving)
+        if isinstance(found, str):
+            reasons[i] = found
+        else:
+            best = found
+    return best, reasons
 
 
 def _source_of(node: Node) -> object:
@@ -120,10 +125,6 @@ class _Likeness:
         return _Likeness(own_calls, False, gives_values(body.outputs))
 
 
-def _is_fixed(atom: Atom) -> bool:
-    return atom.constant is not None or (atom.node is not None and atom.node.name == "stop_gradient")
-
-
 def _forbidding(operands: Sequence[rf.Variable], reasons: dict[int, str]) -> Variables:
     return [rf.forbid_gradient(x, reasons[i]) if i in reasons else x for i, x in enumerate(operands)]
 
@@ -145,7 +146,7 @@ def _as_differentiated(call: Call, traced: _Traced, body: Body, operands: Variab
         )
 
     try:
-        return rf.custom_gradient(functools.partial(body, lower.at_order(0)), backward, operands)
+        return list(rf.custom_gradient(functools.partial(body, lower.at_order(0)), backward, operands))
     except rf.GradientError as error:
         return body(lower.at_order(0), _forbidding(operands, dict.fromkeys(traced.moving, str(error))))
 
@@ -156,10 +157,10 @@ def _for_each(operands: Variables, moving: list[int], gradients: Variables) -> V
 
 
 def with_jax_derivative(call: Call, given: Sequence[rf.Variable], body: Body, graph: Graph | None = None) -> Variables:
-    """`body` of the operands, differentiated by JAX's rule for the node. `graph` is what `body` builds, if it has one."""
+    """`body` of the operands, differentiated by JAX's rule for the node. `graph` is what `body` builds, if any."""
     node, importer = call.node, call.importer
     floats, plain = _floats(node.outputs), importer.at_order(0)
-    candidates = [i for i in _floats(node.inputs) if not _is_fixed(node.inputs[i])]
+    candidates = [i for i in _floats(node.inputs) if node.inputs[i].moves]
     if not floats or not candidates:
         return body(plain, given)
     traced, reasons = None, dict.fromkeys(candidates, _OUT_OF_ORDERS)
@@ -179,14 +180,16 @@ def with_jax_derivative(call: Call, given: Sequence[rf.Variable], body: Body, gr
     if not likeness.calls_itself:
         differentiated = functools.partial(_as_differentiated, call, traced, body)
         forward = functools.partial(body, lower) if likeness.repeats_body else differentiated
-        return rf.custom_gradient(forward, backward, operands, once=True)
+        return list(rf.custom_gradient(forward, backward, operands, once=True))
 
-    # Where the rule lets nothing through, a gradient must be refused, and not be zero in silence.
-    weights = traced.gradients.inputs[len(operands) :]
+    # Where the rule lets nothing through at any order, a gradient must be refused, and not be zero in silence.
+    own, weights = traced.gradients.inputs[: len(operands)], traced.gradients.inputs[len(operands) :]
+    read = {atom for each in traced.gradients.nodes if each not in likeness.own_calls for atom in each.inputs}
+    read.update(traced.gradients.outputs)
     reached = traced.gradients.following(weights)
-    stopped = {i for i, gradient in zip(traced.moving, traced.gradients.outputs) if gradient not in reached}
-    operands = [rf.stop_gradient(x) if i in stopped else x for i, x in enumerate(operands)]
-    read = {atom for each in traced.gradients.nodes for atom in each.inputs} | set(traced.gradients.outputs)
+    for i, gradient in zip(traced.moving, traced.gradients.outputs):
+        if gradient not in reached and own[i] not in read:
+            operands[i] = rf.stop_gradient(operands[i])
     unread = {i for i, weight in zip(floats, weights) if weight not in read}
     results = rf.custom_gradient(functools.partial(body, plain), backward, operands)
     return [rf.stop_gradient(y) if i in unread else y for i, y in enumerate(results)]

@@ -11,6 +11,8 @@ from refluent._jax import rules as rules
 from refluent._jax.containers import Key
 from refluent._jax.graph import flatten
 from refluent._jax.importer import Importer, what_is_missing
+from refluent._jax.places import place_of_caller
+from refluent._jax.private import generator_of
 from refluent._jax.sizes import Names, Symbols, guesses, named, symbolic_shapes
 from refluent._jax.types import holder_of, is_key
 from refluent._orders import orders_to_prepare
@@ -69,6 +71,8 @@ def _texts(shapes: Sequence[object], args: tuple[Any, ...], kwargs: dict[str, An
 
 
 def imported(fun: Function, shapes: Sequence[object] | None, order: int | None) -> Function:
+    place = place_of_caller()
+
     def call(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = jax.tree.flatten((args, kwargs))
         traced = [i for i, leaf in enumerate(leaves) if isinstance(leaf, rf.Variable | Key) or is_array(leaf)]
@@ -81,15 +85,14 @@ def imported(fun: Function, shapes: Sequence[object] | None, order: int | None) 
 
         texts = None if shapes is None else _texts(shapes, args, kwargs)
         jaxpr, results, names = _trace(on_leaves, arguments, _namings(arguments, texts and [texts[i] for i in traced]))
-        graph = flatten(jaxpr, None)
+        graph = flatten(jaxpr, place)
         if missing := what_is_missing(graph):
             _core._refuse("from_jax", f"the function uses what cannot be imported:\n{missing}")
         symbols = Symbols([each.variable for each in arguments], names)
         importer = Importer(symbols, orders_to_prepare() if order is None else order)
         outputs = map(symbols.checked, importer.run(graph, [symbols.checked(each.variable) for each in arguments]))
         return jax.tree.structure(results).unflatten(
-            Key(x, jax.random.key_impl(atom.aval)) if is_key(atom.aval) else x
-            for x, atom in zip(outputs, graph.outputs)
+            Key(x, generator_of(atom.aval).name) if is_key(atom.aval) else x for x, atom in zip(outputs, graph.outputs)
         )
 
     return anywhere(named_like(fun, call))

@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend import core
 
 from refluent._jax.places import Place, place_of
-from refluent._jax.types import to_numpy
+from refluent._jax.types import is_float, to_numpy
 
 # Each has its body in this parameter.
 _CALLS = {
@@ -44,7 +44,7 @@ class Atom:
     """A result of a node, a constant, or else an input."""
 
     aval: Any
-    node: "Node | None" = None
+    moves: bool = True  # Whether a derivative might reach it from an input.
     constant: np.ndarray[Any, Any] | None = None
 
 
@@ -53,7 +53,8 @@ class Node:
         self.equation, self.inputs, self.place = equation, inputs, place
         self.name: str = equation.primitive.name
         self.params: dict[str, Any] = equation.params
-        self.outputs = [Atom(variable.aval, self) for variable in equation.outvars]
+        moves = self.name != "stop_gradient" and any(atom.moves and is_float(atom.aval) for atom in inputs)
+        self.outputs = [Atom(variable.aval, moves) for variable in equation.outvars]
         self._kept: dict[Hashable, Any] = {}
 
     def kept[T](self, key: Hashable, make: Callable[[], T]) -> T:
@@ -101,7 +102,7 @@ def _parameters(jaxpr: Any) -> list[Any]:
     return [*jaxpr.jaxpr.invars] if hasattr(jaxpr, "consts") else [*jaxpr.constvars, *jaxpr.invars]
 
 
-def flatten(jaxpr: Any, outer: Place | None) -> Graph:
+def flatten(jaxpr: Any, outer: Place) -> Graph:
     graph = Graph([Atom(variable.aval) for variable in _parameters(jaxpr)], [], [])
     return graph.giving(_inline(jaxpr, graph.inputs, outer, graph.nodes))
 
@@ -115,15 +116,15 @@ def trace(function: Callable[..., Any], avals: Sequence[Any], place: Place) -> G
     return flatten(jax.make_jaxpr(function)(*map(struct_of, avals)), place)
 
 
-def _inline(closed: Any, arguments: Sequence[Atom], outer: Place | None, nodes: list[Node]) -> list[Atom]:
+def _inline(closed: Any, arguments: Sequence[Atom], outer: Place, nodes: list[Node]) -> list[Atom]:
     jaxpr = getattr(closed, "jaxpr", closed)
-    atoms = dict(zip(_parameters(closed), arguments))
+    atoms: dict[Any, Atom] = dict(zip(_parameters(closed), arguments))
     for variable, value in zip(jaxpr.constvars, getattr(closed, "consts", ())):
-        atoms[variable] = Atom(variable.aval, constant=to_numpy(value, variable.aval))
+        atoms[variable] = Atom(variable.aval, moves=False, constant=to_numpy(value, variable.aval))
 
     def read(operand: Any) -> Atom:
         if isinstance(operand, core.Literal):
-            return Atom(operand.aval, constant=to_numpy(operand.val, operand.aval))
+            return Atom(operand.aval, moves=False, constant=to_numpy(operand.val, operand.aval))
         return atoms[operand]
 
     for equation in jaxpr.eqns:
@@ -131,7 +132,7 @@ def _inline(closed: Any, arguments: Sequence[Atom], outer: Place | None, nodes: 
     return list(map(read, jaxpr.outvars))
 
 
-def _results(equation: Any, inputs: list[Atom], outer: Place | None, nodes: list[Node]) -> list[Atom]:
+def _results(equation: Any, inputs: list[Atom], outer: Place, nodes: list[Node]) -> list[Atom]:
     name, params = equation.primitive.name, equation.params
     if name in _IDENTITIES or (name == "convert_element_type" and params["new_dtype"] == inputs[0].aval.dtype):
         return inputs
@@ -184,7 +185,7 @@ class Signatures:
             return tuple(self.all_of(graph.outputs))
         if isinstance(value, tuple):
             return tuple(self._of_param(node, item) for item in value)
-        return value if isinstance(value, _PLAIN) else type(value)
+        return value if isinstance(value, _PLAIN) else type(value).__name__
 
 
 def jaxprs_in(value: Any) -> Iterator[Any]:

@@ -104,7 +104,12 @@ class Importer:
             if known and node in known:
                 values.update(zip(node.outputs, known[node]))
             else:
-                values.update(zip(node.outputs, _core._at(node.name, *node.place, functools.partial(build, node))))
+                values.update(
+                    zip(
+                        node.outputs,
+                        _core._at(node.name, node.place.file, node.place.line, functools.partial(build, node)),
+                    )
+                )
         return list(map(read, graph.outputs))
 
     def _fitted(self, x: rf.Variable, atom: Atom) -> rf.Variable:

@@ -37,7 +37,7 @@ def definition_of(primitive: Any) -> Callable[..., Any] | None:
 
 
 def generator_of(aval: Any) -> Any:
-    """Of a typed key. It has `key_shape`, and the functions `seed`, `split`, `fold_in` and `random_bits` of raw keys."""
+    """Of a typed key. It has `name`, `key_shape`, and for raw keys `seed`, `split`, `fold_in` and `random_bits`."""
     return aval.dtype._impl
 
 

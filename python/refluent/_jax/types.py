@@ -17,7 +17,7 @@ def is_key(aval: Any) -> bool:
 
 
 def is_float(aval: Any) -> bool:
-    return getattr(aval.dtype, "kind", None) == "f"
+    return isinstance(getattr(aval, "dtype", None), np.dtype) and aval.dtype.kind == "f"
 
 
 @functools.cache

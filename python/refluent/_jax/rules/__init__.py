@@ -10,5 +10,6 @@ from refluent._jax.rules import matrices as matrices
 from refluent._jax.rules import products as products
 from refluent._jax.rules import random as random
 from refluent._jax.rules import reductions as reductions
+from refluent._jax.rules import reflections as reflections
 from refluent._jax.rules import shapes as shapes
 from refluent._jax.rules import windows as windows

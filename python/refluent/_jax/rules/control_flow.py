@@ -1,7 +1,5 @@
 """Loops, branches and checkpoints."""
 
-from collections.abc import Sequence
-
 import refluent as rf
 from refluent._jax.importer import Call, Variables, rule
 
@@ -20,7 +18,7 @@ def _scan(call: Call, *operands: rf.Variable) -> Variables:
 
 
 @rule("while")
-def _while(call: Call, *operands: rf.Variable) -> Sequence[rf.Variable]:
+def _while(call: Call, *operands: rf.Variable) -> Variables:
     first, second = call["cond_nconsts"], call["cond_nconsts"] + call["body_nconsts"]
 
     def test(*carries: rf.Variable) -> rf.Variable:
@@ -30,7 +28,7 @@ def _while(call: Call, *operands: rf.Variable) -> Sequence[rf.Variable]:
         return call.run(call["body_jaxpr"], *operands[first:second], *carries)
 
     if not call["cond_jaxpr"].out_avals[0].shape:
-        return rf.while_loop(test, step, list(operands[second:]))
+        return list(rf.while_loop(test, step, list(operands[second:])))
 
     # Under JAX's vmap each member has a flag, and one that is done keeps its values.
     def step_of_members(flags: rf.Variable, *carries: rf.Variable) -> Variables:
@@ -41,7 +39,7 @@ def _while(call: Call, *operands: rf.Variable) -> Sequence[rf.Variable]:
         return [test(*kept), *kept]
 
     initial = [test(*operands[second:]), *operands[second:]]
-    return rf.while_loop(lambda flags, *_: rf.any(flags), step_of_members, initial)[1:]
+    return list(rf.while_loop(lambda flags, *_: rf.any(flags), step_of_members, initial))[1:]
 
 
 @rule("cond")
@@ -52,5 +50,5 @@ def _cond(call: Call, index: rf.Variable, *operands: rf.Variable) -> Variables:
 
 
 @rule("remat2")
-def _checkpoint(call: Call, *operands: rf.Variable) -> Sequence[rf.Variable]:
-    return rf.recompute(lambda given: call.run(call["jaxpr"], *given), list(operands))
+def _checkpoint(call: Call, *operands: rf.Variable) -> Variables:
+    return list(rf.recompute(lambda given: call.run(call["jaxpr"], *given), list(operands)))

@@ -9,9 +9,12 @@ import refluent as rf
 from refluent._jax.importer import RULES, Call, Rule, rule
 from refluent._jax.types import cast
 
+_SAME_NAMES = """
+    acos acosh asin asinh atan atan2 atanh ceil cos cosh erf erfc exp expm1 floor log log1p nextafter sign sin sinh sqrt
+    square stop_gradient tan tanh
+"""
 _COUNTERPARTS: dict[str, Callable[..., rf.Variable]] = {
-    **{name: getattr(rf, name) for name in "acos acosh asin asinh atan atan2 atanh ceil cos cosh erf erfc".split()},
-    **{name: getattr(rf, name) for name in "exp expm1 floor log log1p nextafter sign sin sinh sqrt tan tanh".split()},
+    **{name: getattr(rf, name) for name in _SAME_NAMES.split()},
     "add": rf.add,
     "add_any": rf.add,
     "bessel_i0e": rf.special.i0e,
@@ -30,11 +33,9 @@ _COUNTERPARTS: dict[str, Callable[..., rf.Variable]] = {
     "lt": rf.less,
     "ne": rf.not_equal,
     "neg": rf.negative,
-    "polygamma": lambda order, x: rf.special.polygamma(rf.astype(order, rf.int64), x),
+    "polygamma": rf.special.polygamma,
     "pow": lambda x, y: rf.pow(x, cast(y, x.dtype)),
     "rsqrt": lambda x: 1 / rf.sqrt(x),
-    "square": rf.square,
-    "stop_gradient": rf.stop_gradient,
     "sub": rf.subtract,
 }
 

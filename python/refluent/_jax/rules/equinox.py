@@ -55,11 +55,12 @@ def _error_if(call: Call, failed: rf.Variable, *operands: rf.Variable) -> Variab
         if x.dtype.kind != "f":
             return checked(x, is_sound)
         # A gradient is checked too, since a run that fetches only that may have no use for the value.
-        return rf.custom_gradient(
+        results: Variables = rf.custom_gradient(
             lambda given: checked(*given),
             lambda given, _, gradients: [*checked(gradients[0], given[1]), given[1]],
             [x, is_sound],
         )
+        return results
 
     is_sound = rf.cond(failed != 0, complain, lambda: rf.asarray(True))
     return [guarded(x)[0] for x in call.importer.run(sound, operands)]

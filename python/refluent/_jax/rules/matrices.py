@@ -62,7 +62,9 @@ def _swaps(order: rf.Variable, count: int | rf.Variable) -> rf.Variable:
         swapped = rf.where(numbers == place, wanted[..., None], rf.where(is_wanted, rows[..., place, None], rows))
         return [swapped], [rf.argmax(is_wanted, axis=-1)]
 
-    _, [swaps] = rf.scan(step, [numbers], [rf.arange(count, dtype=rf.int64), rf.moveaxis(order[..., :count], -1, 0)])
+    _, [swaps] = rf.scan(
+        step, [numbers], [rf.arange(count, dtype=rf.int64), rf.moveaxis(sliced(order, order.ndim - 1, 0, count), -1, 0)]
+    )
     return rf.moveaxis(swaps, 0, -1)
 
 

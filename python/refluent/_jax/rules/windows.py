@@ -15,7 +15,7 @@ def patches(
     x: rf.Variable, counts: Sequence[Size], window: Sequence[Size], strides: Sequence[int], dilations: Sequence[int]
 ) -> rf.Variable:
     """So many windows along each axis, with the elements of each along one more."""
-    within = []
+    within: list[int] = []
     for axis in reversed(range(x.ndim)):
         if is_known(window[axis], 1) and strides[axis] == 1:
             continue
