@@ -26,7 +26,7 @@ RefluentPlace join() {
   int length = 0;
   MPI_Get_library_version(library, &length);
   library[std::strcspn(library, ",\n")] = '\0';
-  RefluentPlace place = {0, 1, 0, library};
+  RefluentPlace place = {0, 1, 0, library, false};
 #ifndef OPEN_MPI
   // Under Open MPI's launcher, MPICH aborts and names no remedy. A job that finds itself alone is refused with one.
   if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr) return place;
@@ -39,6 +39,10 @@ RefluentPlace join() {
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
     started_here = true;
   }
+  // A program that started MPI itself may be making calls of its own.
+  int threading = 0;
+  MPI_Query_thread(&threading);
+  place.allows_thread = threading >= (started_here ? MPI_THREAD_SERIALIZED : MPI_THREAD_MULTIPLE);
   MPI_Comm_dup(MPI_COMM_WORLD, &world);
   MPI_Comm_set_errhandler(world, MPI_ERRORS_ARE_FATAL);
 
@@ -51,8 +55,13 @@ RefluentPlace join() {
   return place;
 }
 
+MPI_Datatype type_of(bool is_float, int width) {
+  if (is_float) return width == 4 ? MPI_FLOAT : MPI_DOUBLE;
+  return width == 4 ? MPI_INT32_T : MPI_INT64_T;
+}
+
 void all_reduce(void* elements, int64_t count, bool is_float, int width) {
-  const MPI_Datatype type = is_float ? (width == 4 ? MPI_FLOAT : MPI_DOUBLE) : (width == 4 ? MPI_INT32_T : MPI_INT64_T);
+  const MPI_Datatype type = type_of(is_float, width);
   for (int64_t done = 0; done < count; done += kMostElements) {
     MPI_Allreduce(MPI_IN_PLACE, static_cast<char*>(elements) + (done * width), next_count(count - done), type, MPI_SUM,
                   world);
@@ -80,6 +89,20 @@ bool begin_maximum(int64_t* numbers, int count) {
 bool has_maximum() {
   int done = 0;
   MPI_Test(&maximum, &done, MPI_STATUS_IGNORE);
+  return done != 0;
+}
+
+void* begin_sum(void* elements, int count, bool is_float, int width) {
+  void* sum = std::malloc(sizeof(MPI_Request));  // NOLINT(*-no-malloc): `new` would add a library.
+  MPI_Iallreduce(MPI_IN_PLACE, elements, count, type_of(is_float, width), MPI_SUM, world,
+                 static_cast<MPI_Request*>(sum));
+  return sum;
+}
+
+bool has_sum(void* sum) {
+  int done = has_ended() ? 1 : 0;
+  if (done == 0) MPI_Test(static_cast<MPI_Request*>(sum), &done, MPI_STATUS_IGNORE);
+  if (done != 0) std::free(sum);  // NOLINT(*-no-malloc)
   return done != 0;
 }
 
@@ -116,4 +139,5 @@ void leave(int status) {
 
 }  // namespace
 
-const RefluentMpi refluent_mpi_2 = {join, all_reduce, broadcast, begin_maximum, has_maximum, announce, hear, leave};
+const RefluentMpi refluent_mpi_2 = {join,     all_reduce, broadcast, begin_maximum, has_maximum,
+                                    announce, hear,       leave,     begin_sum,     has_sum};

@@ -115,7 +115,7 @@ void PreparedRun::prepare_runner(const ir::Liveness& live) {
     fragment = passes::fragment_of(*exposed_.function, *exposed_.function->root());
   }
   if (communicates_) {
-    ordered_ = passes::order_collectives(fragment);
+    ordered_ = passes::order_collectives(fragment, context_.stream == nullptr);
     fragment = passes::fragment_of(*ordered_, *ordered_->root());
   }
   Overwrites overwrites;

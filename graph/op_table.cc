@@ -16,6 +16,12 @@ using enum Trait;
 using enum rules::Accepts;
 using namespace rules;  // NOLINT(google-build-using-namespace): the table is made of these names.
 
+// In a plan it may come in halves, with one number: (x){begins} gives true, and (flag){ends, dtype, sizes} the sum.
+Type all_reduce(const Signature& op) {
+  if (op.attributes.has("ends")) return {parse_dtype(op.attributes.text("dtype")), sizes_of(op)};
+  return op.attributes.has("begins") ? Type{DType::kBool, {}} : arithmetic<kNumbers>(op);
+}
+
 // clang-format off
 constexpr std::array<OpInfo, kOpKindCount> kTable = {{
     {kData, "data", 0, "name dtype shape", declared, kGiven},
@@ -106,7 +112,7 @@ constexpr std::array<OpInfo, kOpKindCount> kTable = {{
     {kSvd, "svd", 1, "values_only complete", svd, kMatrix | kCostly | kCanFail},
     {kSolveTriangular, "solve_triangular", 2, "upper transpose unit", solve_triangular, kMatrix | kCostly | kCanFail},
     {kSolve, "solve", 4, "transpose", solve, kMatrix | kCostly | kCanFail},
-    {kAllReduce, "all_reduce", 1, "", arithmetic<kNumbers>, kLinear | kEffectful | kCanFail},
+    {kAllReduce, "all_reduce", 1, "begins ends dtype sizes", all_reduce, kLinear | kEffectful | kCanFail},
     {kSize, "size", 0, "sizes", rules::size, kPlanned},
     {kFused, "fused", -1, "name", fused, kCostly | kPlanned},
     {kScan, "scan", -1, "carries reverse recompute chunks sizes", {}, kControlFlow | kCanFail},

@@ -141,7 +141,9 @@ class Verifier {
     if ((declares || op.kind == OpKind::kRandomKey) && depth > 0) {
       fail_at(op.source, "a {} op belongs in the root block", info(op.kind).name);
     }
-    if (has(op.kind, Trait::kPlanned)) fail_at(op.source, "a {} op belongs in a plan alone", info(op.kind).name);
+    const bool is_half = op.kind == OpKind::kAllReduce && !op.attributes.entries.empty();
+    if (is_half || has(op.kind, Trait::kPlanned))
+      fail_at(op.source, "a {} op belongs in a plan alone", info(op.kind).name);
     if (declares) declarations_.push_back(&op);
     if (op.kind == OpKind::kAssign) assignments_.push_back(&op);
   }

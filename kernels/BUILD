@@ -28,6 +28,8 @@ cc_library(
         "launch.h",
         "meeting.cc",
         "meeting.h",
+        "transfers.cc",
+        "transfers.h",
     ],
     hdrs = ["communicator.h"],
     implementation_deps = [

@@ -11,6 +11,7 @@
 #include "graph/messages.h"
 #include "kernels/launch.h"
 #include "kernels/meeting.h"
+#include "kernels/transfers.h"
 
 namespace refluent::kernels {
 namespace {
@@ -49,6 +50,7 @@ class Ranks final : public Communicator {
                            launch->describe(), place_.library));
     }
     meetings_.emplace(*mpi_, place_);
+    transfers_.emplace(*mpi_, place_.allows_thread, mutex_);
     on_exit([](int status, void* self) { static_cast<Ranks*>(self)->end(status); }, this);
   }
 
@@ -61,6 +63,18 @@ class Ranks final : public Communicator {
     const std::scoped_lock lock(mutex_);
     attend({Purpose::Kind::kSum, array.dtype(), array.size()});
     mpi_->all_reduce(array.bytes(), array.size(), is_float(array.dtype()), static_cast<int>(size_of(array.dtype())));
+  }
+
+  void begin_all_reduce(int64_t slot, const Array& array) override {
+    const std::scoped_lock lock(mutex_);
+    transfers().prepare(slot, array);
+    attend({Purpose::Kind::kSumInBackground, array.dtype(), array.size()});
+    transfers().begin(slot);
+  }
+
+  void finish_all_reduce(int64_t slot, const Array& sum) override {
+    const std::scoped_lock lock(mutex_);
+    transfers().finish(slot, sum);
   }
 
   void broadcast(std::span<std::byte> bytes, int root) override {
@@ -86,6 +100,11 @@ class Ranks final : public Communicator {
   void leave() override { end(0); }
 
  private:
+  Transfers& transfers() {
+    if (!transfers_) ir::fail("only the ranks of a job can sum in the background");
+    return *transfers_;
+  }
+
   void attend(const Purpose& purpose) {
     failure_ = meetings_->attend(purpose);
     if (failure_) throw Error(*failure_);
@@ -94,11 +113,13 @@ class Ranks final : public Communicator {
   void end(int status) {
     // A forked child inherits the handler, but is no rank.
     if (mpi_ == nullptr || getpid() != process_ || std::exchange(has_left_, true)) return;
+    transfers_->stop();
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (status == 0 && (!lock || meetings_->is_abandoned())) status = 1;
     // Ranks that still have something to exchange learn that this one never will.
     while (status == 0 && meetings_->attend({})) {
     }
+    if (status == 0) transfers_->wait_for_all();
     mpi_->leave(status);
   }
 
@@ -107,6 +128,7 @@ class Ranks final : public Communicator {
   const pid_t process_ = getpid();
   std::recursive_mutex mutex_;  // A signal's handler may come in during a wait.
   std::optional<Meetings> meetings_;
+  std::optional<Transfers> transfers_;
   std::optional<std::string> failure_;  // Of the last call.
   bool has_left_ = false;
 };

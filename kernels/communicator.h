@@ -21,6 +21,10 @@ class Communicator {
 
   /// Replaces an array of numbers, in host memory, by the sum of every rank's.
   virtual void all_reduce(const Array& array) = 0;
+  /// The same in two calls, between which the sum travels. `slot` pairs them. It takes fewer than 2^31 elements, and a
+  /// job of several ranks.
+  virtual void begin_all_reduce(int64_t slot, const Array& array) = 0;
+  virtual void finish_all_reduce(int64_t slot, const Array& sum) = 0;
   /// Replaces the bytes by those of the rank `root`.
   virtual void broadcast(std::span<std::byte> bytes, int root) = 0;
 

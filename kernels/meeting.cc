@@ -29,7 +29,8 @@ std::string describe(int64_t code) {
   const int64_t count = code / kKinds / kTypes;
   if (kind == Kind::kLeave) return "has ended";
   if (kind == Kind::kBroadcast) return fmt::format("shares {} bytes", count);
-  return fmt::format("adds up {} elements of {}", count, to_string(static_cast<DType>(code / kKinds % kTypes)));
+  return fmt::format("{} up {} elements of {}", kind == Kind::kSum ? "adds" : "begins to add", count,
+                     to_string(static_cast<DType>(code / kKinds % kTypes)));
 }
 
 double patience() {

@@ -14,7 +14,7 @@ namespace refluent::kernels {
 
 /// What a rank comes to a meeting for.
 struct Purpose {
-  enum class Kind : uint8_t { kLeave, kBroadcast, kSum };
+  enum class Kind : uint8_t { kLeave, kBroadcast, kSum, kSumInBackground };
 
   Kind kind = Kind::kLeave;
   DType dtype = DType::kBool;

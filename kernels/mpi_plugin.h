@@ -10,6 +10,7 @@ struct RefluentPlace {
   int size;
   int local_rank;
   const char* library;  // The name and version of the MPI.
+  bool allows_thread;   // Whether a second thread may make calls, while the first makes none.
 };
 
 /// MPI ends the job if a call fails, so none returns an error.
@@ -27,6 +28,10 @@ struct RefluentMpi {
   int (*hear)(int64_t* number);
   /// With a status other than 0, it ends every rank. Calls after the first do nothing.
   void (*leave)(int status);
+  /// Like `all_reduce`, but it does not wait. The result is for `has_sum`.
+  void* (*begin_sum)(void* elements, int count, bool is_float, int width);
+  /// Moves the sum along, and says whether it is done. After that, `sum` may not be used again.
+  bool (*has_sum)(void* sum);
 };
 
 /// The number in its name changes whenever these types do.

@@ -9,6 +9,9 @@ namespace refluent::passes {
 /// Ranks plan for their own feed shapes, so one might merge, hoist, reorder or drop an all_reduce that another keeps.
 /// No pass can do that to a chain of dependencies, and so none needs to know of ranks. The chain is made from the
 /// declared types alone, which every rank shares.
-Function order_collectives(const Fragment& fragment);
+///
+/// With `overlaps`, one whose operand is ready before costly ops that it need not wait for begins then, and ends where
+/// it stood.
+Function order_collectives(const Fragment& fragment, bool overlaps = false);
 
 }  // namespace refluent::passes

@@ -176,7 +176,11 @@ class Rewriter {
            std::ranges::find_first_of(op.captures, values) != op.captures.end();
   }
 
-  ir::Replacements exchange(const Values& values, const Reductions& reductions) const {
+  ir::Replacements exchange(Values values, const Reductions& reductions) const {
+    // In the order in which they are computed, so that a bucket can travel while the backward pass goes on.
+    std::ranges::stable_sort(values, {}, [](const Value* value) {
+      return (value->op->kind == ir::OpKind::kGradient ? value->op->inputs[0] : value)->id;
+    });
     ir::Replacements combined;
     for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
       Values bucket;

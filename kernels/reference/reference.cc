@@ -52,6 +52,12 @@ void iota(const Call& call) {
 }
 
 void all_reduce(const Call& call) {
+  const ir::Attributes& given = call.attributes;
+  if (given.has("ends")) return communicator().finish_all_reduce(given.integer("ends"), call.output);
+  if (given.has("begins")) {
+    communicator().begin_all_reduce(given.integer("begins"), call.inputs[0]);
+    return copy(Array::scalar(true), call.output);
+  }
   copy_first(call);
   if (call.output.size() > 0) communicator().all_reduce(call.output);
 }

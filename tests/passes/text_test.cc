@@ -95,7 +95,7 @@ Function run_pass(const std::string& pass, const ir::Graph& function) {
     return expose(fragment).function;
   }
   if (pass == "symbolic_sizes") return plan_for_other_size(fragment);
-  if (pass == "order_collectives") return order_collectives(fragment);
+  if (pass == "order_collectives") return order_collectives(fragment, true);
   std::set<std::string> disabled;
   if (pass != "pipeline") disabled.insert(pass_names().begin(), pass_names().end());
   if (pass != "pipeline" && pass != "specialize") {

@@ -25,6 +25,23 @@ def check_sums_of_every_type():
             np.testing.assert_array_equal(run(program, {"x": x + RANK}, y, device), expected, strict=True)
 
 
+def check_sums_that_travel_during_later_products():
+    with rf.Program() as program:
+        x, fails = rf.data("x", [300, 300], "float64"), rf.data("fails", [], "bool")
+        powers = [x]
+        for _ in range(3):
+            powers.append(
+                rf.check(powers[-1] @ x, ~fails, "between the halves") if len(powers) == 2 else powers[-1] @ x
+            )
+        sums = [rf.all_reduce(2 * power) for power in powers]
+    executor, feed = rf.Executor(DEVICE, threads=1), {x: (RANK + 1) * np.eye(300)}
+    for _ in range(2):
+        with pytest.raises(rf.Error, match="between the halves"):
+            executor.run(program, feed | {fails: True}, sums)
+        for exponent, total in enumerate(executor.run(program, feed | {fails: False}, sums), 1):
+            np.testing.assert_array_equal(total, 2 * ((RANKS + 1) ** exponent).sum() * np.eye(300))
+
+
 def check_a_constant_is_not_folded():
     with rf.Program() as program:
         y = rf.all_reduce(rf.asarray(RANK + 1))
