@@ -61,6 +61,19 @@ kernels::Strides strides_of_patchwork(const Patchwork& patches, const Shape& sha
   return dense_like(shape, std::ranges::max_element(patches, {}, weight)->view.layout.strides);
 }
 
+bool has_interleaved_matrices(const View& view) {
+  constexpr int64_t kFewElements = int64_t{1} << 14U;
+  constexpr int64_t kManyElements = int64_t{1} << 21U;
+  const auto& [dtype, shape, strides] = view.layout;
+  const int64_t count = element_count(shape);
+  if (count < kFewElements || count > kManyElements || std::ranges::count(strides, 0) > 0) return false;
+  const int64_t pitch = std::max(strides.end()[-2], strides.back());
+  for (size_t axis = 0; axis + 2 < shape.size(); ++axis) {
+    if (shape[axis] > 1 && strides[axis] < pitch && shape.end()[-2] > 1 && shape.back() > 1) return true;
+  }
+  return false;
+}
+
 bool is_scattered(const View& view) {
   constexpr int64_t kFewElements = 16;
   const auto leaps = [](int64_t size, int64_t stride) { return size == 1 || std::abs(stride) > 1; };

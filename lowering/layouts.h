@@ -18,4 +18,8 @@ kernels::Strides strides_of_patchwork(const Patchwork& patches, const Shape& sha
 /// Whether it has many elements and no two are neighbours, as in a column of a table.
 bool is_scattered(const View& view);
 
+/// Whether the rows of a batch of matrices alternate in memory, so that a matrix falls on few of a cache's sets, and
+/// all would fit in the caches otherwise.
+bool has_interleaved_matrices(const View& view);
+
 }  // namespace refluent::execution

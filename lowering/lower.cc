@@ -1,6 +1,7 @@
 #include "lowering/lower.h"
 
 #include <list>
+#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -239,6 +240,21 @@ class BlockLowering {
     return to;
   }
 
+  // A copy, made before the loop, in which each matrix lies in one piece. It serves the transpose too.
+  View gathered_once(const View& matrices, const Op& user) {
+    const kernels::Strides& strides = matrices.layout.strides;
+    ir::Integers order(strides.size());
+    std::iota(order.begin(), order.end(), 0);
+    if (strides.end()[-2] < strides.back()) std::swap(order.end()[-2], order.back());
+    const View from = matrices.permuted(order);
+    auto found = std::ranges::find_if(gathered_, [&](const auto& entry) { return entry.first.same_as(from); });
+    if (found == gathered_.end()) {
+      found = gathered_.emplace(found, from, builder_.temporary({from.layout.dtype, from.layout.shape}));
+      builder_.before_loop([&] { builder_.copy(from, found->second, {user.source}); });
+    }
+    return found->second.permuted(order);
+  }
+
   void call_kernel(const Task& task) {
     const Op& op = *task.op;
     kernels::Request request{.kind = op.kind, .attributes = op.attributes, .source = op.source};
@@ -251,8 +267,10 @@ class BlockLowering {
                                     ? place->view.layout
                                     : kernels::Layout{type.dtype, type.shape, kernels::dense_strides(type.shape)});
     }
+    std::vector<View> inputs;
     for (const Value* input : op.inputs) {
-      request.inputs.push_back(view(input).layout);
+      const bool gathers = op.kind == kMatmul && is_invariant(input, op) && has_interleaved_matrices(view(input));
+      request.inputs.push_back(inputs.emplace_back(gathers ? gathered_once(view(input), op) : view(input)).layout);
       request.invariant.push_back(is_invariant(input, op));
     }
     const KernelCache::Shared compiled = builder_.cache().compile(request);
@@ -262,8 +280,8 @@ class BlockLowering {
     };
     std::vector<const View*> operands;
     for (size_t i = 0; i < op.inputs.size(); ++i) {
-      const bool stays = (updates && i == 0) || fits(view(op.inputs[i]), compiled->input_strides[i]);
-      operands.push_back(stays ? &view(op.inputs[i]) : &copied(op.inputs[i], compiled->input_strides[i], op));
+      const bool stays = (updates && i == 0) || fits(inputs[i], compiled->input_strides[i]);
+      operands.push_back(stays ? &inputs[i] : &copied(op.inputs[i], compiled->input_strides[i], op));
     }
     for (const Value* output : op.outputs) {
       const Destination* place = places[output->index];
@@ -456,6 +474,7 @@ class BlockLowering {
   const Placement placement_;
   const bool has_large_products_;
   std::map<std::pair<const Value*, kernels::Strides>, View> copies_;
+  std::vector<std::pair<View, View>> gathered_;
   std::unordered_map<const Value*, Patchwork> patchworks_;
 };
 

@@ -17,6 +17,7 @@ using enum ir::OpKind;
 // and to fetch than calls of kernels would.
 constexpr int64_t kWorkOfLoop = int64_t{64} * 4000;
 constexpr int64_t kWorkOfOp = int64_t{64} * 30;
+constexpr int64_t kSharedTerms = int64_t{1} << 18U;
 constexpr int64_t kMostOps = 50'000;
 constexpr int64_t kInstructionsOfFunction = 24;
 
@@ -42,6 +43,7 @@ class Estimate {
     if (ir::is_elementwise(op.kind))
       return add(op.output(), has(op.kind, Trait::kCostly) ? kInstructionsOfFunction : 1);
     for (const Value* output : op.outputs) add(output, 2);
+    if (op.kind == kMatmul && is_static_ && op.inputs[0]->type.is_static()) add_terms(op);
   }
 
   bool is_small() const {
@@ -49,6 +51,13 @@ class Estimate {
   }
 
  private:
+  // Threads share a large product. Code for one thread would then draw its operands and results from core to core.
+  void add_terms(const Op& product) {
+    const int64_t terms =
+        sizes_.product(sizes_.count(product.output()->type.shape), product.inputs[0]->type.shape.back());
+    if (!sizes_.less(terms, kSharedTerms)) work_ = sizes_.sum(work_, kWorkOfLoop / 2);
+  }
+
   void add_blocks(const Op& op) {
     for (const ir::Block* block : op.blocks) {
       for (const Op* inner : block->ops) add(*inner);

@@ -151,16 +151,18 @@ TEST_CASE("Random convolutions and their gradients agree with the reference") {
   });
 }
 
-TEST_CASE("Convolutions with 3 x 3 filters and many channels agree with the reference", "[cpu]") {
+TEST_CASE("Convolutions by Winograd's method agree with the reference", "[cpu]") {
   for_each_seed(3, [](Device& device, Draw& draw) {
     const DType dtype = draw.chance(0.7) ? DType::kFloat32 : DType::kFloat64;
     const auto [inputs, outputs] = draw.pick<std::pair<int64_t, int64_t>>({{32, 32}, {17, 67}, {70, 16}});
     ir::Integers padding(4);
     for (int64_t& side : padding) side = draw.integer(0, 3);
+    const int64_t stride = draw.integer(1, 2);
     const ir::Attributes attributes = {
-        {"strides", ir::Integers{1, 1}}, {"dilations", ir::Integers{1, 1}}, {"padding", padding}, {"groups", 1}};
-    check_convolutions(device, draw, draw.array(dtype, {3, inputs, draw.integer(11, 12), draw.integer(12, 13)}),
-                       draw.array(dtype, {outputs, inputs, 3, 3}), attributes);
+        {"strides", ir::Integers(2, stride)}, {"dilations", ir::Integers{1, 1}}, {"padding", padding}, {"groups", 1}};
+    const Shape shape = {3, inputs, (11 * stride) + draw.integer(0, 2), (12 * stride) + draw.integer(0, 2)};
+    check_convolutions(device, draw, draw.array(dtype, shape),
+                       draw.array(dtype, {outputs, inputs, 2 + stride, 2 + stride}), attributes);
   });
 }
 

@@ -222,3 +222,23 @@ def test_the_stacks_of_long_inner_loops_share_memory():
             return program, {}, rf.scan(step, [rf.ones([4], dtype="float64")], length=2)[0]
 
     assert rf.profile(*build(6), steps=1).peak_bytes < 1.5 * rf.profile(*build(1), steps=1).peak_bytes
+
+
+@pytest.mark.parametrize("in_branch", [False, True])
+def test_products_in_a_loop_over_matrices_whose_rows_alternate(in_branch):
+    def attend(memory, query):
+        keys = rf.permute_dims(memory, (1, 0, 2))
+
+        def step(i, query):
+            def following():
+                return rf.tanh(query @ keys.mT / 50) @ keys
+
+            return rf.func.cond(i != 1, following, lambda: query) if in_branch else following()
+
+        return rf.func.fori_loop(0, 3, step, query).sum()
+
+    draw = np.random.default_rng(0)
+    arguments = draw.normal(size=(40, 16, 64)), draw.normal(size=(16, 1, 64))
+    got, want = (rf.jit(rf.grad(attend, (0, 1)), device=device)(*arguments) for device in ("cpu", "reference"))
+    for a, b in zip(got, want):
+        np.testing.assert_allclose(a, b, rtol=1e-9, atol=1e-9)

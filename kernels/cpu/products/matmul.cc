@@ -80,6 +80,16 @@ bool suits_dots(const Matmul& matmul, const Request& request) {
   return c.rows.size <= (request.invariant.size() > 1 && request.invariant[1] ? 1 : 4);
 }
 
+/// A few rows times transposed weights. In the transposed product the weights are read where they lie, and only the
+/// rows are packed.
+bool is_better_transposed(const Matmul& matmul, const Request& request) {
+  const auto& [a, b, c, is_transposed] = matmul;
+  const int64_t rows = c.rows.size;
+  const bool is_packed_once = request.invariant.size() > 1 && request.invariant[1];
+  return c.batch.empty() && b.rows.stride == 1 && b.columns.stride != 1 && !is_packed_once && rows % 32 == 0 &&
+         rows <= 64 && std::min(c.columns.size, b.rows.size) >= 4 * rows;
+}
+
 /// Makes the batch axes that `b` is broadcast along into more rows, so that they share its panels.
 Product to_product(const Matmul& matmul, DType dtype) {
   const auto& [a, b, c, is_transposed] = matmul;
@@ -148,7 +158,10 @@ Compiled compile_matmul(const Request& request, const Pool& pool) {
     compiled = ir::dispatch_float(request.output().dtype, [&]<typename T>(T) { return compile_dots<T>(matmul, pool); });
   } else {
     const bool has_contiguous_columns = matmul.c.rows.stride == 1 && matmul.c.rows.size > 1;
-    if (matmul.c.columns.stride != 1 && !has_contiguous_columns) {
+    if (is_better_transposed(matmul, request)) {
+      output_strides = {1, shape[0]};
+      matmul.c = {shape, output_strides, shape};
+    } else if (matmul.c.columns.stride != 1 && !has_contiguous_columns) {
       output_strides = dense_strides(shape);
       matmul.c = {shape, output_strides, shape};
     }

@@ -31,8 +31,8 @@ void make_channels_last(Layout& layout);
 /// Products that read the windows in place. Gives nothing if the padded images would be out of all proportion.
 std::optional<Compiled> compile_windowed_products(Convolution& convolution, const Pool& pool);
 
-/// With fewer multiplications. Gives nothing but for 3 x 3 filters that step by one, on enough channels and pixels, and
-/// a target that has vectors.
+/// With fewer multiplications. Gives nothing but for 3 x 3 filters that step by 1, or 4 x 4 ones by 2, on enough
+/// channels and pixels, and a target that has vectors.
 std::optional<Compiled> compile_winograd(Convolution& convolution, const Pool& pool, const native::Target& target);
 
 /// An input gradient, as one product for all the taps of each window, whose results are then added into place.

@@ -3,7 +3,9 @@
 //
 //     y = A' [(G g G') * (B' d B)] A,  and so  g's gradient = G' [the sum over tiles of (A y A') * (B' d B)] G.
 //
-// Tiles are transformed a block at a time, so that the 16 matrix products find them in the cache. The transforms
+// A 4 x 4 filter that steps by 2 is a 2 x 2 one on each of the input's four phases, and takes 9 products for 16.
+//
+// Tiles are transformed a block at a time, so that the matrix products find them in the cache. The transforms
 // subtract, and so would make NaN of an infinity: a result that is not finite is computed again directly.
 #include <atomic>
 #include <cstring>
@@ -23,11 +25,20 @@ using native::Values;
 using Flag = std::atomic<bool>;
 using Matrix = std::vector<std::vector<double>>;
 
-constexpr int64_t kPlanes = 16;
+/// B', A' and G.
+struct Method {
+  int64_t taps() const { return std::ssize(for_filters[0]); }
+  int64_t planes() const { return std::ssize(for_inputs) * std::ssize(for_inputs); }
 
-Matrix for_inputs() { return {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}}; }
-Matrix for_outputs() { return {{1, 1, 1, 0}, {0, 1, -1, -1}}; }
-Matrix for_filters() { return {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}}; }
+  Matrix for_inputs, for_outputs, for_filters;
+};
+
+Method method_for(int64_t taps) {
+  if (taps == 2) return {{{1, -1, 0}, {0, 1, 0}, {0, -1, 1}}, {{1, 1, 0}, {0, 1, 1}}, {{1, 0}, {1, 1}, {0, 1}}};
+  return {{{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}},
+          {{1, 1, 1, 0}, {0, 1, -1, -1}},
+          {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}}};
+}
 
 Matrix transposed(const Matrix& matrix) {
   Matrix result(matrix[0].size());
@@ -112,26 +123,31 @@ class Transform {
 /// Images with their channels innermost, and where tiles lie in them.
 struct Images {
   int64_t channels() const { return layout.shape[1]; }
+  int64_t phases() const { return step * step; }
+  /// The phases count as further channels.
+  int64_t row() const { return phases() * channels(); }
+  int64_t tiles_along(size_t axis) const { return ceil_divide(layout.shape[2 + axis] - corner.at(axis), 2 * step); }
 
   Layout layout;
-  int64_t side;               // Of a tile.
-  int64_t top = 0, left = 0;  // Of the first, which the padding puts outside.
+  int64_t side;                   // Of a tile.
+  int64_t step;                   // Between the pixels of one phase.
+  std::array<int64_t, 2> corner;  // Of the first tile, which the padding puts outside.
 };
 
-/// Rows of channels, in 16 planes that each take one entry of every square.
+/// Rows of channels, in planes that each take one entry of every square.
 struct Planes {
-  Planes(int64_t& used, int64_t rows, int64_t row_bytes)
+  Planes(int64_t& used, int64_t planes, int64_t rows, int64_t row_bytes)
       // The extra line keeps the planes from falling on the same sets of the cache.
-      : start(used), pitch(round_up(rows * row_bytes, kLineBytes) + kLineBytes), row_pitch(row_bytes) {
-    used += kPlanes * pitch;
+      : count(planes), start(used), pitch(round_up(rows * row_bytes, kLineBytes) + kLineBytes), row_pitch(row_bytes) {
+    used += count * pitch;
   }
 
   const std::byte** list(const std::byte* memory, int64_t row, const std::byte** table) const {
-    for (int64_t plane = 0; plane < kPlanes; ++plane) *table++ = memory + start + (plane * pitch) + (row * row_pitch);
+    for (int64_t plane = 0; plane < count; ++plane) *table++ = memory + start + (plane * pitch) + (row * row_pitch);
     return table;
   }
 
-  int64_t start, pitch, row_pitch;
+  int64_t count, start, pitch, row_pitch;
 };
 
 /// Any of the three. An input's gradient is the convolution of the output's with the filter turned round.
@@ -140,23 +156,24 @@ class Winograd {
   Winograd(const Convolution& c, Images from, Images to, Pool pool, const native::Target& target)
       : gives_filter_(c.kind == ir::OpKind::kConvFilterGradient),
         is_turned_(c.kind == ir::OpKind::kConvInputGradient),
+        method_(method_for(from.side - 1)),
         pool_(std::move(pool)),
         from_(std::move(from)),
         to_(std::move(to)),
         width_(static_cast<int64_t>(size_of(c.x.dtype))),
-        across_(ceil_divide(to_.layout.shape[3], 2)),
-        tiles_in_image_(across_ * ceil_divide(to_.layout.shape[2], 2)),
+        across_(to_.tiles_along(1)),
+        tiles_in_image_(across_ * to_.tiles_along(0)),
         tiles_(tiles_in_image_ * c.images()),
         block_(tiles_in_block()),
         blocks_(ceil_divide(tiles_, block_)),
-        of_inputs_(for_inputs(), false, c.x.dtype, from_.channels(), target),
-        of_outputs_(gives_filter_ ? transposed(for_outputs()) : for_outputs(), !gives_filter_, c.x.dtype,
+        of_inputs_(method_.for_inputs, false, c.x.dtype, from_.channels(), target),
+        of_outputs_(gives_filter_ ? transposed(method_.for_outputs) : method_.for_outputs, !gives_filter_, c.x.dtype,
                     to_.channels(), target),
-        of_filter_(gives_filter_ ? transposed(for_filters()) : for_filters(), gives_filter_, c.x.dtype, to_.channels(),
-                   target),
-        inputs_(thread_bytes_, block_, from_.channels() * width_),
-        outputs_(thread_bytes_, block_, to_.channels() * width_),
-        filter_(filter_bytes_, from_.channels(), to_.channels() * width_),
+        of_filter_(gives_filter_ ? transposed(method_.for_filters) : method_.for_filters, gives_filter_, c.x.dtype,
+                   to_.channels(), target),
+        inputs_(thread_bytes_, method_.planes(), block_, from_.row() * width_),
+        outputs_(thread_bytes_, method_.planes(), block_, to_.row() * width_),
+        filter_(filter_bytes_, method_.planes(), from_.row(), to_.row() * width_),
         product_(compile_product(describe_product(c.x.dtype), std::make_shared<ThreadPool>(1))) {
     // Each task sums a filter's gradient of its own, over so few blocks that float32 keeps its digits.
     constexpr int64_t kMostBlocksOfSum = 256;
@@ -169,11 +186,11 @@ class Winograd {
     };
     zeros_ = take(std::max(from_.channels(), to_.channels()) * width_);
     discarded_ = take(to_.channels() * width_);
-    table_ = take(block_ * 2 * kPlanes * 8);
+    table_ = take(block_ * from_.phases() * to_.phases() * 2 * method_.planes() * 8);
     frame_ = take(std::max({of_inputs_.frame_bytes(), of_outputs_.frame_bytes(), of_filter_.frame_bytes(),
                             static_cast<int64_t>(product_.scratch_bytes)}));
     if (!gives_filter_ || tasks_ == 1) return;
-    const Shape shape = {tasks_, kPlanes, from_.channels() * to_.channels()};
+    const Shape shape = {tasks_, method_.planes(), from_.row() * to_.row()};
     const int64_t pitch = filter_.pitch / width_;
     sum_ = compile_region({.shape = shape,
                            .inputs = {{c.x.dtype, shape, {filter_bytes_ / width_, pitch, 1}}},
@@ -223,24 +240,24 @@ class Winograd {
   // As many as fit in the cache, but enough to repay a pass over a filter that does not.
   int64_t tiles_in_block() const {
     constexpr int64_t kCachedBytes = 256 * 1024;
-    const int64_t filter_bytes = kPlanes * from_.channels() * to_.channels() * width_;
+    const int64_t filter_bytes = method_.planes() * from_.row() * to_.row() * width_;
     const int64_t least = (filter_bytes > 2 * kCachedBytes ? 48 : 24) * (gives_filter_ ? 2 : 1);
     const int64_t most =
-        std::max(least, kCachedBytes / (kPlanes * (from_.channels() + to_.channels()) * width_) / 6 * 6);
+        std::max(least, kCachedBytes / (method_.planes() * (from_.row() + to_.row()) * width_) / 6 * 6);
     return ceil_divide(tiles_, round_up(ceil_divide(tiles_, most), pool_->threads()));
   }
 
   Product describe_product(DType dtype) const {
-    const auto batch = [&](const Planes& planes) { return Offsets(kPlanes, planes.pitch / width_); };
+    const auto batch = [&](const Planes& planes) { return Offsets(method_.planes(), planes.pitch / width_); };
     Product product{.dtype = dtype,
                     .a_batch = batch(inputs_),
                     .b_batch = batch(filter_),
                     .c_batch = batch(outputs_),
-                    .a_rows = {block_, from_.channels()},
-                    .c_rows = {block_, to_.channels()},
-                    .a_depth = {from_.channels(), 1},
-                    .b_depth = {from_.channels(), to_.channels()},
-                    .columns = to_.channels(),
+                    .a_rows = {block_, from_.row()},
+                    .c_rows = {block_, to_.row()},
+                    .a_depth = {from_.row(), 1},
+                    .b_depth = {from_.row(), to_.row()},
+                    .columns = to_.row(),
                     .b_is_invariant = !gives_filter_,
                     .adds_to_c = gives_filter_};
     if (gives_filter_) {
@@ -251,14 +268,15 @@ class Winograd {
     return product;
   }
 
-  const std::byte** list_pixels(const Images& images, const std::byte* first, int64_t tile, const std::byte* outside,
-                                const std::byte** table) const {
+  const std::byte** list_pixels(const Images& images, const std::byte* first, int64_t tile, int64_t phase,
+                                const std::byte* outside, const std::byte** table) const {
     const auto& [dtype, shape, strides] = images.layout;
+    const int64_t step = images.step;
     const int64_t image = tile / tiles_in_image_;
-    const int64_t top = images.top + (2 * (tile % tiles_in_image_ / across_));
-    const int64_t left = images.left + (2 * (tile % across_));
-    for (int64_t y = top; y < top + images.side; ++y) {
-      for (int64_t x = left; x < left + images.side; ++x) {
+    const int64_t top = images.corner[0] + (2 * step * (tile % tiles_in_image_ / across_)) + (phase / 2);
+    const int64_t left = images.corner[1] + (2 * step * (tile % across_)) + (phase % 2);
+    for (int64_t y = top; y < top + (images.side * step); y += step) {
+      for (int64_t x = left; x < left + (images.side * step); x += step) {
         const bool is_inside = image < shape[0] && y >= 0 && y < shape[2] && x >= 0 && x < shape[3];
         *table++ =
             is_inside ? first + (((image * strides[0]) + (y * strides[2]) + (x * strides[3])) * width_) : outside;
@@ -272,32 +290,44 @@ class Winograd {
     auto** const table = reinterpret_cast<const std::byte**>(own + table_);
     const std::byte** end = table;
     for (int64_t i = 0; i < block_; ++i) {
-      if (!reads_images) end = planes.list(own, i, end);
-      end = list_pixels(images, first, (block * block_) + i, own + (reads_images ? zeros_ : discarded_), end);
-      if (reads_images) end = planes.list(own, i, end);
+      for (int64_t phase = 0; phase < images.phases(); ++phase) {
+        const std::byte* const channels = own + (phase * images.channels() * width_);
+        if (!reads_images) end = planes.list(channels, i, end);
+        end = list_pixels(images, first, (block * block_) + i, phase, own + (reads_images ? zeros_ : discarded_), end);
+        if (reads_images) end = planes.list(channels, i, end);
+      }
     }
     transform.run({table, end}, own + frame_, failed);
   }
 
-  /// The filter lies as [tap, from channel, to channel].
-  void transform_filter(const std::byte* taps, const std::byte* planes, std::byte* scratch, Flag& failed) const {
-    constexpr int64_t kTaps = 9;
+  /// The filter lies as [height, width, from channel, to channel].
+  void transform_filter(const std::byte* filter, const std::byte* planes, std::byte* scratch, Flag& failed) const {
+    const int64_t side = method_.taps();
+    const int64_t taps = side * side;
+    const int64_t step = from_.step * to_.step;
     const int64_t rows = from_.channels();
+    const int64_t row_bytes = to_.channels() * width_;
     const int64_t tasks = std::min(rows, pool_->tasks_for(static_cast<double>(filter_bytes_) / 16));
     pool_->run(tasks, [&](int64_t task, int thread) {
-      std::array<const std::byte*, kTaps + kPlanes> table{};
+      std::byte* const own = scratch + (thread * thread_bytes_);
+      const std::span table(reinterpret_cast<const std::byte**>(own + table_), taps + method_.planes());
       for (int64_t row = part_start(rows, tasks, task); row < part_start(rows, tasks, task + 1); ++row) {
-        filter_.list(planes, row, table.data() + (gives_filter_ ? 0 : kTaps));
-        for (int64_t tap = 0; tap < kTaps; ++tap) {
-          table.at((gives_filter_ ? kPlanes : 0) + (is_turned_ ? kTaps - 1 - tap : tap)) =
-              taps + (((tap * rows) + row) * filter_.row_pitch);
+        for (int64_t phase = 0; phase < step * step; ++phase) {
+          filter_.list(planes + (is_turned_ ? phase * row_bytes : 0), row + (is_turned_ ? 0 : phase * rows),
+                       table.data() + (gives_filter_ ? 0 : taps));
+          for (int64_t tap = 0; tap < taps; ++tap) {
+            const int64_t place = ((((tap / side * step) + (phase / 2)) * side + (tap % side)) * step) + (phase % 2);
+            table[(gives_filter_ ? method_.planes() : 0) + (is_turned_ ? taps - 1 - tap : tap)] =
+                filter + (((place * rows) + row) * row_bytes);
+          }
+          of_filter_.run(table, own + frame_, failed);
         }
-        of_filter_.run(table, scratch + (thread * thread_bytes_) + frame_, failed);
       }
     });
   }
 
   const bool gives_filter_, is_turned_;
+  const Method method_;
   const Pool pool_;
   const Images from_, to_;
   const int64_t width_, across_, tiles_in_image_, tiles_, block_, blocks_;
@@ -315,8 +345,10 @@ bool suits_winograd(const Convolution& c) {
   constexpr int64_t kLeastChannels = 16;
   constexpr int64_t kLeastPairs = 1024;
   constexpr int64_t kLeastTiles = 64;
-  const auto is_plain = [](const WindowGeometry::Axis& axis) {
-    return axis.extent == 3 && axis.stride == 1 && axis.dilation == 1 && axis.output >= 4 && axis.input >= 4;
+  const int64_t stride = c.window.axes[2].stride;
+  const auto is_plain = [&](const WindowGeometry::Axis& axis) {
+    return stride <= 2 && axis.stride == stride && axis.extent == 2 + stride && axis.dilation == 1 &&
+           axis.output >= 4 && axis.input >= 4;
   };
   return c.x.shape.size() == 4 && c.groups == 1 && is_plain(c.window.axes[1]) && is_plain(c.window.axes[2]) &&
          std::min(c.group_inputs(), c.group_outputs()) >= kLeastChannels &&
@@ -332,12 +364,17 @@ std::optional<Compiled> compile_winograd(Convolution& c, const Pool& pool, const
   }
   const bool is_turned = c.kind == ir::OpKind::kConvInputGradient;
   const int64_t pairs = c.group_inputs() * c.group_outputs();
-  c.filter.strides = {is_turned ? c.group_inputs() : 1, is_turned ? 1 : c.group_outputs(), 3 * pairs, pairs};
-  const auto corner = [&](size_t axis) {
-    return is_turned ? c.window.axes.at(axis).before - 2 : -c.window.axes.at(axis).before;
-  };
-  const auto winograd = std::make_shared<const Winograd>(c, Images{is_turned ? c.y : c.x, 4, corner(1), corner(2)},
-                                                         Images{is_turned ? c.x : c.y, 2}, pool, target);
+  const auto& [depth, height, width] = c.window.axes;
+  c.filter.strides = {is_turned ? c.group_inputs() : 1, is_turned ? 1 : c.group_outputs(), width.extent * pairs, pairs};
+  const int64_t step = width.stride;
+  const int64_t taps = width.extent / step;
+  Images x{c.x, taps + 1, step, {-height.before, -width.before}};
+  Images y{c.y, 2, 1, {0, 0}};
+  if (is_turned) {
+    x = {c.x, 2, step, {-(height.before % step), -(width.before % step)}};
+    y = {c.y, taps + 1, 1, {(height.before / step) + 1 - taps, (width.before / step) + 1 - taps}};
+  }
+  const auto winograd = std::make_shared<const Winograd>(c, is_turned ? y : x, is_turned ? x : y, pool, target);
   // It takes these layouts as they are.
   c.filter_is_invariant = false;
   std::optional<Compiled> direct = compile_windowed_products(c, pool);
