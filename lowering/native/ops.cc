@@ -43,19 +43,22 @@ Tensor reduction(const UnrolledOp& op) {
   return Unroller::tensor(std::move(x), op.type().shape);
 }
 
-Tensor concat(const UnrolledOp& op) {
-  const int64_t axis = op.integer("axis");
-  std::vector<Elements> pieces;
-  for (size_t i = 0; i < op.operands.size(); ++i) pieces.push_back(op.elements(i));
-  const int64_t rows = element_count({op.type().shape.begin(), op.type().shape.begin() + axis});
-  Elements whole{op.type().dtype};
+Tensor joined(const std::vector<Elements>& pieces, const Shape& shape, int64_t axis) {
+  const int64_t rows = element_count({shape.begin(), shape.begin() + axis});
+  Elements whole{pieces[0].dtype};
   for (int64_t row = 0; row < rows; ++row) {
     for (const Elements& piece : pieces) {
       const auto first = piece.lanes.begin() + (row * (piece.size() / rows));
       whole.lanes.insert(whole.lanes.end(), first, first + (piece.size() / rows));
     }
   }
-  return Unroller::tensor(std::move(whole), op.type().shape);
+  return Unroller::tensor(std::move(whole), shape);
+}
+
+Tensor concat(const UnrolledOp& op) {
+  std::vector<Elements> pieces;
+  for (size_t i = 0; i < op.operands.size(); ++i) pieces.push_back(op.elements(i));
+  return joined(pieces, op.type().shape, op.integer("axis"));
 }
 
 Tensor unslice(const UnrolledOp& op) {
@@ -114,8 +117,37 @@ Tensor arg_extreme(const UnrolledOp& op) {
   return Unroller::tensor(std::move(places), op.type().shape);
 }
 
+// Only neighbours are swapped, so equal elements keep their order.
+Tensors sort(const UnrolledOp& op) {
+  const Tensor& x = op.operands[0];
+  const int64_t axis = op.integer("axis");
+  const int64_t count = x.shape()[axis];
+  std::array<std::vector<Elements>, 2> sorted;  // The elements, and their places.
+  for (int64_t place = 0; place < count; ++place) {
+    const Elements& own = sorted[0].emplace_back(op.unroller.elements(x.with(x.view.sliced(axis, place, 1))));
+    sorted[1].push_back({DType::kInt64, Lanes(own.size(), op.unroller.constant(Array::scalar(place)).lanes[0])});
+  }
+  const auto test = [&](ir::OpKind kind, const Elements& a, const Elements& b) {
+    return op.unroller.map(kind, std::array{a, b}, DType::kBool);
+  };
+  const int64_t descends = op.op.attributes.flag("descending") ? 1 : 0;
+  for (int64_t round = 0; round < count; ++round) {
+    for (int64_t i = round % 2; i + 1 < count; i += 2) {
+      const Elements& high = sorted[0][i + 1 - descends];
+      const Elements stays = test(kOr, test(kLessEqual, sorted[0][i + descends], high), test(kNotEqual, high, high));
+      for (std::vector<Elements>& all : sorted) {
+        const Elements first = op.unroller.map(kWhere, std::array{stays, all[i], all[i + 1]}, all[i].dtype);
+        all[i + 1] = op.unroller.map(kWhere, std::array{stays, all[i + 1], all[i]}, all[i].dtype);
+        all[i] = first;
+      }
+    }
+  }
+  return {joined(sorted[0], x.shape(), axis), joined(sorted[1], x.shape(), axis)};
+}
+
 Tensors unroll_if_small(const UnrolledOp& op) {
   constexpr int64_t kFewPlaces = 32;
+  constexpr int64_t kFewSorted = 8;
   const ir::OpKind kind = op.op.kind;
   if (kind == kIota) return {iota(op)};
   if (ir::is_elementwise(kind)) return {elementwise(op)};
@@ -140,6 +172,9 @@ Tensors unroll_if_small(const UnrolledOp& op) {
     case kArgMax:
     case kArgMin:
       return x.shape()[op.integer("axis")] <= kFewPlaces ? Tensors{arg_extreme(op)} : Tensors();
+    case kSort:
+      return x.shape()[op.integer("axis")] <= kFewSorted && element_count(x.shape()) <= kFewPlaces ? sort(op)
+                                                                                                   : Tensors();
     case kMatmul:
       return unroll_product(op);
     default:

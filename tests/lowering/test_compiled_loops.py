@@ -242,3 +242,19 @@ def test_products_in_a_loop_over_matrices_whose_rows_alternate(in_branch):
     got, want = (rf.jit(rf.grad(attend, (0, 1)), device=device)(*arguments) for device in ("cpu", "reference"))
     for a, b in zip(got, want):
         np.testing.assert_allclose(a, b, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize(("shape", "axis"), [((1,), 0), ((2,), 0), ((7,), 0), ((3, 8), 1), ((5, 3), 0), ((2, 0), 1)])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "bool"])
+def test_a_short_sort_in_a_loop_is_stable_with_nan_greatest(dtype, shape, axis, descending):
+    def sort_each(xs):
+        def step(_, x):
+            return None, [order(x, axis=axis, descending=descending) for order in (rf.sort, rf.argsort)]
+
+        return rf.func.scan(step, None, xs)[1]
+
+    choices = [-0.0, 0, 1, -2] + [np.nan, np.inf] * dtype.startswith("float")
+    xs = np.random.default_rng(0).choice(choices, (40, *shape)).astype(dtype)
+    got, want = (rf.jit(sort_each, device=device)(xs) for device in ("cpu", "reference"))
+    assert [x.tobytes() for x in got] == [x.tobytes() for x in want]

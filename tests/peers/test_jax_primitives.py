@@ -42,6 +42,7 @@ FIXED_LENGTH = [
     "x.at[i[:3], i[3:]].get(mode='fill', fill_value=0), x[i[:2, None] % 5, i[None, :3] % 4], x[None][:, i % 5, 1:3]",
     "jax.vmap(lambda row, k: (lax.dynamic_slice(row, (k,), (2,)), row.at[k].set(row[0] ** 2)))(x, i[:5])",
     "x.reshape(5, 2, 2).at[i[:2], :, i[3] + 1].set(x[0, :2]), x.reshape(5, 2, 2)[i[:2], :, i[3:5] % 2]",
+    "x[:3].at[i].add(x[0] * i[:, None]), x[0, :2].at[i - 2].max(x[1, 0] * i), x[:3].at[i[1:]].set(x)",
     "jnp.interp(x, jnp.arange(5.0) - 2, x[:, 0]), jnp.median(x, 0), jnp.searchsorted(jnp.sort(x[0]), x)",
     "lax.conv_transpose(x.reshape(1, 5, 4), x.reshape(5, 4, 1), (2,), 'SAME'), jnp.convolve(x[0], x[:, 1])",
     "lax.conv(x.reshape(1, 1, 5, 2, 2), x[:2].reshape(2, 1, 2, 1, 2), (2, 1, 1), 'SAME')",

@@ -163,6 +163,14 @@ def _apply(
     return result
 
 
+def _updated(kind: str, table: rf.Variable, rows: rf.Variable, updates: rf.Variable) -> rf.Variable:
+    if table.dtype == rf.bool:
+        kind = {"add": "max", "mul": "min"}.get(kind, kind)
+    method = getattr(table.at[rows], {"scatter": "set", "sub": "add", "mul": "multiply"}.get(kind, kind))
+    result: rf.Variable = method(-updates if kind == "sub" else updates)
+    return result
+
+
 @rule("scatter", "scatter-add", "scatter-sub", "scatter-mul", "scatter-max", "scatter-min")
 def _scatter(call: Call, x: rf.Variable, indices: rf.Variable, updates: rf.Variable) -> rf.Variable:
     if 0 in updates.shape or 0 in x.shape:
@@ -182,17 +190,16 @@ def _scatter(call: Call, x: rf.Variable, indices: rf.Variable, updates: rf.Varia
     is_inside = rf.broadcast_to(rf.asarray(True) if inside is None else inside, sizes_of(windows.rows)).ravel()
     if kind == "scatter" and call["update_jaxpr"] is not None:
         return windows.from_table(_apply(call, table, rows, updates, is_inside), x)
+    if inside is not None and table.shape[0] is not None and (rows.shape[0] or 0) > table.shape[0]:
+        # With more updates than rows, it is cheaper to give those outside a row of their own than to mask them all.
+        rows, table = rf.where(is_inside, rows, table.shape[0]), rf.pad(table, [(0, 1)] + [(0, 0)] * (table.ndim - 1))
+        return windows.from_table(_updated(kind, table, rows, updates)[:-1], x)
     if kind == "scatter":
         return windows.from_table(_set_where(table, rows, updates, is_inside), x)
 
-    if x.dtype == rf.bool:
-        kind = {"add": "max", "mul": "min"}.get(kind, kind)
     neutral = extreme(x.dtype, kind == "min") if kind in ("max", "min") else np.asarray(kind == "mul", x.dtype)
-    updates = rf.where(
-        _trailing(is_inside, updates.ndim), -updates if kind == "sub" else updates, rf.asarray(neutral, x.dtype)
-    )
-    method = {"sub": "add", "mul": "multiply"}.get(kind, kind)
-    return windows.from_table(getattr(table.at[rows], method)(updates), x)
+    updates = rf.where(_trailing(is_inside, updates.ndim), updates, rf.asarray(neutral, x.dtype))
+    return windows.from_table(_updated(kind, table, rows, updates), x)
 
 
 def _dynamic_starts(call: Call, first: int, lengths: Sequence[Any], starts: Sequence[rf.Variable]) -> dict[int, Any]:
