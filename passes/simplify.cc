@@ -67,9 +67,14 @@ Value* join_padded(Emitter& emitter, const Value* a, const Value* b, const Type&
 }
 
 Value* small_power(Emitter& emitter, Value* x, double power) {
+  constexpr double kHighest = 8;
   if (power == 1) return x;
-  if (power == 2) return emitter.emit(kMultiply, {x, x});
-  if (power == 3) return emitter.emit(kMultiply, {small_power(emitter, x, 2), x});
+  if (power > 1 && power <= kHighest && power == std::floor(power)) {
+    const double half = std::floor(power / 2);
+    Value* const root = small_power(emitter, x, half);
+    Value* const square = emitter.emit(kMultiply, {root, root});
+    return power == 2 * half ? square : emitter.emit(kMultiply, {square, x});
+  }
   if (power == -1 && is_float(x->type.dtype)) return emitter.emit(kDivide, {emitter.number(1, x->type.dtype), x});
   return nullptr;
 }
