@@ -10,6 +10,7 @@ cc_library(
         "//graph",
         "//inspect",
         "//interop",
+        "//interop/export",
         "//nn",
         "//numerics",
         "//ops",
@@ -18,7 +19,14 @@ cc_library(
     ],
 )
 
-# What `./dev install` installs. cc_shared_library would drop the link options of the environment's libraries.
+cc_library(
+    name = "c_header",
+    hdrs = ["refluent_c.h"],
+    visibility = ["//c_api:__pkg__"],
+)
+
+# The one copy of the core, which the module, the binary and users' programs all load. cc_shared_library would drop the
+# link options of the environment's libraries.
 cc_binary(
     name = "librefluent.so",
     additional_linker_inputs = ["exports.lds"],
@@ -27,11 +35,16 @@ cc_binary(
     linkopts = [
         "-Wl,--version-script=$(location exports.lds)",
         "-Wl,--no-undefined",
+        "-Wl,-Bsymbolic-functions",
         "-Wl,-soname,librefluent.so",
     ],
     linkshared = True,
-    tags = ["manual"],
-    deps = [":refluent"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":refluent",
+        "//c_api",
+        "//training",
+    ],
 )
 
 filegroup(

@@ -1,9 +1,17 @@
-/* What librefluent.so exports: the names that refluent.h declares. A new namespace or class must be listed here.
+/* What librefluent.so exports. The patterns are of mangled names, in which each part follows its length, since a
+   demangled template starts with its return type. Of two that match, the linker takes the later. */
 
-   The linker lets no pattern of "local" overrule one of "global", so these must not match too much. They are of mangled
-   names, in which each part follows its length, since a demangled template starts with its return type. */
-{
+/* For the module and the binary of this very build. No installed header declares these, and any release may drop them. */
+REFLUENT_PRIVATE {
   global:
+    _ZN8refluent*; _ZNK8refluent*; _ZT[ISV]N8refluent*;
+};
+
+/* The names that refluent.h and refluent_c.h declare, and no more. A new namespace or class must be listed here. */
+REFLUENT_0.1 {
+  global:
+    refluent_*;
+
     /* Functions and operators directly in refluent. After a function's name comes E, or B for a tag of the ABI. */
     _ZN8refluent2??[BE]*; _ZN8refluent3???[BE]*; _ZN8refluent4????[BE]*; _ZN8refluent5?????[BE]*;
     _ZN8refluent6??????[BE]*; _ZN8refluent7???????[BE]*; _ZN8refluent8????????[BE]*; _ZN8refluent9?????????[BE]*;

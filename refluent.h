@@ -14,6 +14,7 @@
 #include "inspect/gradient_check.h"
 #include "inspect/picture.h"
 #include "inspect/profile.h"
+#include "interop/export/exporters.h"
 #include "interop/importers.h"
 #include "nn/nn.h"
 #include "numerics/linalg.h"

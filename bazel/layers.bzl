@@ -19,10 +19,12 @@ _LAYERS = {
     "distributed": ["ops", "kernels"],
     "transforms": ["backward", "distributed", "executor"],
     "interop": ["nn", "executor"],
+    "interop/export": ["interop"],
+    "c_api": ["interop"],
     "inspect": ["transforms"],
     "training": ["inspect", "nn"],
-    "cli": ["training", "interop"],
-    "python": ["inspect", "interop", "numerics"],
+    "cli": ["training", "interop/export"],
+    "python": ["inspect", "interop/export", "numerics"],
 }
 
 def layers_above(layer):

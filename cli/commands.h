@@ -49,12 +49,22 @@ struct TrainArguments : ProgramArguments {
 /// Trains a program on the rows of data files, as one rank of a job. Returns the exit status.
 int train(const TrainArguments& arguments);
 
-struct GradArguments : ProgramArguments {
+/// For a command that writes a program file or an ONNX model.
+struct ConvertArguments : ProgramArguments {
+  std::string out;
+  std::optional<std::string> state;
+  std::optional<std::string> save_state;
+  bool float32 = false;
+  bool external_data = false;
+};
+
+/// Writes a model as a program file and a state, or a program and its state as an ONNX model.
+void convert(const ConvertArguments& arguments);
+
+struct GradArguments : ConvertArguments {
   std::string of;
   std::vector<std::string> wrt;
   std::vector<std::string> names;
-  std::string out;
-  std::optional<std::string> save_state;
 };
 
 /// Writes a program with a backward pass appended.
@@ -104,12 +114,15 @@ struct ProfileArguments : ProgramArguments {
 /// Prints where the time and the memory of a run go.
 void profile(const ProfileArguments& arguments);
 
-struct ConvertArguments : ProgramArguments {
-  std::string out;
-  std::optional<std::string> save_state;
+struct ConfigArguments {
+  bool cflags = false;
+  bool libs = false;
+  bool include_dir = false;
+  bool cmake_dir = false;
+  bool pkg_config_dir = false;
 };
 
-/// Writes a model as a program file, and its weights as a state.
-void convert(const ConvertArguments& arguments);
+/// Prints what a build needs, in order to use the library that this command came with.
+void config(const ConfigArguments& arguments);
 
 }  // namespace refluent::cli

@@ -6,14 +6,14 @@
 namespace refluent::cli {
 
 void convert(const ConvertArguments& arguments) {
-  const Opened model = open_program(arguments);
-  if (!arguments.save_state && !model.scope.names().empty()) {
+  Opened model = open_program(arguments, arguments.state);
+  if (!is_onnx_file(arguments.out) && !arguments.save_state && !model.scope.names().empty()) {
     ir::fail("a program file holds no weights, so those of '{}' would be lost. Add --save-state FILE.",
-             arguments.program);
+             arguments.state.value_or(arguments.program));
   }
-  claim_destinations({arguments.out, arguments.save_state}, model.files);
-  if (arguments.save_state) model.scope.save(*arguments.save_state);
-  model.program.save(arguments.out);
+  model.files.insert(model.files.end(), model.state_files.begin(), model.state_files.end());
+  claim_written_program(arguments, model.files);
+  write_program(arguments, model);
   if (!model.report.empty()) ir::print(model.report + '\n');
 }
 

@@ -39,12 +39,13 @@ void grad(const GradArguments& arguments) {
     ir::fail("there are {} --wrt but {} --name. Name each gradient, or none.", arguments.wrt.size(),
              arguments.names.size());
   }
-  Opened model = open_program(arguments);
+  Opened model = open_program(arguments, arguments.state);
   const Program& program = model.program;
   ir::Graph& graph = *Access::graph(program);
   // A program only gains ops, so its own file may take the result.
   if (is_program_file(arguments.program)) model.files.clear();
-  claim_destinations({arguments.out, arguments.save_state}, model.files);
+  model.files.insert(model.files.end(), model.state_files.begin(), model.state_files.end());
+  claim_written_program(arguments, model.files);
 
   const ir::Site site("refluent grad", "", 0);
   const Variable target = Access::variable(program, inspect::find_outer_value(graph, arguments.of, "the target"));
@@ -70,9 +71,8 @@ void grad(const GradArguments& arguments) {
   }
   program.set_outputs(outputs);
 
-  if (arguments.save_state) model.scope.save(*arguments.save_state);
-  program.save(arguments.out);
-  if (!arguments.save_state && !model.scope.names().empty()) {
+  write_program(arguments, model);
+  if (!is_onnx_file(arguments.out) && !arguments.save_state && !model.scope.names().empty()) {
     ir::warn(fmt::format("'{}' holds no weights. --save-state FILE writes those of '{}'.", arguments.out,
                          arguments.program));
   }

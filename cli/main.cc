@@ -194,9 +194,15 @@ void add_derivative(CLI::App& command, std::string& of, std::vector<std::string>
   add_list(command, "--wrt", "NAME", wrt, "An input, a parameter or another value to differentiate by")->required();
 }
 
-void add_written_program(CLI::App& command, std::string& out, std::optional<std::string>& save_state) {
-  command.add_option("--out", out, "Write the program to this .pb or .pbtxt file")->type_name("FILE")->required();
-  add_file_option(command, "--save-state", save_state, "Write a model's weights to this safetensors file");
+void add_written_program(CLI::App& command, ConvertArguments& arguments) {
+  command.add_option("--out", arguments.out, "Write the program to this .pb or .pbtxt file, or its outputs to a .onnx")
+      ->type_name("FILE")
+      ->required();
+  add_state(command, arguments.state);
+  add_file_option(command, "--save-state", arguments.save_state, "Write a model's weights to this safetensors file");
+  command.add_flag("--float32", arguments.float32, "In an ONNX model, use float32 in place of float64");
+  command.add_flag("--external-data", arguments.external_data,
+                   "Put an ONNX model's weights in FILE.data, as they are anyway beyond 1 GiB");
 }
 
 void add_grad(CLI::App& app, GradArguments& arguments) {
@@ -204,7 +210,7 @@ void add_grad(CLI::App& app, GradArguments& arguments) {
   add_program(command, arguments);
   add_derivative(command, arguments.of, arguments.wrt);
   add_list(command, "--name", "NEW", arguments.names, "The gradient's name, one for each --wrt. By default, NAME@GRAD");
-  add_written_program(command, arguments.out, arguments.save_state);
+  add_written_program(command, arguments);
   command.footer("Example: refluent grad model.pb --of y --wrt x --name slope --out slope.pb");
   command.callback([&arguments] { grad(arguments); });
 }
@@ -261,11 +267,26 @@ void add_profile(CLI::App& app, ProfileArguments& arguments) {
 }
 
 void add_convert(CLI::App& app, ConvertArguments& arguments) {
-  CLI::App& command = *app.add_subcommand("convert", "Write an ONNX or Paddle model as a program file and a state");
+  CLI::App& command =
+      *app.add_subcommand("convert", "Turn a model into a program file and a state, or those into ONNX");
   add_program(command, arguments);
-  add_written_program(command, arguments.out, arguments.save_state);
-  command.footer("Example: refluent convert model.onnx --out model.pb --save-state model.safetensors");
+  add_written_program(command, arguments);
+  command.footer(
+      "Example: refluent convert model.onnx --out model.pb --save-state model.safetensors\n"
+      "Example: refluent convert model.pb --state model.safetensors --out model.onnx");
   command.callback([&arguments] { convert(arguments); });
+}
+
+void add_config(CLI::App& app, ConfigArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("config", "Print what a C, C++ or Fortran build needs to link Refluent");
+  command.add_flag("--cflags", arguments.cflags, "The compiler's flags");
+  command.add_flag("--libs", arguments.libs, "The linker's flags");
+  command.add_flag("--include-dir", arguments.include_dir, "The folder of the headers and the Fortran module");
+  command.add_flag("--cmake-dir", arguments.cmake_dir, "The folder to give CMake as Refluent_DIR");
+  command.add_flag("--pkg-config-dir", arguments.pkg_config_dir, "The folder to add to PKG_CONFIG_PATH");
+  command.require_option(1, 0);
+  command.footer("Example: refluent config --cflags --libs");
+  command.callback([&arguments] { config(arguments); });
 }
 
 int parse_and_run(int argc, char** argv) {
@@ -291,6 +312,8 @@ int parse_and_run(int argc, char** argv) {
   add_profile(app, profile_arguments);
   ConvertArguments convert_arguments;
   add_convert(app, convert_arguments);
+  ConfigArguments config_arguments;
+  add_config(app, config_arguments);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -5,9 +5,10 @@
 #include <ranges>
 
 #include "base/file.h"
-#include "cli/state.h"
 #include "graph/messages.h"
+#include "interop/export/exporters.h"
 #include "interop/importers.h"
+#include "interop/state_file.h"
 #include "program/builder.h"
 #include "training/checkpoint.h"
 
@@ -91,7 +92,7 @@ Opened open_program(const ProgramArguments& arguments, const std::optional<std::
   Opened opened{load_model(path, scope, options), scope, {path}};
   opened.report = report;
   if (!report.empty()) add_files_of_model(path, opened.files);
-  if (state) opened.state_files = load_state(*state, opened.program, scope);
+  if (state) opened.state_files = formats::load_state(*state, opened.program, scope);
   return opened;
 }
 
@@ -121,6 +122,28 @@ void claim_destinations(const std::vector<std::optional<std::string>>& paths, st
     in_use.push_back(*path);
   }
 }
+
+void claim_written_program(const ConvertArguments& arguments, const std::vector<std::string>& in_use) {
+  const bool is_onnx = is_onnx_file(arguments.out);
+  if (!is_onnx && (arguments.float32 || arguments.external_data)) {
+    ir::fail("--float32 and --external-data are for an ONNX model, and '{}' does not end in .onnx", arguments.out);
+  }
+  const auto weights = is_onnx ? std::optional(arguments.out + ".data") : std::nullopt;
+  claim_destinations({arguments.out, weights, arguments.save_state}, in_use);
+}
+
+void write_program(const ConvertArguments& arguments, const Opened& model) {
+  const bool is_onnx = is_onnx_file(arguments.out);
+  // An export may be refused, and then nothing should have been written.
+  if (is_onnx) {
+    save_onnx(model.program, arguments.out, model.scope,
+              {arguments.float32, arguments.external_data ? std::optional(true) : std::nullopt});
+  }
+  if (arguments.save_state) model.scope.save(*arguments.save_state);
+  if (!is_onnx) model.program.save(arguments.out);
+}
+
+bool is_onnx_file(const std::string& path) { return extension_of(path) == ".onnx"; }
 
 bool is_program_file(const std::string& path) { return extension_of(path) == ".pb" || extension_of(path) == ".pbtxt"; }
 

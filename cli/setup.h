@@ -40,10 +40,17 @@ void claim_destinations(const std::vector<std::optional<std::string>>& paths, st
 /// The same for a file of state, which may take the place of a checkpoint. Whether it should is the caller's to check.
 void claim_state(const std::string& path, const std::vector<std::string>& in_use);
 
+/// Claims every file that `write_program` may write, and refuses options that do not apply to them.
+void claim_written_program(const ConvertArguments& arguments, const std::vector<std::string>& in_use);
+
+/// Writes --out, as an ONNX model if its name says so, and --save-state.
+void write_program(const ConvertArguments& arguments, const Opened& model);
+
 /// Such as ".npy", in small letters.
 std::string extension_of(const std::filesystem::path& path);
 
 /// True if the name is that of one of our own program files, and not of a model.
 bool is_program_file(const std::string& path);
+bool is_onnx_file(const std::string& path);
 
 }  // namespace refluent::cli

@@ -18,6 +18,18 @@ cc_library(
     deps = [":interface"],
 )
 
+[
+    cc_library(
+        name = name,
+        hdrs = [name + ".h"],
+        deps = [":executor"],
+    )
+    for name in [
+        "bound_run",
+        "scope_contents",
+    ]
+]
+
 cc_library(
     name = "code",
     srcs = glob(

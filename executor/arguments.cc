@@ -87,6 +87,11 @@ Array initial_value(const ir::Parameter& parameter, int64_t seed) {
   return array.astype(type.dtype);
 }
 
+ir::Value* latest_version(const ir::Graph& graph, ir::Value* value) {
+  const auto parameter = graph.parameter_places.find(value);
+  return parameter == graph.parameter_places.end() ? value : graph.parameters[parameter->second].latest;
+}
+
 std::string random_counter_name(const ir::Graph& graph) {
   return graph.name + (graph.for_test ? "@test_draws" : "@draws");
 }

@@ -21,7 +21,13 @@ void check_stored(const ir::Parameter& parameter, const Array& stored);
 /// A parameter's first value, which depends on the seed and its name alone.
 Array initial_value(const ir::Parameter& parameter, int64_t seed);
 
+/// What a fetch of the value gives: for a parameter, the version that the run stores.
+ir::Value* latest_version(const ir::Graph& graph, ir::Value* value);
+
 /// The name of the scope's counter of the runs that drew random numbers.
 std::string random_counter_name(const ir::Graph& graph);
+
+/// That counter's next value. It wraps around.
+inline int64_t next_draw(int64_t count) { return static_cast<int64_t>(static_cast<uint64_t>(count) + 1); }
 
 }  // namespace refluent::execution

@@ -1,11 +1,33 @@
 #include "executor/context.h"
 
 #include "base/interruption.h"
+#include "base/memory.h"
+#include "base/messages.h"
+#include "kernels/cpu/cpu_device.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/plugin.h"
+#include "passes/pipeline.h"
 
 namespace refluent::execution {
 
-void Context::use(std::unique_ptr<kernels::Device> chosen) {
-  device = std::move(chosen);
+void Context::configure(const ExecutorOptions& chosen) {
+  if (chosen.threads < 0) ir::fail("an executor cannot have {} threads", chosen.threads);
+  const std::vector<std::string>& passes = passes::pass_names();
+  for (const std::string& name : chosen.disabled_passes) {
+    if (std::ranges::find(passes, name) == passes.end()) {
+      ir::fail("there is no pass '{}'. The passes are {}.", name, ir::quoted_list(passes, passes.size()));
+    }
+    disabled_passes.insert(name);
+  }
+  if (chosen.device == "reference") return;
+  if (chosen.device == "cpu") {
+    const int threads = chosen.threads > 0 ? chosen.threads : ir::processor_limit(kernels::cpu::available_processors());
+    device = kernels::make_cpu_device(threads, !disabled_passes.contains("native"));
+  } else if (chosen.device == "cuda") {
+    device = kernels::make_cuda_device(chosen.allow_tf32);
+  } else {
+    ir::fail("there is no device '{}'. The devices are 'cpu', 'cuda' and 'reference'.", chosen.device);
+  }
   compiled = std::make_unique<KernelCache>(*device);
   stream = device->stream();
   if (stream != nullptr) pool = ArrayPool(&stream->memory());

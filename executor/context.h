@@ -29,7 +29,8 @@ struct Context {
   size_t arena_needed = 0;
   int runs_counted = 0;
 
-  void use(std::unique_ptr<kernels::Device> chosen);
+  /// Makes the device, and checks the names of the passes.
+  void configure(const ExecutorOptions& chosen);
   bool fuses() const { return !disabled_passes.contains("fuse"); }
   void require_arena(size_t bytes);
   /// Comes between runs. It gives the arena back if recent runs have all needed far less.

@@ -4,13 +4,9 @@
 #include <mutex>
 
 #include "base/interruption.h"
-#include "base/memory.h"
+#include "executor/arguments.h"
 #include "executor/prepared_run.h"
 #include "graph/messages.h"
-#include "kernels/cpu/cpu_device.h"
-#include "kernels/cpu/thread_pool.h"
-#include "kernels/plugin.h"
-#include "passes/pipeline.h"
 #include "program/builder.h"
 #include "program/names.h"
 
@@ -28,8 +24,7 @@ ir::Values resolve(ir::Graph& graph, ir::NameFinder& names, const std::variant<i
     if (block->owner == nullptr)
       ir::fail("cannot fetch {}: the block that held it failed to build, or was mapped by vmap", describe(values[0]));
   }
-  const auto parameter = graph.parameter_places.find(values[0]);
-  if (parameter != graph.parameter_places.end()) values[0] = graph.parameters[parameter->second].latest;
+  values[0] = execution::latest_version(graph, values[0]);
   return values;
 }
 
@@ -114,23 +109,7 @@ struct Executor::State {
 };
 
 Executor::Executor(const ExecutorOptions& options) : state_(std::make_shared<State>()) {
-  if (options.threads < 0) ir::fail("an executor cannot have {} threads", options.threads);
-  if (options.device == "cpu") {
-    const int threads =
-        options.threads > 0 ? options.threads : ir::processor_limit(kernels::cpu::available_processors());
-    state_->context.use(kernels::make_cpu_device(threads, std::ranges::count(options.disabled_passes, "native") == 0));
-  } else if (options.device == "cuda") {
-    state_->context.use(kernels::make_cuda_device(options.allow_tf32));
-  } else if (options.device != "reference") {
-    ir::fail("there is no device '{}'. The devices are 'cpu', 'cuda' and 'reference'.", options.device);
-  }
-  const std::vector<std::string>& passes = passes::pass_names();
-  for (const std::string& name : options.disabled_passes) {
-    if (std::ranges::find(passes, name) == passes.end()) {
-      ir::fail("there is no pass '{}'. The passes are {}.", name, ir::quoted_list(passes, passes.size()));
-    }
-    state_->context.disabled_passes.insert(name);
-  }
+  state_->context.configure(options);
   state_->options = options;
 }
 

@@ -61,13 +61,14 @@ class Execution final : LoopHost {
     return copy;
   }
 
- private:
   struct Filled {
     Array room;
     int64_t steps = 0;
     bool is_taken = false;
   };
+  const Filled& stack(int place) const { return stacks_[place]; }
 
+ private:
   template <typename T>
   T read(std::byte* scalar) const {
     if (stream_ == nullptr) return *reinterpret_cast<const T*>(scalar);
@@ -235,14 +236,17 @@ class Execution final : LoopHost {
   std::vector<std::byte*> addresses_;
 };
 
+void bind_arena(Context& context, Plan& plan) {
+  context.require_arena(plan.arena_bytes);
+  if (plan.bound_arena == context.arena.bytes()) return;
+  plan.bound_arena = context.arena.bytes();
+  for (const auto& [buffer, offset] : plan.arena_offsets) plan.buffers[buffer] = context.arena.bytes() + offset;
+}
+
 }  // namespace
 
 Arrays run_plan(Context& context, Plan& plan, const Arrays& arguments) {
-  context.require_arena(plan.arena_bytes);
-  if (plan.bound_arena != context.arena.bytes()) {
-    plan.bound_arena = context.arena.bytes();
-    for (const auto& [buffer, offset] : plan.arena_offsets) plan.buffers[buffer] = context.arena.bytes() + offset;
-  }
+  bind_arena(context, plan);
   size_t bytes = plan.arena_bytes;
   for (size_t i = 0; i < arguments.size(); ++i) {
     plan.buffers[i] = arguments[i].bytes();
@@ -264,5 +268,35 @@ Arrays run_plan(Context& context, Plan& plan, const Arrays& arguments) {
 }
 
 void commit_plan(Context& context, Plan& plan) { Execution(plan, context, plan.arena_bytes).run(plan.commit_steps); }
+
+struct Repetition::State {
+  State(Context& context, Plan& bound) : plan(bound), execution(bound, context, bound.arena_bytes) {}
+
+  Plan& plan;
+  Execution execution;
+};
+
+Repetition::Repetition(Context& context, Plan& plan, const Arrays& arguments, std::span<std::byte* const> results)
+    : state_(std::make_unique<State>(context, plan)) {
+  bind_arena(context, plan);
+  for (size_t i = 0; i < arguments.size(); ++i) plan.buffers[i] = arguments[i].bytes();
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (plan.results[i].buffer >= 0) plan.buffers[plan.results[i].buffer] = results[i];
+  }
+}
+
+Repetition::~Repetition() = default;
+
+void Repetition::run() { state_->execution.run(state_->plan.steps); }
+
+void Repetition::commit() { state_->execution.run(state_->plan.commit_steps); }
+
+int64_t Repetition::steps_in(int stack) const { return state_->execution.stack(stack).steps; }
+
+std::span<const std::byte> Repetition::bytes_in(int stack) const {
+  const ir::Type& step = state_->plan.stacks[stack].step;
+  return {state_->execution.stack(stack).room.bytes(),
+          steps_in(stack) * element_count(step.shape) * size_of(step.dtype)};
+}
 
 }  // namespace refluent::execution

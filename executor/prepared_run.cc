@@ -147,7 +147,7 @@ bool PreparedRun::is_planned(const Feed& feed) {
 
 bool PreparedRun::writes(const Scope& scope) const {
   if (!commits_) return false;
-  if (draws_ || !updated_.empty()) return true;
+  if (updates_scope()) return true;
   const ScopeTransaction reading(scope, false);
   const auto is_missing = [&](const ir::Parameter& parameter) { return !reading.contains(parameter.name()); };
   return graph_.initializes && std::ranges::any_of(graph_.parameters, is_missing);
@@ -181,23 +181,57 @@ Arrays PreparedRun::gather_arguments(const Feed& feed, ScopeTransaction& transac
                parameter.name(), graph_.for_test ? "a test clone" : "an imported model");
     }
   }
-  if (draws_) {
-    const std::string name = random_counter_name(graph_);
-    const int64_t count = draws_so_far(name, transaction);
-    transaction.stage(name, Array::scalar(static_cast<int64_t>(static_cast<uint64_t>(count) + 1)));
-    // An op folds in a stream that is never negative, so a rank's key is none of rank 0's.
-    const int64_t key = ir::fold_key(seed, count);
-    arguments.resize(given_.size(), Array::scalar(rank_ == 0 ? key : ir::fold_key(key, -rank_)));
-  }
   return arguments;
 }
 
-std::vector<Fetched> PreparedRun::run(const Feed& feed, const Scope& scope) {
+int64_t PreparedRun::random_key(int64_t count) const {
+  const int64_t key = ir::fold_key(context_.options->seed.value_or(graph_.seed), count);
+  // An op folds in a stream that is never negative, so a rank's key is none of rank 0's.
+  return rank_ == 0 ? key : ir::fold_key(key, -rank_);
+}
+
+void PreparedRun::add_random_keys(Arrays& arguments, ScopeTransaction& transaction) const {
+  const std::string name = random_counter_name(graph_);
+  const int64_t count = draws_so_far(name, transaction);
+  transaction.stage(name, Array::scalar(next_draw(count)));
+  arguments.resize(given_.size(), Array::scalar(random_key(count)));
+}
+
+std::optional<PreparedRun::SolePlan> PreparedRun::sole_plan(const Feed& feed, ScopeTransaction& transaction) {
+  if (!runner_ || context_.stream != nullptr || exposed_.function || communicates_ || checks_numerics_) return {};
+  SolePlan sole{nullptr, gather_arguments(feed, transaction, nullptr)};
+  const std::string counter = random_counter_name(graph_);
+  if (draws_) {
+    if (draws_so_far(counter, transaction) == 0 && !transaction.contains(counter))
+      transaction.stage(counter, Array::scalar(int64_t{0}));
+    sole.arguments.resize(given_.size(), Array::scalar(int64_t{0}));
+    sole.key = sole.arguments.back().values<int64_t>().data();
+  }
+  for (size_t i = 0; i < given_.size(); ++i) {
+    if (!runner_->decides_sizes(i)) continue;
+    if (given_[i]->op->kind == ir::OpKind::kRandomKey) return {};
+    sole.deciders.push_back(sole.arguments[i]);
+  }
+  sole.plan = runner_->sole_plan(sole.arguments);
+  if (sole.plan == nullptr) return {};
+
+  transaction.commit();
+  if (draws_) sole.draws = transaction.find(counter)->values<int64_t>().data();
+  for (const Update& update : updated_) {
+    const Plan::Result& result = sole.plan->results[part_counts_.size() + sole.updated.size()];
+    const Array* stored = transaction.find(update.parameter->name());
+    if (stored == nullptr || result.stack >= 0 || result.type != ir::type_of(*stored)) return {};
+    sole.updated.push_back(*stored);
+  }
+  return sole;
+}
+
+std::vector<Fetched> PreparedRun::run(const Feed& feed, const Scope& scope, const Inspector& inspect) {
   // Values are never removed from a scope, so a run that has nothing to initialise now will have nothing later.
   const bool will_write = writes(scope);
   for (int attempt = 1;; ++attempt) {
     try {
-      return try_run(feed, scope, will_write);
+      return try_run(feed, scope, will_write, inspect);
     } catch (const ScopeTransaction::Overtaken&) {
       if (communicates_) {
         ir::fail("a signal's handler changed the scope during a run, which cannot begin again without the other ranks");
@@ -210,12 +244,13 @@ std::vector<Fetched> PreparedRun::run(const Feed& feed, const Scope& scope) {
   }
 }
 
-std::vector<Fetched> PreparedRun::try_run(const Feed& feed, const Scope& scope, bool will_write) {
+std::vector<Fetched> PreparedRun::try_run(const Feed& feed, const Scope& scope, bool will_write,
+                                          const Inspector& inspect) {
   ScopeTransaction transaction(scope, will_write);
   if (context_.stream != nullptr) context_.stream->start();
   context_.transaction = &transaction;
   try {
-    std::vector<Fetched> results = run_in(transaction, feed, will_write);
+    std::vector<Fetched> results = run_in(transaction, feed, will_write, inspect);
     context_.transaction = nullptr;
     return results;
   } catch (...) {
@@ -226,11 +261,13 @@ std::vector<Fetched> PreparedRun::try_run(const Feed& feed, const Scope& scope, 
   }
 }
 
-std::vector<Fetched> PreparedRun::run_in(ScopeTransaction& transaction, const Feed& feed, bool will_write) {
+std::vector<Fetched> PreparedRun::run_in(ScopeTransaction& transaction, const Feed& feed, bool will_write,
+                                         const Inspector& inspect) {
   const bool plans = is_planned(feed);
   // Where the run wants the parameters, if not on the host.
   kernels::Memory* memory = plans && context_.stream != nullptr ? &context_.stream->memory() : nullptr;
   Arrays arguments = gather_arguments(feed, transaction, memory);
+  if (draws_) add_random_keys(arguments, transaction);
 
   Runner::Outcome outcome;
   const bool needs_them_later = checks_numerics_ || memory != nullptr;
@@ -270,6 +307,7 @@ std::vector<Fetched> PreparedRun::run_in(ScopeTransaction& transaction, const Fe
   for (size_t i = 0, first = 0; clone_ && i < results.size(); first += part_counts_[i++]) {
     restore_type(results[i], written_.values[wanted_[first]->id].type.dtype);
   }
+  if (inspect) inspect(results);
   if (will_write) {
     if (plans) outcome.commit(context_);
     for (const auto& [stored, value] : overwrites) context_.stream->copy(stored, value);

@@ -18,7 +18,28 @@ class PreparedRun {
   PreparedRun(Context& context, const Program& program, const std::vector<ir::Values>& fetches, bool commits,
               bool checks_numerics);
 
-  std::vector<Fetched> run(const Feed& feed, const Scope& scope);
+  /// Sees a run's results before its updates are stored. It may throw, to stop the run with the scope unchanged.
+  using Inspector = std::function<void(const std::vector<Fetched>&)>;
+  std::vector<Fetched> run(const Feed& feed, const Scope& scope, const Inspector& inspect = nullptr);
+
+  /// All of a run, where that is one plan on the host. Its results are the fetches, and then the updates.
+  struct SolePlan {
+    Plan* plan;
+    Arrays arguments;
+    Arrays deciders = {};  // The arguments whose elements chose the plan.
+    Arrays updated = {};   // The scope's own array for each update.
+    // If the run draws: the scope's counter, and the argument that must hold `random_key` of it.
+    int64_t* draws = nullptr;
+    int64_t* key = nullptr;
+  };
+  /// It commits the initial values that the scope lacks, so the transaction must write if there may be any. The plan
+  /// lasts until the next call of this or of `run`.
+  std::optional<SolePlan> sole_plan(const Feed& feed, ScopeTransaction& transaction);
+
+  /// Whether every run changes the scope.
+  bool updates_scope() const { return commits_ && (draws_ || !updated_.empty()); }
+  /// Of the run that follows so many others which drew.
+  int64_t random_key(int64_t count) const;
 
  private:
   void choose_arguments(const ir::Liveness& live);
@@ -26,8 +47,10 @@ class PreparedRun {
   bool writes(const Scope& scope) const;
   bool is_planned(const Feed& feed);
   Arrays gather_arguments(const Feed& feed, ScopeTransaction& transaction, kernels::Memory* memory) const;
-  std::vector<Fetched> try_run(const Feed& feed, const Scope& scope, bool will_write);
-  std::vector<Fetched> run_in(ScopeTransaction& transaction, const Feed& feed, bool will_write);
+  void add_random_keys(Arrays& arguments, ScopeTransaction& transaction) const;
+  std::vector<Fetched> try_run(const Feed& feed, const Scope& scope, bool will_write, const Inspector& inspect);
+  std::vector<Fetched> run_in(ScopeTransaction& transaction, const Feed& feed, bool will_write,
+                              const Inspector& inspect);
   std::vector<Fetched> collect(Arrays results) const;
   void check_numerics(const std::vector<Fetched>& results, const Arrays& arguments) const;
   [[noreturn]] void blame_nan(Arrays arguments) const;

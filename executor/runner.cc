@@ -92,6 +92,11 @@ Runner::Outcome Runner::run(Arrays arguments) {
   }
 }
 
+Plan* Runner::sole_plan(const Arrays& arguments) {
+  Stage& stage = stage_for(arguments);
+  return stage.rest ? nullptr : &stage.plan;
+}
+
 Runner::Stage& Runner::stage_for(const Arrays& arguments) {
   key_.clear();
   for (size_t i = 0; i < arguments.size(); ++i) {

@@ -36,6 +36,11 @@ class Runner {
   /// The arguments may lie on the host or the device.
   Outcome run(Arrays arguments);
 
+  /// The plan for such arguments, or null if one does not do all of the work. It lasts until the next call of either.
+  Plan* sole_plan(const Arrays& arguments);
+  /// Whether an argument's elements choose the plan, and not only its shape.
+  bool decides_sizes(size_t argument) const { return decides_sizes_[argument]; }
+
  private:
   struct Stage;
 

@@ -1,7 +1,9 @@
 #include "executor/scope.h"
 
+#include <atomic>
 #include <set>
 
+#include "executor/scope_contents.h"
 #include "executor/scope_lock.h"
 #include "graph/messages.h"
 #include "interop/arrays/state.h"
@@ -27,6 +29,7 @@ struct Scope::State {
   struct Locks {
     ScopeLock values;
     std::mutex transfers;  // For readers, which share `values`, to add a copy on the other side.
+    std::atomic<uint64_t> revision = 0;
   };
 
   std::map<std::string, Stored> values;
@@ -59,6 +62,7 @@ void Scope::set(const std::string& name, const Array& value) const {
   Stored own{value.copy()};
   const ScopeTransaction writing(*this, true);
   state_->values[name] = std::move(own);
+  ++state_->locks->revision;
 }
 
 std::vector<std::string> Scope::names() const {
@@ -79,6 +83,14 @@ void Scope::load(const std::filesystem::path& path) const {
   const ScopeTransaction writing(*this, true);
   loaded.merge(state_->values);
   state_->values.swap(loaded);
+  ++state_->locks->revision;
+}
+
+std::map<std::string, Array> execution::contents_of(const Scope& scope) {
+  const ScopeTransaction reading(scope, false);
+  std::map<std::string, Array> contents;
+  for (const std::string& name : scope.names()) contents[name] = reading.find(name)->copy();
+  return contents;
 }
 
 ScopeTransaction::ScopeTransaction(const Scope& scope, bool writes) : state_(*scope.state_), hold_{.writes = writes} {
@@ -86,6 +98,8 @@ ScopeTransaction::ScopeTransaction(const Scope& scope, bool writes) : state_(*sc
 }
 
 ScopeTransaction::~ScopeTransaction() { state_.locks->values.release(hold_); }
+
+uint64_t ScopeTransaction::revision() const { return state_.locks->revision; }
 
 bool ScopeTransaction::contains(const std::string& name) const { return state_.find(name) != nullptr; }
 
@@ -99,11 +113,15 @@ const Array* ScopeTransaction::find(const std::string& name, kernels::Memory* me
   if (!wanted.valid()) {
     wanted = memory != nullptr ? memory->upload(other) : stored->memory->download(other);
     if (memory != nullptr) stored->memory = memory;
+    ++state_.locks->revision;
     // A run that this one interrupted would leave the new copy behind.
     state_.locks->values.overtake_own_writers(hold_);
   }
   // An update in place would leave the other copy behind.
-  if (hold_.writes && other.valid()) other = {};
+  if (hold_.writes && other.valid()) {
+    other = {};
+    ++state_.locks->revision;
+  }
   return &wanted;
 }
 
@@ -118,6 +136,7 @@ void ScopeTransaction::stage(const std::string& name, Array value, kernels::Memo
 }
 
 void ScopeTransaction::commit() noexcept {
+  if (!replacements_.empty() || !additions_.empty()) ++state_.locks->revision;
   for (auto& [stored, value] : replacements_) *stored = std::move(value);
   state_.values.merge(additions_);
 }

@@ -38,6 +38,10 @@ class ScopeTransaction {
     if (hold_.is_overtaken) throw Overtaken();
   }
 
+  /// It stays the same for as long as every array that `find` has given is still the one that is stored, and the only
+  /// one where the transaction wrote.
+  uint64_t revision() const;
+
   bool contains(const std::string& name) const;
   /// The stored array itself, or null. It is first brought to a device's memory, or else to the host's, and stays there
   /// for later runs. A transaction that writes may then overwrite it.

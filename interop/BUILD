@@ -16,13 +16,25 @@ cc_proto(
 )
 
 cc_library(
+    name = "state_file",
+    srcs = ["state_file.cc"],
+    hdrs = ["state_file.h"],
+    copts = ["-Os"],
+    implementation_deps = ["//interop/arrays"],
+    deps = ["//executor"],
+)
+
+cc_library(
     name = "interop",
     srcs = glob(
         [
             "**/*.cc",
             "**/*.h",
         ],
-        exclude = ["importers.h"],
+        exclude = [
+            "importers.h",
+            "state_file.*",
+        ],
     ),
     hdrs = ["importers.h"],
     # These only build graphs, so small code that compiles quickly is worth more than fast code.

@@ -10,6 +10,7 @@
 #include "graph/messages.h"
 #include "graph/verifier.h"
 #include "program/builder.h"
+#include "program/program_bytes.h"
 #include "program/serialization.h"
 
 namespace refluent {
@@ -167,6 +168,19 @@ void decode(std::string_view bytes, ir::Graph& graph) {
 }
 
 }  // namespace
+
+std::string ir::to_bytes(const Program& program) { return encode(*Access::graph(program), /*as_text=*/false); }
+
+Program ir::from_bytes(std::string_view bytes) {
+  Program program;
+  try {
+    if (fails_checksum(bytes)) fail("its checksum does not match");
+    decode(bytes, *Access::graph(program));
+  } catch (const Error& error) {
+    fail("cannot restore a program: {}", error.what());
+  }
+  return program;
+}
 
 void Program::save(const std::filesystem::path& path) const {
   std::string extension = path.extension().string();

@@ -1,9 +1,27 @@
+load("//bazel:headers.bzl", "cc_headers")
+
+cc_headers(
+    name = "library_headers",
+    deps = [
+        "//:refluent",
+        "//base:interruption",
+        "//executor:scope_contents",
+        "//graph",
+        "//interop",
+        "//nn",
+        "//numerics",
+        "//ops",
+        "//program:program_bytes",
+        "//transforms",
+    ],
+)
+
 cc_binary(
     name = "_core.abi3.so",
     srcs = glob([
         "*.cc",
         "*.h",
-    ]),
+    ]) + ["//:librefluent.so"],
     additional_linker_inputs = ["exports.lds"],
     # The bindings only convert arguments, so small code that compiles quickly is worth more than fast code.
     copts = [
@@ -11,17 +29,14 @@ cc_binary(
         "-fno-strict-aliasing",
         "-fvisibility=hidden",
     ],
-    linkopts = ["-Wl,--version-script=$(location exports.lds)"],
+    linkopts = [
+        "-Wl,--version-script=$(location exports.lds)",
+        "-Wl,-rpath,$$ORIGIN/lib",
+    ],
     linkshared = True,
     deps = [
-        "//:refluent",
-        "//base:interruption",
-        "//graph",
-        "//interop",
-        "//nn",
-        "//numerics",
-        "//ops",
-        "//transforms",
+        ":library_headers",
+        "@conda//:fmt",
         "@conda//:nanobind",
     ],
 )
@@ -32,6 +47,7 @@ genrule(
     srcs = glob(["refluent/**/*.py"]) + [
         "write_stubs.py",
         ":_core.abi3.so",
+        "//:librefluent.so",
     ],
     outs = ["stubs/{}.pyi".format(module) for module in [
         "__init__",
@@ -42,6 +58,6 @@ genrule(
         "random",
         "special",
     ]],
-    cmd = "$(location @conda//:bin/python) -B $(location write_stubs.py) $(location :_core.abi3.so) $(OUTS)",
+    cmd = "$(location @conda//:bin/python) -B $(location write_stubs.py) $(location :_core.abi3.so) $(location //:librefluent.so) $(OUTS)",
     tools = ["@conda//:bin/python"],
 )

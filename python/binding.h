@@ -28,6 +28,8 @@ void bind_distributed(nb::module_& module);
 void bind_executor(nb::module_& module);
 void bind_gradient_check(nb::module_& module);
 void bind_importers(nb::module_& module);
+void bind_exporters(nb::module_& module);
+void bind_copies(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_optim(nb::module_& module);
 

@@ -78,6 +78,8 @@ void bind_package(nb::module_& module) {
   bind_importers(module);
   bind_nn(module);
   bind_optim(module);
+  bind_exporters(module);
+  bind_copies(module);
 }
 
 }  // namespace

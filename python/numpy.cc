@@ -67,6 +67,30 @@ bool hides_elements(nb::handle value) {
   return nb::cast<bool>(numpy().attr("ma").attr("is_masked")(value));
 }
 
+/// Whether DLPack is the way to the object's elements. NumPy's own protocol comes first wherever it serves, because
+/// only that refuses a PyTorch tensor whose negation is still to be done.
+bool needs_dlpack(nb::handle value) {
+  constexpr int kHost = 1;
+  if (!nb::hasattr(value, "__dlpack__") || !nb::hasattr(value, "__dlpack_device__")) return false;
+  return !nb::hasattr(value, "__array__") || !value.attr("__dlpack_device__")()[0].equal(nb::int_(kHost));
+}
+
+/// A NumPy array, which shares the object's elements if they lie on the host, and otherwise has a copy of them.
+nb::object through_dlpack(const Argument& argument) {
+  using nb::literals::operator""_a;
+  try {
+    try {
+      return numpy().attr("from_dlpack")(argument.value);
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_BufferError) && !error.matches(PyExc_RuntimeError)) throw;
+    }
+    return numpy().attr("from_dlpack")(argument.value, "device"_a = "cpu");
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
+    ir::refuse(std::string(argument.name) + " cannot be read through DLPack: " + nb::str(error.value()).c_str());
+  }
+}
+
 /// The smallest type of a program that holds the elements of a NumPy array.
 DType holding_type(const Argument& argument, nb::handle array) {
   const nb::object dtype = array.attr("dtype");
@@ -95,6 +119,7 @@ Array Converter<Array>::from(const Argument& argument) {
   if (std::optional<Array> shared = share(argument.value)) return *std::move(shared);
   if (as_variable(argument.value) != nullptr)
     argument.refuse("an array, whose elements are known before the program runs");
+  if (needs_dlpack(argument.value)) return from(argument.with(through_dlpack(argument)));
   nb::object array;
   try {
     array = numpy().attr("asarray")(argument.value);
@@ -111,6 +136,7 @@ Array keeping_unsigned(const Argument& argument) {
   if (std::optional<Array> shared = hides_elements(argument.value) ? std::nullopt : share(argument.value)) {
     return *std::move(shared);
   }
+  if (needs_dlpack(argument.value)) return keeping_unsigned(argument.with(through_dlpack(argument)));
   const nb::object dtype = nb::getattr(argument.value, "dtype", nb::none());
   for (const DType type : {DType::kUInt32, DType::kUInt64}) {
     if (!nb::getattr(dtype, "name", nb::none()).equal(nb::str(to_string(type).c_str()))) continue;

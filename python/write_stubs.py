@@ -1,4 +1,4 @@
-"""Writes the package's type stubs. Usage: write_stubs.py COMPILED_MODULE STUB..."""
+"""Writes the package's type stubs. Usage: write_stubs.py COMPILED_MODULE LIBRARY STUB..."""
 
 import importlib
 import re
@@ -27,10 +27,12 @@ def stub_of(module: ModuleType) -> str:
 
 
 def main() -> None:
-    compiled, *stubs = map(Path, sys.argv[1:])
+    compiled, library, *stubs = map(Path, sys.argv[1:])
     with tempfile.TemporaryDirectory() as scratch:
         package = shutil.copytree(Path(__file__).parent / "refluent", Path(scratch, "refluent"))
         shutil.copy(compiled, package)
+        (package / "lib").mkdir()
+        (package / "lib" / library.name).symlink_to(library.resolve())
         sys.path.insert(0, scratch)
         for stub in stubs:
             name = "refluent" if stub.stem == "__init__" else f"refluent.{stub.stem}"

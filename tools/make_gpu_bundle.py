@@ -35,9 +35,7 @@ def add_package(site: Path, cache: Path) -> None:
     (data / "scripts").rename(site / "bin")
     data.rmdir()
     (site / "bin/refluent").chmod(0o755)
-    libraries = PrivateLibraries(
-        [stage / "refluent/_core.abi3.so", stage / "bin/refluent", stage / "librefluent_lapack.so"], cache
-    )
+    libraries = PrivateLibraries([stage / "refluent/lib/librefluent.so", stage / "librefluent_lapack.so"], cache)
     tests = ROOT / "bazel-bin/tests/kernels/kernels_test"
     libraries.relink(tests, site / "bin" / tests.name, ["$ORIGIN", "$ORIGIN/../refluent/lib"])
     for name, path in dependencies([tests]).items():

@@ -1,4 +1,4 @@
-"""Packs the built module, the `refluent` binary and their libraries into a wheel, and prints its path."""
+"""Packs the built module, the `refluent` binary, their libraries and the headers into a wheel, and prints its path."""
 
 import argparse
 import os
@@ -7,6 +7,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import development_files
 import licences
 import package_metadata
 from package_metadata import ROOT
@@ -28,8 +29,8 @@ def binary_search_path() -> list[str]:
 def make_wheel(stage: Path, path: Path, cache: Path, compression: int) -> None:
     stem = package_metadata.stem()
     module, binary = stage / "refluent/_core.abi3.so", stage / "bin/refluent"
-    lapack = stage / "librefluent_lapack.so"
-    libraries = PrivateLibraries([module, binary, lapack], cache)
+    core, lapack = stage / "refluent/lib/librefluent.so", stage / "librefluent_lapack.so"
+    libraries = PrivateLibraries([core, lapack], cache)
     with tempfile.TemporaryDirectory() as scratch, WheelFile(path, "w", compression) as wheel:
 
         def add_relinked(file: Path, name: str, search_path: list[str]) -> None:
@@ -42,7 +43,10 @@ def make_wheel(stage: Path, path: Path, cache: Path, compression: int) -> None:
                 wheel.write(str(file), str(file.relative_to(stage)))
         add_relinked(module, f"refluent/{module.name}", ["$ORIGIN/lib"])
         add_relinked(binary, f"{stem}.data/scripts/refluent", binary_search_path())
+        add_relinked(core, f"refluent/lib/{core.name}", ["$ORIGIN"])
         add_relinked(lapack, f"refluent/lib/{lapack.name}", ["$ORIGIN"])
+        for name, text in development_files.texts().items():
+            wheel.writestr(f"refluent/{name}", text)
         for library in libraries.files():
             wheel.write(str(library), f"refluent/lib/{library.name}")
         if (plugin := stage / "librefluent_mpi.so").exists():

@@ -11,13 +11,16 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 PREFIX = Path(sys.prefix).resolve()
 # A process must have one unwinder, and glibc uses the system's. So this library's symbols keep their names, and our own
 # binaries ask for the system's copy, which is then searched first. Ours supplies the arithmetic that an old one lacks.
 UNWINDER = "libgcc_s.so.1"
+# A C++ caller has its own libstdc++, and catches our exceptions and frees our strings. So the process must also have
+# one record of the exceptions in flight, and one `operator new` and `delete`: those of whichever library comes first.
+PROCESS_WIDE = re.compile(r"__cxa_get_globals(_fast)?|_Zn[wa]m.*|_Zd[la]Pv.*")
 
 
 def output_of(*command: str | Path) -> str:
@@ -39,19 +42,16 @@ def defined_symbols(libraries: Iterable[Path]) -> set[str]:
 
 
 class PrivateLibraries:
-    """The libraries that `binaries` need. They are rewritten once, and kept under `cache`.
+    """The libraries that `binaries` need. They are rewritten once, and kept under `cache`."""
 
-    Those in `shared` keep their names and their symbols, so that the rest of the process can use them too.
-    """
-
-    def __init__(self, binaries: Iterable[Path], cache: Path, shared: Collection[str] = ()) -> None:
+    def __init__(self, binaries: Iterable[Path], cache: Path) -> None:
         found = dependencies(binaries)
         self._originals = {name: path for name, path in sorted(found.items()) if path.is_relative_to(PREFIX)}
-        self._names = {name: name if name in shared else name.replace(".so", "-refluent.so", 1) for name in found}
+        self._names = {name: name.replace(".so", "-refluent.so", 1) for name in found}
         recipe = repr([(self._names[name], path) for name, path in self._originals.items()])
         self._folder = cache / hashlib.sha256(recipe.encode() + Path(__file__).read_bytes()).hexdigest()[:12]
         if not self._folder.exists():
-            renamed = self._originals.keys() - {UNWINDER, *shared}
+            renamed = self._originals.keys() - {UNWINDER}
             self._build([path for name, path in found.items() if name not in renamed])
 
     def files(self) -> list[Path]:
@@ -74,6 +74,7 @@ class PrivateLibraries:
         draft = Path(tempfile.mkdtemp(dir=self._folder.parent))
         try:
             symbols = defined_symbols(self._originals.values()) - defined_symbols(unrenamed)
+            symbols = {name for name in symbols if not PROCESS_WIDE.fullmatch(name)}
             # The part after a dot is one that demanglers accept.
             (draft / "symbols.txt").write_text("".join(f"{name} {name}.refluent\n" for name in sorted(symbols)))
             for name, path in self._originals.items():

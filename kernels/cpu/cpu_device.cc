@@ -19,21 +19,36 @@ using enum ir::OpKind;
 
 constexpr int kMostThreads = 1024;
 
-/// Whatever has no kernel of its own runs on the reference.
-Compiled compile_reference(const Request& request) {
-  return on_dense_arrays(request, make_kernel([request](std::byte* const* pointers) {
-                           std::vector<Array> inputs;
-                           inputs.reserve(request.inputs.size());
-                           for (const Layout& input : request.inputs) {
-                             inputs.emplace_back(input.dtype, input.shape, pointers[inputs.size()]);
-                           }
-                           std::vector<Array> outputs;
-                           for (const Layout& output : request.outputs) {
-                             outputs.emplace_back(output.dtype, output.shape, pointers[inputs.size() + outputs.size()]);
-                           }
-                           reference::evaluate_into(request.kind, inputs, request.attributes, outputs);
-                         }));
-}
+/// Whatever has no kernel of its own runs on the reference. That takes arrays, whose shapes would be allocated at each
+/// call, so it keeps those of its last few sets of addresses.
+class ReferenceKernel final : public Kernel {
+ public:
+  explicit ReferenceKernel(Request request) : request_(std::move(request)) {}
+
+  void run(std::byte* const* pointers) override {
+    const std::span<const Array> arrays = arrays_at(pointers);
+    const size_t inputs = request_.inputs.size();
+    reference::evaluate_into(request_.kind, arrays.first(inputs), request_.attributes, arrays.subspan(inputs));
+  }
+
+ private:
+  const std::vector<Array>& arrays_at(std::byte* const* pointers) {
+    const std::span addresses(pointers, request_.inputs.size() + request_.outputs.size());
+    for (const std::vector<Array>& arrays : recent_) {
+      if (std::ranges::equal(arrays, addresses, {}, &Array::bytes)) return arrays;
+    }
+    std::vector<Array>& arrays = recent_[misses_++ % recent_.size()];
+    arrays.clear();
+    for (const std::vector<Layout>* layouts : {&request_.inputs, &request_.outputs}) {
+      for (const Layout& layout : *layouts) arrays.emplace_back(layout.dtype, layout.shape, addresses[arrays.size()]);
+    }
+    return arrays;
+  }
+
+  Request request_;
+  std::array<std::vector<Array>, 8> recent_;
+  size_t misses_ = 0;
+};
 
 template <auto kCompile>
 std::optional<Compiled> for_any_type(const Request& request, const Pool& pool, const native::Target& target) {
@@ -82,7 +97,7 @@ class CpuDevice final : public Device {
       return on_dense_arrays(request, compile_with_lapack(request, pool_->threads()));
     }
     std::optional<Compiled> compiled = compile_fast(request);
-    return compiled ? std::move(*compiled) : compile_reference(request);
+    return compiled ? std::move(*compiled) : on_dense_arrays(request, std::make_unique<ReferenceKernel>(request));
   }
 
   bool has_kernel(const ir::Signature& call) const override { return has_row_kernel(call); }

@@ -10,6 +10,7 @@ import numpy as np
 import refluent as rf
 from refluent import _core
 from refluent._orders import differentiating
+from refluent._pickling import remembered
 from refluent._tracing import (
     Function,
     anywhere,
@@ -105,6 +106,7 @@ def _value_and_grad(
     return both
 
 
+@remembered
 def value_and_grad(
     fun: Function,
     argnums: Argnums = 0,
@@ -119,6 +121,7 @@ def value_and_grad(
     return anywhere(named_like(fun, _value_and_grad("value_and_grad", fun, argnums, has_aux, allow_int, allow_unused)))
 
 
+@remembered
 def grad(
     fun: Function,
     argnums: Argnums = 0,
@@ -275,6 +278,7 @@ def _jacobian(name: str, fun: Function, argnums: Argnums, has_aux: bool, allow_u
     return anywhere(named_like(fun, jacobian))
 
 
+@remembered
 def jacfwd(
     fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False, *, allow_unused: bool = False
 ) -> Function:
@@ -286,6 +290,7 @@ def jacfwd(
     return _jacobian("jacfwd", fun, argnums, has_aux, allow_unused)
 
 
+@remembered
 def jacrev(
     fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False, *, allow_unused: bool = False
 ) -> Function:
@@ -294,6 +299,7 @@ def jacrev(
     return _jacobian("jacrev", fun, argnums, has_aux, allow_unused)
 
 
+@remembered
 def hessian(
     fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False, *, allow_unused: bool = False
 ) -> Function:

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 import refluent as rf
 from refluent import _core
 from refluent._orders import privately
+from refluent._pickling import picklable
 from refluent._tracing import (
     Arguments,
     Compiled,
@@ -44,7 +45,7 @@ class Jitted:
         require_function(fun, "jit")
         named_like(fun, self)
         self._fun, self._default_dtype, self._seed = fun, default_dtype, seed
-        self._executor = rf.Executor(device)
+        self._device, self._executor = device, rf.Executor(device)
         self.scope = self._executor.scope if scope is None else scope
         self._traces: dict[Hashable, Compiled] = {}
         self._numbers = {static_argnums} if isinstance(static_argnums, int) else set(static_argnums or ())
@@ -103,6 +104,16 @@ class Jitted:
         and so on. A `ShapeDtypeStruct` in place of an array can leave sizes unknown.
         """
         return self._trace(self._marked(args, kwargs)).program
+
+    def _remade(self, fun: Any, scope: rf.Scope) -> tuple[Any, ...]:
+        return fun, self._numbers, self._names, self._device, scope, self._default_dtype, self._seed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Keeps the function, the options and the scope's values. The copy traces for itself."""
+        return Jitted, self._remade(picklable(self._fun), self.scope)
+
+    def __copy__(self) -> "Jitted":
+        return Jitted(*self._remade(self._fun, self.scope))
 
     def __get__(self, instance: object, owner: type | None = None) -> Self | types.MethodType:
         return self if instance is None else types.MethodType(self, instance)

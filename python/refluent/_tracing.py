@@ -28,7 +28,8 @@ class ShapeDtypeStruct:
 
 
 def is_array(leaf: Any) -> bool:
-    return isinstance(leaf, ShapeDtypeStruct) or (hasattr(leaf, "__array__") and not isinstance(leaf, rf.Variable))
+    has_elements = hasattr(leaf, "__array__") or hasattr(leaf, "__dlpack__")
+    return isinstance(leaf, ShapeDtypeStruct) or (has_elements and not isinstance(leaf, rf.Variable))
 
 
 def is_number(leaf: Any) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 import refluent as rf
 from refluent import _core
+from refluent._pickling import remembered
 from refluent._tracing import (
     Function,
     anywhere,
@@ -18,6 +19,7 @@ from refluent._tracing import (
 from refluent._trees import Structure, spread, tree_flatten, tree_leaves
 
 
+@remembered
 def vmap(
     fun: Function,
     in_axes: Any = 0,

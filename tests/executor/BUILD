@@ -1,3 +1,8 @@
+exports_files([
+    "allocations.cc",
+    "allocations.h",
+])
+
 cc_test(
     name = "memory_test",
     size = "small",

@@ -4,9 +4,11 @@ import importlib.util
 from collections.abc import Sequence
 
 from refluent import _core
+from refluent._pickling import remembered
 from refluent._tracing import Function, require_function
 
 
+@remembered
 def from_jax(fun: Function, *, shapes: Sequence[object] | None = None, order: int | None = None) -> Function:
     """A JAX function as a function of variables, which works in any program and under any transform.
 

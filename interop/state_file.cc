@@ -1,4 +1,4 @@
-#include "cli/state.h"
+#include "interop/state_file.h"
 
 #include <cmath>
 
@@ -6,7 +6,7 @@
 #include "interop/arrays/state.h"
 #include "program/builder.h"
 
-namespace refluent::cli {
+namespace refluent::formats {
 namespace {
 
 using ir::fail;
@@ -45,7 +45,7 @@ Names load_state(const std::string& path, const Program& program, const Scope& s
   std::map<std::string, ir::Type> types;
   for (const ir::Parameter& parameter : graph.parameters) types[parameter.name()] = parameter.initial->type;
   Names unused;
-  formats::State state = formats::read_state(path, [&](const std::string& name) {
+  State state = read_state(path, [&](const std::string& name) {
     const bool is_used = types.contains(name) || is_bookkeeping(name);
     if (!is_used) unused.push_back(name);
     return is_used;
@@ -78,4 +78,4 @@ Names load_state(const std::string& path, const Program& program, const Scope& s
   return state.files;
 }
 
-}  // namespace refluent::cli
+}  // namespace refluent::formats
