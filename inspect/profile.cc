@@ -84,6 +84,18 @@ std::string distinct_ops(std::string_view list) {
   return text;
 }
 
+// A source such as "linear in layers.0.gate at model.py:9" names its submodule.
+std::string_view module_of(std::string_view source, int depth) {
+  constexpr std::string_view kBefore = " in ";
+  const std::string_view call = source.substr(0, source.find(" at "));
+  const size_t start = call.find(kBefore);
+  if (start == std::string_view::npos) return {};
+  const std::string_view path = call.substr(start + kBefore.size());
+  size_t end = path.find('.');
+  while (--depth > 0 && end != std::string_view::npos) end = path.find('.', end + 1);
+  return path.substr(0, end);
+}
+
 }  // namespace
 
 Profile profile(const Program& program, const Feed& feed, const std::vector<Fetch>& fetch,
@@ -122,6 +134,14 @@ Profile profile(const Program& program, const Feed& feed, const std::vector<Fetc
   };
   for (int64_t step = 0; step < options.steps; ++step) timed_run();
   return result;
+}
+
+std::map<std::string, double> Profile::by_module(int depth) const {
+  if (depth < 1) ir::fail("the depth of submodules must be at least 1, not {}", depth);
+  std::map<std::string, double> times;
+  for (const Kernel& kernel : kernels)
+    times[std::string(module_of(kernel.source, depth))] += kernel.time / static_cast<double>(steps);
+  return times;
 }
 
 void Profile::save_trace(const std::filesystem::path& path) const {

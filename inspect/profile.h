@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -44,6 +45,9 @@ struct Profile {
   std::vector<Event> events;
   static constexpr size_t kMaxEvents = 200'000;
 
+  /// The time of one run in each submodule of an imported PyTorch module, gradients included. Only the first `depth`
+  /// parts of a path count, and "" stands for whatever lies in no submodule.
+  std::map<std::string, double> by_module(int depth = 1) const;
   /// Writes the events as JSON in the trace event format, which Perfetto opens.
   void save_trace(const std::filesystem::path& path) const;
 };

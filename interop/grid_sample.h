@@ -6,8 +6,7 @@
 
 namespace refluent::importers {
 
-/// Samples x[batch, channels, spatial...] at grid[batch, places..., axes], whose coordinates run from -1 to 1 and
-/// start with the last axis. `padding` is "zeros", "border" or "reflection".
+/// `nn::grid_sample`, with its options as model files spell them.
 Variable grid_sample(const Variable& x, const Variable& grid, const std::string& mode, const std::string& padding,
                      bool align_corners);
 

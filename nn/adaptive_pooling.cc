@@ -104,12 +104,21 @@ Variable adaptive_avg_pool2d(const Input& x, const PerAxis<Size>& output_size) {
   return adaptive_avg_pool(2, x, output_size);
 }
 
+Variable adaptive_avg_pool3d(const Input& x, const PerAxis<Size>& output_size) {
+  const ir::Site site("adaptive_avg_pool3d", x.location);
+  return adaptive_avg_pool(3, x, output_size);
+}
+
 Variable adaptive_max_pool1d(const Input& x, const PerAxis<Size>& output_size) {
   return adaptive_max_pool1d_with_indices(x, output_size).values;
 }
 
 Variable adaptive_max_pool2d(const Input& x, const PerAxis<Size>& output_size) {
   return adaptive_max_pool2d_with_indices(x, output_size).values;
+}
+
+Variable adaptive_max_pool3d(const Input& x, const PerAxis<Size>& output_size) {
+  return adaptive_max_pool3d_with_indices(x, output_size).values;
 }
 
 Maxima adaptive_max_pool1d_with_indices(const Input& x, const PerAxis<Size>& output_size) {
@@ -120,6 +129,11 @@ Maxima adaptive_max_pool1d_with_indices(const Input& x, const PerAxis<Size>& out
 Maxima adaptive_max_pool2d_with_indices(const Input& x, const PerAxis<Size>& output_size) {
   const ir::Site site("adaptive_max_pool2d", x.location);
   return adaptive_max_pool(2, x, output_size);
+}
+
+Maxima adaptive_max_pool3d_with_indices(const Input& x, const PerAxis<Size>& output_size) {
+  const ir::Site site("adaptive_max_pool3d", x.location);
+  return adaptive_max_pool(3, x, output_size);
 }
 
 }  // namespace refluent::nn

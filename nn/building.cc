@@ -31,11 +31,16 @@ Variable as_float(const Program& program, const Size& size, DType dtype) {
   return cast(program, to_operand(size), Promotion{dtype, true});
 }
 
+std::string_view spatial_names(int axes) {
+  if (axes == 1) return "length";
+  return axes == 2 ? "height, width" : "depth, height, width";
+}
+
 Images::Images(const Variable& x, int spatial_axes) : unbatched(x.rank() == spatial_axes + 1) {
   require_float("the input", x);
   require_rank(
       "the input", x, spatial_axes + 1, spatial_axes + 2,
-      fmt::format("[batch, channels, {0}] or [channels, {0}]", spatial_axes == 1 ? "length" : "height, width"));
+      fmt::format("[batch, channels, {0}] or [channels, {0}]", spatial_names(spatial_axes)));
   batch = unbatched ? expand_dims(x, 0) : x;
 }
 

@@ -21,6 +21,9 @@ Variable is_training(const Program& program);
 /// A size as a weak scalar of a float type.
 Variable as_float(const Program& program, const Size& size, DType dtype);
 
+/// What an error calls so many spatial axes, as in "height, width".
+std::string_view spatial_names(int axes);
+
 /// Float images that may have come without a batch axis.
 struct Images {
   Images(const Variable& x, int spatial_axes);

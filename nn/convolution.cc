@@ -19,7 +19,7 @@ using internal::WindowLayout;
 
 void require_filter(const Variable& x, const Variable& weight, int axes, int64_t groups, std::string_view channels) {
   internal::require_rank("the weight", weight, axes + 2, axes + 2,
-                         fmt::format("[{}, {}]", channels, axes == 1 ? "length" : "height, width"));
+                         fmt::format("[{}, {}]", channels, internal::spatial_names(axes)));
   internal::require_weight("the weight", weight, x, weight.shape());
   require(groups >= 1, "groups is {}, but must be at least 1.", groups);
   require(weight.shape()[0] == kUnknown || weight.shape()[0] % groups == 0,
@@ -112,6 +112,11 @@ Variable conv2d(const Input& x, const Variable& weight, const Variable& bias, co
   return conv(2, x, weight, bias, options);
 }
 
+Variable conv3d(const Input& x, const Variable& weight, const Variable& bias, const ConvOptions& options) {
+  const ir::Site site("conv3d", x.location);
+  return conv(3, x, weight, bias, options);
+}
+
 Variable conv_transpose1d(const Input& x, const Variable& weight, const Variable& bias,
                           const ConvTransposeOptions& options) {
   const ir::Site site("conv_transpose1d", x.location);
@@ -122,6 +127,12 @@ Variable conv_transpose2d(const Input& x, const Variable& weight, const Variable
                           const ConvTransposeOptions& options) {
   const ir::Site site("conv_transpose2d", x.location);
   return conv_transpose(2, x, weight, bias, options);
+}
+
+Variable conv_transpose3d(const Input& x, const Variable& weight, const Variable& bias,
+                          const ConvTransposeOptions& options) {
+  const ir::Site site("conv_transpose3d", x.location);
+  return conv_transpose(3, x, weight, bias, options);
 }
 
 }  // namespace refluent::nn

@@ -27,6 +27,7 @@ struct ConvOptions {
 /// Cross-correlates x with weight[out, in / groups, spatial...], and adds bias[out].
 Variable conv1d(const Input& x, const Variable& weight, const Variable& bias = {}, const ConvOptions& options = {});
 Variable conv2d(const Input& x, const Variable& weight, const Variable& bias = {}, const ConvOptions& options = {});
+Variable conv3d(const Input& x, const Variable& weight, const Variable& bias = {}, const ConvOptions& options = {});
 
 struct ConvTransposeOptions {
   PerAxis<int64_t> stride = 1;
@@ -42,6 +43,8 @@ struct ConvTransposeOptions {
 Variable conv_transpose1d(const Input& x, const Variable& weight, const Variable& bias = {},
                           const ConvTransposeOptions& options = {});
 Variable conv_transpose2d(const Input& x, const Variable& weight, const Variable& bias = {},
+                          const ConvTransposeOptions& options = {});
+Variable conv_transpose3d(const Input& x, const Variable& weight, const Variable& bias = {},
                           const ConvTransposeOptions& options = {});
 
 }  // namespace refluent::nn

@@ -44,4 +44,16 @@ Variable dropout2d(const Input& x, double p, const DropoutOptions& options) {
   return drop(x, p, options, 2);
 }
 
+Variable dropout3d(const Input& x, double p, const DropoutOptions& options) {
+  const ir::Site site("dropout3d", x.location);
+  internal::require_rank("the input", x, 4, 5,
+                         "[batch, channels, depth, height, width] or [channels, depth, height, width]");
+  return drop(x, p, options, 3);
+}
+
+Variable is_training(const Program& program, Location location) {
+  const ir::Site site("is_training", location);
+  return internal::is_training(program);
+}
+
 }  // namespace refluent::nn

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "program/variable.h"
+#include "program/program.h"
 
 namespace refluent::nn {
 
@@ -15,5 +15,9 @@ Variable dropout(const Input& x, double p = 0.5, const DropoutOptions& options =
 /// Like `dropout`, but zeroes whole channels of x[batch, channels, spatial...] or of x[channels, spatial...].
 Variable dropout1d(const Input& x, double p = 0.5, const DropoutOptions& options = {});
 Variable dropout2d(const Input& x, double p = 0.5, const DropoutOptions& options = {});
+Variable dropout3d(const Input& x, double p = 0.5, const DropoutOptions& options = {});
+
+/// A bool scalar that is true, except in a test clone. A `cond` on it gives any layer a test mode.
+Variable is_training(const Program& program, Location location = Location::current());
 
 }  // namespace refluent::nn

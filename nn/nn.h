@@ -9,6 +9,7 @@
 #include "nn/convolution.h"       // IWYU pragma: export
 #include "nn/dropout.h"           // IWYU pragma: export
 #include "nn/embedding.h"         // IWYU pragma: export
+#include "nn/grid_sample.h"  // IWYU pragma: export
 #include "nn/init.h"              // IWYU pragma: export
 #include "nn/linear.h"            // IWYU pragma: export
 #include "nn/losses.h"            // IWYU pragma: export

@@ -53,6 +53,10 @@ Variable max_pool2d(const Input& x, const PerAxis<int64_t>& kernel_size, const M
   return max_pool2d_with_indices(x, kernel_size, options).values;
 }
 
+Variable max_pool3d(const Input& x, const PerAxis<int64_t>& kernel_size, const MaxPoolOptions& options) {
+  return max_pool3d_with_indices(x, kernel_size, options).values;
+}
+
 Maxima max_pool1d_with_indices(const Input& x, const PerAxis<int64_t>& kernel_size, const MaxPoolOptions& options) {
   const ir::Site site("max_pool1d", x.location);
   return max_pool(1, x, kernel_size, options);
@@ -63,6 +67,11 @@ Maxima max_pool2d_with_indices(const Input& x, const PerAxis<int64_t>& kernel_si
   return max_pool(2, x, kernel_size, options);
 }
 
+Maxima max_pool3d_with_indices(const Input& x, const PerAxis<int64_t>& kernel_size, const MaxPoolOptions& options) {
+  const ir::Site site("max_pool3d", x.location);
+  return max_pool(3, x, kernel_size, options);
+}
+
 Variable avg_pool1d(const Input& x, const PerAxis<int64_t>& kernel_size, const AvgPoolOptions& options) {
   const ir::Site site("avg_pool1d", x.location);
   return avg_pool(1, x, kernel_size, options);
@@ -71,6 +80,11 @@ Variable avg_pool1d(const Input& x, const PerAxis<int64_t>& kernel_size, const A
 Variable avg_pool2d(const Input& x, const PerAxis<int64_t>& kernel_size, const AvgPoolOptions& options) {
   const ir::Site site("avg_pool2d", x.location);
   return avg_pool(2, x, kernel_size, options);
+}
+
+Variable avg_pool3d(const Input& x, const PerAxis<int64_t>& kernel_size, const AvgPoolOptions& options) {
+  const ir::Site site("avg_pool3d", x.location);
+  return avg_pool(3, x, kernel_size, options);
 }
 
 }  // namespace refluent::nn

@@ -25,8 +25,10 @@ struct Maxima {
 /// The maximum of each window. The first of equals takes the whole gradient.
 Variable max_pool1d(const Input& x, const PerAxis<int64_t>& kernel_size, const MaxPoolOptions& options = {});
 Variable max_pool2d(const Input& x, const PerAxis<int64_t>& kernel_size, const MaxPoolOptions& options = {});
+Variable max_pool3d(const Input& x, const PerAxis<int64_t>& kernel_size, const MaxPoolOptions& options = {});
 Maxima max_pool1d_with_indices(const Input& x, const PerAxis<int64_t>& kernel_size, const MaxPoolOptions& options = {});
 Maxima max_pool2d_with_indices(const Input& x, const PerAxis<int64_t>& kernel_size, const MaxPoolOptions& options = {});
+Maxima max_pool3d_with_indices(const Input& x, const PerAxis<int64_t>& kernel_size, const MaxPoolOptions& options = {});
 
 struct AvgPoolOptions {
   /// The kernel's size, if empty.
@@ -44,5 +46,6 @@ struct AvgPoolOptions {
 /// The mean of each window.
 Variable avg_pool1d(const Input& x, const PerAxis<int64_t>& kernel_size, const AvgPoolOptions& options = {});
 Variable avg_pool2d(const Input& x, const PerAxis<int64_t>& kernel_size, const AvgPoolOptions& options = {});
+Variable avg_pool3d(const Input& x, const PerAxis<int64_t>& kernel_size, const AvgPoolOptions& options = {});
 
 }  // namespace refluent::nn

@@ -1,5 +1,6 @@
 #include "nn/resampling.h"
 
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -23,24 +24,36 @@ Size scaled_size(const Size& size, double factor) {
   return astype(astype(size.scalar(), DType::kFloat64) * factor, DType::kInt64);
 }
 
+bool blends(Interpolation mode) { return mode == Interpolation::kLinear || mode == Interpolation::kCubic; }
+
 internal::Resampling resampling_of(const InterpolateOptions& options) {
   using enum internal::Coordinates;
-  if (options.mode == Interpolation::kLinear) {
-    return {.filter = internal::Filter::kLinear,
-            .coordinates = options.align_corners ? kAlignCorners : kHalfPixel,
-            .multiplies = true};
+  if (blends(options.mode)) {
+    return {.filter = options.mode == Interpolation::kCubic ? internal::Filter::kCubic : internal::Filter::kLinear,
+            .coordinates = options.align_corners && !options.antialias ? kAlignCorners : kHalfPixel,
+            .multiplies = true,
+            .cubic_coefficient = options.antialias ? -0.5 : -0.75,
+            .excludes_outside = options.antialias,
+            .antialias = options.antialias};
   }
   return {.coordinates = options.mode == Interpolation::kNearest ? kAsymmetric : kCentres, .multiplies = true};
 }
 
-/// The scale that spaces the samples of an axis. Linear resizing copies one whose size stays, whatever the factor.
-Variable scale_of(const Variable& x, int axis, const Size& count, double factor, Interpolation mode) {
+/// The scale that spaces the samples of an axis, or nothing for the ratio of the sizes.
+Variable scale_of(const Variable& x, int axis, const Size& count, std::optional<double> factor,
+                  const InterpolateOptions& options) {
   const Program program = x.program();
   const Size size = x.size(axis);
-  const bool is_linear = mode == Interpolation::kLinear;
-  const bool stays = is_linear && size.known() && size.known() == count.known();
-  Variable scale = ir::scalar(program, stays ? 1 : factor, DType::kFloat64);
-  return is_linear && !size.known() ? where(count.in(program) == size.scalar(), 1, scale) : scale;
+  if (options.align_corners && options.antialias) {  // PyTorch then takes only the spacing from the corners.
+    const auto gaps = [&](const Size& pixels) { return astype((pixels - 1).in(program), DType::kFloat64); };
+    return where(gaps(count) > 0, gaps(count) / gaps(size), std::numeric_limits<double>::infinity());
+  }
+  if (!factor || options.align_corners) return {};
+  // These copy an axis whose size stays, whatever the factor.
+  const bool copies = options.mode == Interpolation::kLinear || options.antialias;
+  const bool stays = copies && size.known() && size.known() == count.known();
+  Variable scale = ir::scalar(program, stays ? 1 : *factor, DType::kFloat64);
+  return copies && !size.known() ? where(count.in(program) == size.scalar(), 1, scale) : scale;
 }
 
 /// Splits the last three axes into five, permutes those, and joins them into three again.
@@ -79,7 +92,8 @@ Variable interpolate(const Input& x, const InterpolateOptions& options) {
   const bool by_factor = !options.scale_factor.values.empty();
   require(by_factor == options.size.values.empty(), "give either size or scale_factor.");
   require(by_factor || !options.recompute_scale_factor, "recompute_scale_factor needs scale_factor, not size.");
-  require(!options.align_corners || options.mode == Interpolation::kLinear, "align_corners is only for linear modes.");
+  require(!options.align_corners || blends(options.mode), "align_corners is only for linear and cubic modes.");
+  require(!options.antialias || blends(options.mode), "antialias is only for linear and cubic modes.");
 
   const int axes = x.rank() - 2;
   const std::vector<double> factors =
@@ -92,13 +106,13 @@ Variable interpolate(const Input& x, const InterpolateOptions& options) {
                                           "the spatial sizes of the input and of the result must be at least 1.");
   }
   if (options.mode == Interpolation::kArea) {
-    require(axes <= 2, "area interpolation takes 1 or 2 spatial axes, but the input is {}.", internal::type_name(x));
-    return axes == 1 ? adaptive_avg_pool1d(result, sizes) : adaptive_avg_pool2d(result, sizes);
+    constexpr std::array kPools = {adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d};
+    return kPools.at(axes - 1)(result, sizes);
   }
   // The last axis is the slowest to gather along, so it goes first, while an image that grows is still small.
   for (int axis = axes - 1; axis >= 0; --axis) {
     const bool spaced = by_factor && !options.recompute_scale_factor;
-    const Variable scale = spaced ? scale_of(x, 2 + axis, sizes[axis], factors[axis], options.mode) : Variable();
+    const Variable scale = scale_of(x, 2 + axis, sizes[axis], spaced ? std::optional(factors[axis]) : std::nullopt, options);
     result = internal::resize_axis(result, 2 + axis, {sizes[axis], scale}, resampling_of(options));
   }
   return fresh(result, x);

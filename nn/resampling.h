@@ -10,6 +10,7 @@ enum class Interpolation : uint8_t {
   kNearestExact,  // Takes the pixel whose centre is nearest.
   kLinear,        // Along every spatial axis, so bilinear on images.
   kArea,          // Adaptive average pooling.
+  kCubic,         // Along every spatial axis, so bicubic on images.
 };
 
 struct InterpolateOptions {
@@ -17,10 +18,12 @@ struct InterpolateOptions {
   PerAxis<Size> size = {};
   PerAxis<double> scale_factor = {};
   Interpolation mode = Interpolation::kNearest;
-  /// For kLinear: lines up the centres of the corner pixels, not their outer edges.
+  /// For kLinear and kCubic: lines up the centres of the corner pixels, not their outer edges.
   bool align_corners = false;
   /// Spaces the samples by the ratio of the sizes, not by `scale_factor`.
   bool recompute_scale_factor = false;
+  /// For kLinear and kCubic: averages over the pixels that a smaller image drops, as Pillow does.
+  bool antialias = false;
 };
 
 /// Resizes the spatial axes of x[batch, channels, spatial...].

@@ -29,7 +29,10 @@ cc_binary(
 # The package's type stubs, written from the module itself so that the two cannot differ.
 genrule(
     name = "stubs",
-    srcs = glob(["refluent/*.py"]) + [
+    srcs = glob([
+        "refluent/*.py",
+        "refluent/*/__init__.py",
+    ]) + [
         "write_stubs.py",
         ":_core.abi3.so",
     ],

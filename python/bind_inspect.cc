@@ -105,6 +105,15 @@ void bind_profile(nb::module_& module) {
       .def_ro("run_time", &Profile::run_time, "The median time of a run, in seconds.")
       .def_ro("peak_bytes", &Profile::peak_bytes, "The most that a run holds in arguments, values and results.")
       .def(
+          "by_module",
+          [](const Profile& self, int depth) {
+            nb::dict times;
+            for (const auto& [path, time] : self.by_module(depth)) times[path.c_str()] = time;
+            return times;
+          },
+          "depth"_a = 1, nb::sig("def by_module(self, depth: int = 1) -> dict[str, float]"),
+          "The seconds of one run in each submodule of a PyTorch module, to that depth, with \"\" for the rest.")
+      .def(
           "save_trace",
           [](const Profile& self, nb::handle path) {
             self.save_trace(Call("save_trace").get<std::filesystem::path>(path, "path"));

@@ -105,6 +105,10 @@ void bind_regularisers(nb::module_& module) {
   define_dropout(module, "dropout1d", nn::dropout1d, "dropout of whole channels of input[batch, channels, length].");
   define_dropout(module, "dropout2d", nn::dropout2d,
                  "dropout of whole channels of input[batch, channels, height, width].");
+  define_dropout(module, "dropout3d", nn::dropout3d,
+                 "dropout of whole channels of input[batch, channels, depth, height, width].");
+  define_function(module, "is_training", "", "A bool that is true, except in a test clone. Pass it to `cond`.",
+                  [](const Call& call) { return nn::is_training(call.program()); });
   define_op(module, "clip_by_norm", "x, max_norm", "Scales x down, if need be, to a Euclidean norm of max_norm.",
             [](const Variable& x, const Operand& max_norm) { return nn::clip_by_norm(x, max_norm); });
   define_op(module, "global_norm", "values", "The Euclidean norm of all the elements of all the values.",

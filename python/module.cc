@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "python/bind_inspect.h"
+#include "python/bind_stages.h"
 #include "python/binding.h"
 #include "python/running.h"
 
@@ -75,6 +76,7 @@ void bind_package(nb::module_& module) {
   bind_func(module);
   bind_gradient_check(module);
   bind_inspect(module);
+  bind_stages(module);
   bind_importers(module);
   bind_nn(module);
   bind_optim(module);

@@ -57,6 +57,7 @@ def make_wheel(stage: Path, path: Path, cache: Path, compression: int) -> None:
         for name, file in licences.files().items():
             wheel.writestr(f"{stem}.dist-info/licenses/{name}", file.read_bytes())
         wheel.writestr(f"{stem}.dist-info/METADATA", package_metadata.render())
+        wheel.writestr(f"{stem}.dist-info/entry_points.txt", package_metadata.entry_points())
         wheel.writestr(f"{stem}.dist-info/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {TAG}\n")
 
 

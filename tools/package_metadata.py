@@ -12,6 +12,12 @@ def stem() -> str:
     return f"{PROJECT['name']}-{PROJECT['version']}"
 
 
+def entry_points() -> str:
+    """The text of entry_points.txt."""
+    groups = PROJECT["entry-points"].items()
+    return "".join(f"[{group}]\n" + "".join(f"{k} = {v}\n" for k, v in entries.items()) for group, entries in groups)
+
+
 def render() -> str:
     """The text of METADATA and PKG-INFO."""
     fields = [

@@ -21,6 +21,8 @@ def _load() -> None:
     importlib.import_module("refluent.typing")
     func = importlib.import_module("refluent.func")
     globals().update({name: vars(func)[name] for name in ("grad", "jacfwd", "jacrev", "jit", "value_and_grad", "vmap")})
+    pytorch = importlib.import_module("refluent._torch")
+    globals().update(from_torch=pytorch.from_torch, to_torch=pytorch.to_torch)
     importlib.import_module("refluent._hints").add_hints(sys.modules[__name__])
 
 

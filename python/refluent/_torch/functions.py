@@ -1,0 +1,193 @@
+"""The calls of PyTorch's Python interface that would otherwise reach no operator, or lose their meaning on the way."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from refluent._torch import autograd, private
+from refluent._torch.control_flow import HIGHER_ORDER
+from refluent._torch.sizes import BRANCH_REMEDY, SYMBOLIC
+from refluent._torch.tensors import StandIn, tensor_of, value_of
+from refluent._torch.trace import Trace, current
+
+type Function = Callable[..., Any]
+
+Tensor = torch.Tensor
+
+
+def _get_data(tensor: Tensor) -> Tensor:
+    value = value_of(tensor).detached()
+    value.is_unversioned = True
+    return tensor_of(value)
+
+
+def _set_data(tensor: Tensor, new: Tensor) -> None:
+    old = value_of(tensor)
+    if (old.example.shape, old.example.dtype) != (value_of(new).example.shape, new.dtype) or old.parent is not None:
+        current().refuse("setting `.data` can only give new elements to a tensor that is no view, in its shape and type")
+    with torch.no_grad():
+        _get_data(tensor).copy_(new)
+
+
+def _set_requires_grad(tensor: Tensor, requires_grad: bool = True) -> Tensor:
+    current().as_call("requires_grad_", lambda: value_of(tensor).set_requires_grad(requires_grad))
+    return tensor
+
+
+class _GradientNode:
+    """Says that a tensor has a history, and no more."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        current().refuse(f"it uses grad_fn.{name}, but a traced tensor has no graph of PyTorch's")
+
+
+def _has_history(tensor: Tensor) -> bool:
+    return value_of(tensor).requires_grad and value_of(tensor).is_result
+
+
+def _refusing(reason: str) -> Function:
+    return lambda *_args, **_kwargs: current().refuse(reason)
+
+
+def _of_elements(name: str) -> Function:
+    def call(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        value = value_of(tensor)
+        if not value.is_known:
+            current().refuse(f"{name} needs a tensor's elements, which only a run has. {BRANCH_REMEDY}")
+        value.storage.was_read = True
+        with private.untraced():
+            result = getattr(value.elements, name)(*args, **kwargs)
+        if hasattr(result, "flags"):  # The trace would not see a write through NumPy.
+            result = result.view()
+            result.flags.writeable = False
+        return result
+
+    return call
+
+
+def _tolist(tensor: Tensor) -> Any:
+    if value_of(tensor).is_known:
+        return _of_elements("tolist")(tensor)
+    return [_tolist(row) for row in tensor] if tensor.ndim else tensor.item()
+
+
+def _of_layout(name: str) -> Function:
+    def call(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        with private.untraced():
+            return getattr(value_of(tensor).example.meta(), name)(*args, **kwargs)
+
+    return call
+
+
+def _changing_view(name: str) -> Function:
+    """Such as `squeeze_`, which turns a tensor into a view of what it was."""
+
+    def call(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if not isinstance(tensor, StandIn):
+            current().refuse(f"{name}_ changes the shape of a tensor that outlives the call")
+        with torch.enable_grad():
+            view = getattr(tensor, name)(*args, **kwargs)
+        if view is not tensor:
+            private.swap_contents(tensor, view)
+            tensor._value, view._value = view._value, tensor._value
+        return tensor
+
+    return call
+
+
+def _holds_unknowns(data: Any) -> bool:
+    return any(map(_holds_unknowns, data)) if isinstance(data, list | tuple) else isinstance(data, (Tensor, *SYMBOLIC))
+
+
+def _assembled(data: Any, dtype: torch.dtype | None) -> Tensor:
+    if isinstance(data, list | tuple):
+        return torch.stack([_assembled(item, dtype) for item in data])
+    if isinstance(data, Tensor):
+        return data.detach().reshape(()).to(dtype or data.dtype)
+    return torch.full((), data, dtype=dtype)
+
+
+def _from_data(original: Function) -> Function:
+    """PyTorch would turn each item into a Python number first."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        like, data = (args[0], args[1]) if original is Tensor.new_tensor else (None, args[0] if args else None)
+        if isinstance(data, Tensor) or not _holds_unknowns(data):
+            return NotImplemented
+        return _assembled(data, kwargs.get("dtype") or (None if like is None else like.dtype))
+
+    return call
+
+
+def _with_numbers(index: Any) -> Any:
+    """An integer scalar in an index gives a view, so PyTorch asks for it as a Python number."""
+    if isinstance(index, tuple):
+        return tuple(map(_with_numbers, index))
+    if isinstance(index, slice):
+        return slice(*map(_with_numbers, (index.start, index.stop, index.step)))
+    if isinstance(index, list) and any(isinstance(item, SYMBOLIC) for item in index):
+        return _assembled(index, None)
+    is_number = isinstance(index, Tensor) and index.ndim == 0 and index.dtype in (torch.int32, torch.int64)
+    return index.item() if is_number else index
+
+
+_BACKWARD = "backward() fills the `.grad` of tensors, which a program does not have. Use torch.autograd.grad"
+
+# Each runs with the modes on. It may return NotImplemented, for PyTorch's own function to run after all.
+_HANDLERS: dict[Any, Function] = {
+    Tensor.data.__get__: _get_data,
+    Tensor.data.__set__: _set_data,
+    Tensor.requires_grad.__set__: _set_requires_grad,
+    Tensor.requires_grad_: _set_requires_grad,
+    Tensor.detach_: lambda tensor: _set_requires_grad(tensor, False),
+    torch.detach_: lambda tensor: _set_requires_grad(tensor, False),
+    Tensor.grad_fn.__get__: lambda tensor: _GradientNode() if _has_history(tensor) else None,
+    Tensor.is_leaf.__get__: lambda tensor: not _has_history(tensor),
+    Tensor.retain_grad: lambda _: None,
+    Tensor.grad.__get__: _refusing("it reads a tensor's `.grad`, which a program does not have. Use torch.autograd.grad"),
+    Tensor.backward: _refusing(_BACKWARD),
+    torch.autograd.backward: _refusing(_BACKWARD),
+    torch.autograd.grad: autograd.grad,
+    Tensor.register_hook: autograd.register_hook,
+    Tensor.register_post_accumulate_grad_hook: _refusing("a hook on an accumulated gradient cannot be kept"),
+    Tensor.__deepcopy__: lambda tensor, _: tensor.detach().clone().requires_grad_(tensor.requires_grad),
+    Tensor.__repr__: lambda tensor, **_: repr(tensor_of(value_of(tensor))),
+    Tensor.tolist: _tolist,
+    **{getattr(Tensor, name): _of_elements(name) for name in ("numpy", "__array__", "__dlpack__", "untyped_storage")},
+    **{getattr(Tensor, name): _of_layout(name) for name in ("stride", "is_contiguous", "storage_offset")},
+    **{
+        getattr(Tensor, f"{name}_"): _changing_view(name)
+        for name in ("squeeze", "unsqueeze", "transpose", "t", "swapaxes", "swapdims", "as_strided")
+    },
+    **{function: _from_data(function) for function in (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor)},
+    Tensor.data_ptr: lambda tensor: id(value_of(tensor).storage) + value_of(tensor).example.offset,
+}
+_GET_REQUIRES_GRAD = Tensor.requires_grad.__get__
+
+
+class Functions(torch.overrides.TorchFunctionMode):
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self._trace = trace
+
+    def __torch_function__(self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        trace, kwargs = self._trace, kwargs or {}
+        if function == _GET_REQUIRES_GRAD:
+            return value_of(args[0]).requires_grad
+        if kwargs.get("requires_grad") is True and function is not Tensor.requires_grad_:
+            made = self.__torch_function__(function, types, args, kwargs | {"requires_grad": False})
+            return _set_requires_grad(made)
+        handler = _HANDLERS.get(function)
+        if isinstance(function, private.HigherOrderOperator):
+            handler = HIGHER_ORDER.get(function.name()) or _refusing(f"PyTorch's {function.name()} is not supported")
+        if handler is not None:
+            with trace.modes_on():
+                result = handler(*args, **kwargs)
+            if result is not NotImplemented:
+                return result
+        elif function is Tensor.__getitem__ or function is Tensor.__setitem__:
+            args = args[0], _with_numbers(args[1]), *args[2:]
+        elif function is Tensor.contiguous:
+            return torch.ops.aten.contiguous(*args, **kwargs)
+        return function(*args, **kwargs)

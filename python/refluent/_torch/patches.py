@@ -1,0 +1,100 @@
+"""Replaces the parts of PyTorch that no mode sees, for as long as any thread traces. Other threads notice nothing."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from refluent._torch import autograd, private, transforms
+from refluent._torch.trace import active, current
+
+type Function = Callable[..., Any]
+
+_OWN_LAYERS = os.path.dirname(torch.nn.modules.__file__)
+_ABSENT = object()
+
+
+def _call_module(original: Function, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    trace = current()
+    with trace.having(module_path=trace.enter_module(module)):
+        if private.has_gradient_hooks(module):
+            trace.refuse("a module's backward hook cannot be kept. Use register_hook on a tensor in its forward")
+        return original(module, *args, **kwargs)
+
+
+def _save_hooks(original: Function, hooks: Any) -> Any:
+    if not isinstance(hooks, torch.autograd.graph.save_on_cpu):
+        current().refuse("saved_tensors_hooks may change a gradient, and cannot be kept")
+    return original(hooks)
+
+
+def _get_training(module: torch.nn.Module) -> Any:
+    if "training" not in vars(module):
+        raise AttributeError("training")  # A scripted module then looks further.
+    training, trace = vars(module)["training"], active.trace
+    if trace is None or not training:
+        return training
+    # PyTorch's own layers hand the flag to operators that a test clone knows of.
+    if not sys._getframe(1).f_code.co_filename.startswith(_OWN_LAYERS) or isinstance(module, torch.nn.RReLU):
+        trace.asked_for_mode = True
+    return not trace.is_test
+
+
+def _set_training(module: torch.nn.Module, training: bool) -> None:
+    vars(module)["training"] = training
+
+
+def _while_tracing(replacement: Function, original: Function) -> Function:
+    return lambda *args, **kwargs: (original if active.trace is None else replacement)(*args, **kwargs)
+
+
+def _replacement(name: str, original: Any) -> Any:
+    if name == "training":
+        return property(_get_training, _set_training)
+    replacements: dict[str, Function] = {
+        "apply": autograd.apply,
+        "checkpoint": autograd.checkpoint,
+        "call_module": lambda *args, **kwargs: _call_module(original, *args, **kwargs),
+        "save_hooks": lambda hooks: _save_hooks(original, hooks),
+    }
+    function = _while_tracing(replacements.get(name) or getattr(transforms, name), original)
+    return classmethod(function) if name == "apply" else function
+
+
+class _Patches:
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+        self._undo = contextlib.ExitStack()
+
+    def _install(self) -> None:
+        # `torch.cond` and `torch.while_loop` compile their functions, unless they are told not to.
+        self._undo.enter_context(torch.compiler.set_stance("force_eager"))
+        for name, (owner, attribute) in private.PATCHES.items():
+            original = vars(owner).get(attribute, _ABSENT)
+            fallback = private.ORIGINALS_OF_MISSING.get(name) if original is _ABSENT else original
+            setattr(owner, attribute, _replacement(name, fallback))
+            if original is _ABSENT:
+                self._undo.callback(delattr, owner, attribute)
+            else:
+                self._undo.callback(setattr, owner, attribute, original)
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                self._users += 1
+                if self._users == 1:
+                    self._install()
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if self._users == 0:
+                    self._undo.close()
+
+
+patched = _Patches()

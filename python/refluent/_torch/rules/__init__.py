@@ -1,0 +1,20 @@
+"""What each of PyTorch's operators means. One without an entry is taken apart as PyTorch itself would."""
+
+from refluent._torch.rules import (  # noqa: F401: each adds to the tables.
+    creation,
+    elementwise,
+    images,
+    indexing,
+    layers,
+    linalg,
+    losses,
+    manipulation,
+    numbers,
+    recurrent,
+    reductions,
+    views,
+)
+from refluent._torch.rules.layers import DROPOUTS, LAYERS_WITH_MODE
+from refluent._torch.rules.table import REWRITES, RULES, Rule, from_result
+
+__all__ = ["DROPOUTS", "LAYERS_WITH_MODE", "REWRITES", "RULES", "Rule", "from_result"]

@@ -1,0 +1,157 @@
+"""Activations, norms, dropout, embeddings and attention, as the calls of `nn`."""
+
+import math
+from typing import Any
+
+import torch
+
+import refluent as rf
+from refluent._torch.rules.table import Size, rewrite, rule, rules, scaled, sizes
+from refluent._torch.tensors import lifted, value_of
+from refluent._torch.trace import current
+
+# What a test clone leaves out, and the layers whose mode it changes.
+_DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
+DROPOUTS = {*_DROPOUTS, *(f"{name}_" for name in _DROPOUTS)}
+LAYERS_WITH_MODE = {"batch_norm", "instance_norm", "scaled_dot_product_attention", "lstm", "gru", "rnn_tanh", "rnn_relu"}
+
+_SAME_NAME = "celu gelu glu hardsigmoid hardswish hardtanh leaky_relu mish prelu selu silu softplus"
+rules({name: getattr(rf.nn, name) for name in _SAME_NAME.split()})
+rules(
+    {
+        "relu": rf.relu,
+        "log_sigmoid": rf.nn.logsigmoid,
+        "elu": lambda x, alpha=1, scale=1, input_scale=1: (
+            scaled(rf.nn.elu(x, alpha), scale) if input_scale == 1 else NotImplemented
+        ),
+        "threshold": lambda x, limit, value: rf.where(x <= limit, value, x),
+        "hardshrink": lambda x, limit=0.5: rf.where(abs(x) <= limit, 0, x),
+        "softshrink": lambda x, limit=0.5: rf.where(abs(x) <= limit, 0, x - rf.sign(x) * limit),
+    }
+)
+rules(
+    {
+        "softmax.int _softmax": lambda x, dim, _=None: rf.nn.softmax(x, dim),
+        "log_softmax.int _log_softmax": lambda x, dim, _=None: rf.nn.log_softmax(x, dim),
+    },
+    promotes=True,
+    needs_axis=True,
+)
+
+
+@rule("linear")
+def _linear(x: rf.Variable, weight: rf.Variable, bias: rf.Variable | None = None) -> Any:
+    is_usual = weight.ndim == 2 and x.dtype.kind == "f" and (bias is None or bias.shape == weight.shape[:1])
+    return rf.nn.linear(x, weight, bias) if is_usual else NotImplemented
+
+
+@rule("bilinear")
+def _bilinear(a: rf.Variable, b: rf.Variable, weight: rf.Variable, bias: rf.Variable | None = None) -> rf.Variable:
+    product = rf.einsum("...i,oij,...j->...o", a, weight, b)
+    return product if bias is None else product + bias
+
+
+@rule("embedding")
+def _embedding(
+    table: rf.Variable, ids: rf.Variable, padding: int = -1, by_frequency: bool = False, sparse: bool = False
+) -> rf.Variable:
+    rows = rf.nn.embedding(ids, table, None if padding < 0 else padding)
+    if not by_frequency:
+        return rows
+    counts = rf.zeros(sizes(table)[:1], table.dtype).at[ids].add(1)[ids][..., None]
+    [result] = rf.custom_gradient(lambda args: args[:1], lambda args, _, slopes: [slopes[0] / args[1], None], [rows, counts])
+    return result
+
+
+@rewrite("embedding_renorm")
+def _embedding_renorm(table: torch.Tensor, ids: torch.Tensor, most: float, order: float) -> torch.Tensor:
+    rows = table[ids]
+    norms = torch.linalg.vector_norm(rows, order, dim=-1, keepdim=True)
+    return table.index_put((ids,), torch.where(norms > most, rows * (most / (norms + 1e-7)), rows))
+
+
+def _normalized(x: rf.Variable, shape: list[Size]) -> list[int | None]:
+    return list(x.shape[x.ndim - len(shape) :])
+
+
+rules(
+    {
+        "layer_norm": lambda x, shape, weight=None, bias=None, eps=1e-5, _=True: rf.nn.layer_norm(
+            x, _normalized(x, shape), weight, bias, eps
+        ),
+        "rms_norm": lambda x, shape, weight=None, eps=None: rf.nn.rms_norm(x, _normalized(x, shape), weight, eps),
+        "group_norm": lambda x, groups, weight=None, bias=None, eps=1e-5, _=True: rf.nn.group_norm(
+            x, groups, weight, bias, eps
+        ),
+        "_weight_norm": lambda v, g, dim=0: v
+        * (g / rf.linalg.vector_norm(v, axis=[i for i in range(v.ndim) if dim == -1 or i != dim % v.ndim], keepdims=True)),
+    },
+    promotes=True,
+)
+
+
+def _channel_norm(name: str, x: torch.Tensor, weight: Any, bias: Any, *arguments: Any) -> torch.Tensor:
+    running_mean, running_var, training, momentum, eps, _ = arguments
+    trace, statistics = current(), [] if running_mean is None else [value_of(running_mean), value_of(running_var)]
+    updates = training and bool(statistics)
+    is_stored = all(value.parent is None and value.storage.parameter is not None for value in statistics)
+    if updates and trace.is_in_loop:
+        trace.refuse("inside torch.while_loop, it updates running statistics")
+
+    def build(x: rf.Variable, weight: Any, bias: Any, mean: Any, variance: Any) -> list[rf.Variable]:
+        if updates:
+            mean, variance = (value.storage.parameter if is_stored else None for value in statistics)
+            x = trace.checked(x)
+        return [getattr(rf.nn, name)(x, mean, variance, weight, bias, training, momentum, eps)]
+
+    [result] = lifted(name, build, [x, weight, bias, running_mean, running_var], [value_of(x).example.shape])
+    if updates and is_stored:
+        for value in statistics:
+            value.note_assignment()
+    elif updates:
+        with torch.no_grad():
+            dims = [0, *range(2, x.ndim)] if name == "batch_norm" else list(range(2, x.ndim))
+            for running, observed in zip((running_var, running_mean), torch.var_mean(x, dims, keepdim=True)):
+                running.copy_(running * (1 - momentum) + observed.mean(0).flatten() * momentum)
+    return result
+
+
+rewrite("batch_norm")(lambda *arguments: _channel_norm("batch_norm", *arguments))
+rewrite("instance_norm")(lambda *arguments: _channel_norm("instance_norm", *arguments))
+
+
+@rewrite(*_DROPOUTS)
+def _unless_idle(x: torch.Tensor, p: float, training: bool) -> Any:
+    return NotImplemented if training and p != 0 else x
+
+
+def _per_channel(x: rf.Variable) -> list[Size]:
+    return [*sizes(x)[:2], *[1] * (x.ndim - 2)]
+
+
+def _alpha_dropout(x: rf.Variable, p: float, shape: list[Size]) -> rf.Variable:
+    """Dropped elements take the least value of `selu`, and the result keeps its mean and variance."""
+    least = -1.7580993408473766
+    scale = 0 if p == 1 else 1 / math.sqrt((least**2 * p + 1) * (1 - p))
+    dropped = (rf.where(rf.random.uniform(shape, dtype=rf.float32) >= p, x, least) - least * p) * scale
+    return rf.where(rf.nn.is_training(), dropped, x)
+
+
+rules(
+    {
+        "dropout": lambda x, p, _: rf.nn.dropout(x, p),
+        "feature_dropout": lambda x, p, _: x * rf.nn.dropout(rf.ones(_per_channel(x), x.dtype), p),
+        "alpha_dropout": lambda x, p, _: _alpha_dropout(x, p, sizes(x)),
+        "feature_alpha_dropout": lambda x, p, _: _alpha_dropout(x, p, _per_channel(x)),
+    },
+    draws=True,
+)
+
+
+@rule("scaled_dot_product_attention")
+def _attention(
+    query: rf.Variable, key: rf.Variable, value: rf.Variable, mask: Any = None, p: float = 0, *rest: Any, **options: Any
+) -> rf.Variable:
+    if p > 0:
+        current().note_draw()
+    return rf.nn.scaled_dot_product_attention(query, key, value, mask, p, *rest, **options)

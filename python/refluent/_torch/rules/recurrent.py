@@ -1,0 +1,84 @@
+"""Recurrent layers, each as one loop for every layer and direction."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import refluent as rf
+from refluent._torch.rules.table import rule
+from refluent._torch.trace import current
+
+type States = list[rf.Variable]
+type Direction = Callable[[rf.Variable, States, list[Any], bool], tuple[rf.Variable, States]]
+
+
+def _scanned(step: Callable[..., States], xs: rf.Variable, states: States, weights: list[Any], reverse: bool) -> Any:
+    w_ih, w_hh, b_ih, b_hh, *_ = weights
+
+    def body(carries: States, slices: States) -> tuple[States, States]:
+        following = step(slices[0] + rf.nn.linear(carries[0], w_hh, b_hh), *carries[1:])
+        return following, following[:1]
+
+    last, [outputs] = rf.scan(body, states, [rf.nn.linear(xs, w_ih, b_ih)], reverse=reverse)
+    return outputs, last
+
+
+def _lstm(xs: rf.Variable, states: States, weights: list[Any], reverse: bool) -> Any:
+    w_ih, w_hh, b_ih, b_hh, *projection = weights
+
+    def projected(gates: rf.Variable, cell: rf.Variable) -> States:
+        admitted, kept, candidate, shown = rf.split(gates, 4, -1)
+        cell = rf.sigmoid(kept) * cell + rf.sigmoid(admitted) * rf.tanh(candidate)
+        return [rf.nn.linear(rf.sigmoid(shown) * rf.tanh(cell), projection[0]), cell]
+
+    if projection:
+        return _scanned(projected, xs, states, weights, reverse)
+    bias = None if b_ih is None else b_ih + b_hh
+    outputs, *last = rf.nn.lstm(xs, states[0], states[1], w_ih, w_hh, bias, reverse=reverse)
+    return outputs, last
+
+
+def _gru(xs: rf.Variable, states: States, weights: list[Any], reverse: bool) -> Any:
+    outputs, last = rf.nn.gru(xs, states[0], *weights, reverse=reverse)
+    return outputs, [last]
+
+
+def _stacked(direction: Direction, xs: rf.Variable, initial: Any, weights: list[Any], *options: Any) -> Any:
+    has_biases, layers, dropout, training, is_bidirectional, batch_first = options
+    initial, directions = initial if isinstance(initial, list) else [initial], 1 + is_bidirectional
+    count = len(weights) // (layers * directions)
+    xs, finals = xs.swapaxes(0, 1) if batch_first else xs, []
+    for layer in range(layers):
+        if layer > 0 and training and dropout > 0:
+            current().note_draw()
+            xs = rf.nn.dropout(xs, dropout)
+        outputs = []
+        for place in range(layer * directions, (layer + 1) * directions):
+            own = weights[place * count : (place + 1) * count]
+            own = own if has_biases else [*own[:2], None, None, *own[2:]]
+            output, last = direction(xs, [state[place] for state in initial], own, place % directions == 1)
+            outputs.append(output)
+            finals.append(last)
+        xs = rf.concat(outputs, -1)
+    return xs.swapaxes(0, 1) if batch_first else xs, *(rf.stack(states) for states in zip(*finals))
+
+
+def _examples(xs: torch.Tensor, initial: Any, *arguments: Any) -> tuple[torch.Tensor, ...]:
+    """PyTorch's own would take every step."""
+    states = initial if isinstance(initial, list) else [initial]
+    *_, is_bidirectional, batch_first = arguments
+    steps = xs.transpose(0, 1) if batch_first else xs
+    outputs = xs.new_empty(*steps.shape[:2], states[0].shape[-1] * (1 + is_bidirectional))
+    return outputs.transpose(0, 1) if batch_first else outputs, *(state.new_empty(state.shape) for state in states)
+
+
+_DIRECTIONS: dict[str, Direction] = {
+    "lstm": _lstm,
+    "gru": _gru,
+    "rnn_tanh": functools.partial(_scanned, lambda gates: [rf.tanh(gates)]),
+    "rnn_relu": functools.partial(_scanned, lambda gates: [rf.relu(gates)]),
+}
+for _name, _direction in _DIRECTIONS.items():
+    rule(f"{_name}.input", examples=_examples)(functools.partial(_stacked, _direction))
