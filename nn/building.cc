@@ -38,9 +38,8 @@ std::string_view spatial_names(int axes) {
 
 Images::Images(const Variable& x, int spatial_axes) : unbatched(x.rank() == spatial_axes + 1) {
   require_float("the input", x);
-  require_rank(
-      "the input", x, spatial_axes + 1, spatial_axes + 2,
-      fmt::format("[batch, channels, {0}] or [channels, {0}]", spatial_names(spatial_axes)));
+  require_rank("the input", x, spatial_axes + 1, spatial_axes + 2,
+               fmt::format("[batch, channels, {0}] or [channels, {0}]", spatial_names(spatial_axes)));
   batch = unbatched ? expand_dims(x, 0) : x;
 }
 

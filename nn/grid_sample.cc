@@ -80,8 +80,8 @@ Variable grid_sample(const Input& input, const Variable& grid, const GridSampleO
     std::vector<Tap> combined;
     for (const Tap& inner : taps_along(index(checked, {kEllipsis, int64_t{axes - 1 - axis}}), size, options)) {
       for (const Tap& outer : taps) {
-        combined.push_back(
-            axis == 0 ? inner : Tap{outer.place * to_operand(size) + inner.place, inner.weight * outer.weight});
+        combined.push_back(axis == 0 ? inner
+                                     : Tap{outer.place * to_operand(size) + inner.place, inner.weight * outer.weight});
       }
     }
     taps = std::move(combined);

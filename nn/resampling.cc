@@ -112,7 +112,8 @@ Variable interpolate(const Input& x, const InterpolateOptions& options) {
   // The last axis is the slowest to gather along, so it goes first, while an image that grows is still small.
   for (int axis = axes - 1; axis >= 0; --axis) {
     const bool spaced = by_factor && !options.recompute_scale_factor;
-    const Variable scale = scale_of(x, 2 + axis, sizes[axis], spaced ? std::optional(factors[axis]) : std::nullopt, options);
+    const Variable scale =
+        scale_of(x, 2 + axis, sizes[axis], spaced ? std::optional(factors[axis]) : std::nullopt, options);
     result = internal::resize_axis(result, 2 + axis, {sizes[axis], scale}, resampling_of(options));
   }
   return fresh(result, x);

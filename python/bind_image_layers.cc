@@ -44,7 +44,8 @@ void bind_convolutions(nb::module_& module) {
                      const nn::Padding& padding, const Integers& dilation,
                      int64_t groups) { return conv(x, weight, bias, {stride, padding, dilation, groups}); });
   }
-  for (const auto& [name, conv] : each_rank("conv_transpose", nn::conv_transpose1d, nn::conv_transpose2d, nn::conv_transpose3d)) {
+  for (const auto& [name, conv] :
+       each_rank("conv_transpose", nn::conv_transpose1d, nn::conv_transpose2d, nn::conv_transpose3d)) {
     define_op(
         module, name.c_str(), "input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1",
         "The transpose of a convolution with weight[in, out / groups, spatial...].",
@@ -56,7 +57,8 @@ void bind_convolutions(nb::module_& module) {
 }
 
 void bind_pooling(nb::module_& module) {
-  for (const auto& [name, pool] : each_rank("max_pool", nn::max_pool1d_with_indices, nn::max_pool2d_with_indices, nn::max_pool3d_with_indices)) {
+  for (const auto& [name, pool] :
+       each_rank("max_pool", nn::max_pool1d_with_indices, nn::max_pool2d_with_indices, nn::max_pool3d_with_indices)) {
     define_op(module, name.c_str(),
               "input, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False, return_indices=False",
               "The maximum of each window, or with return_indices also its row-major place among the spatial axes.",
@@ -75,12 +77,14 @@ void bind_pooling(nb::module_& module) {
                 return pool(x, kernel, {stride.value_or(Integers()), padding, ceil_mode, include_pad, divisor});
               });
   }
-  for (const auto& [name, pool] : each_rank("adaptive_avg_pool", nn::adaptive_avg_pool1d, nn::adaptive_avg_pool2d, nn::adaptive_avg_pool3d)) {
+  for (const auto& [name, pool] :
+       each_rank("adaptive_avg_pool", nn::adaptive_avg_pool1d, nn::adaptive_avg_pool2d, nn::adaptive_avg_pool3d)) {
     define_op(module, name.c_str(), "input, output_size", "The means of windows that give this size from any other.",
               [pool](const Variable& x, const OutputSize& size) { return pool(x, sizes_of(size)); });
   }
   for (const auto& [name, pool] :
-       each_rank("adaptive_max_pool", nn::adaptive_max_pool1d_with_indices, nn::adaptive_max_pool2d_with_indices, nn::adaptive_max_pool3d_with_indices)) {
+       each_rank("adaptive_max_pool", nn::adaptive_max_pool1d_with_indices, nn::adaptive_max_pool2d_with_indices,
+                 nn::adaptive_max_pool3d_with_indices)) {
     define_op(module, name.c_str(), "input, output_size, return_indices=False",
               "The maxima of windows that give this size from any other, or with return_indices also their places.",
               [pool](const Variable& x, const OutputSize& size, bool indices) {
@@ -96,16 +100,17 @@ nn::Interpolation interpolation_of(const Argument& mode) {
 }
 
 void bind_resampling(nb::module_& module) {
-  define_op(module, "interpolate",
-            "input, size=None, scale_factor=None, mode: str='nearest', align_corners=None, recompute_scale_factor=None, "
- "antialias=False",
-            "Resizes the spatial axes of input[batch, channels, spatial...]. The mode is 'nearest', 'nearest-exact', "
-            "'linear', 'bilinear', 'trilinear', 'bicubic' or 'area'.",
-            [](const Variable& x, const std::optional<Sizes>& size, const std::optional<std::vector<double>>& factor,
-               const Argument& mode, std::optional<bool> align_corners, std::optional<bool> recompute, bool antialias) {
-              return nn::interpolate(x, {size.value_or(Sizes()), factor.value_or(std::vector<double>()),
-                                         interpolation_of(mode), align_corners == true, recompute == true, antialias});
-            });
+  define_op(
+      module, "interpolate",
+      "input, size=None, scale_factor=None, mode: str='nearest', align_corners=None, recompute_scale_factor=None, "
+      "antialias=False",
+      "Resizes the spatial axes of input[batch, channels, spatial...]. The mode is 'nearest', 'nearest-exact', "
+      "'linear', 'bilinear', 'trilinear', 'bicubic' or 'area'.",
+      [](const Variable& x, const std::optional<Sizes>& size, const std::optional<std::vector<double>>& factor,
+         const Argument& mode, std::optional<bool> align_corners, std::optional<bool> recompute, bool antialias) {
+        return nn::interpolate(x, {size.value_or(Sizes()), factor.value_or(std::vector<double>()),
+                                   interpolation_of(mode), align_corners == true, recompute == true, antialias});
+      });
   define_op(module, "grid_sample",
             "input, grid, mode: typing.Literal['bilinear', 'nearest', 'bicubic']='bilinear', "
             "padding_mode: typing.Literal['zeros', 'border', 'reflection']='zeros', align_corners=None",

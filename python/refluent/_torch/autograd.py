@@ -30,7 +30,9 @@ def gradients(
         targets = [variable_of(y) for y, _ in used]
         seeds = [None if w is None else rf.astype(variable_of(w), y.dtype) for y, (_, w) in zip(targets, used)]
         sources = [value.read() if value.leaf is None else value.leaf for value in map(value_of, inputs)]
-        trace.log.append(("grad", has_graph, *(value_of(x).serial for x in [*outputs, *inputs, *weights] if x is not None)))
+        trace.log.append(
+            ("grad", has_graph, *(value_of(x).serial for x in [*outputs, *inputs, *weights] if x is not None))
+        )
         verdicts = _core._verdicts(targets, sources)
         return [
             None
@@ -74,7 +76,9 @@ def grad(
     with trace.modes_on(), torch.set_grad_enabled(create_graph):
         slopes = torch.vmap(pull)(weights) if is_grads_batched else pull(weights)
         if materialize_grads:
-            return tuple(slope.requires_grad_(create_graph) if unused else slope for slope, unused in zip(slopes, is_unused))
+            return tuple(
+                slope.requires_grad_(create_graph) if unused else slope for slope, unused in zip(slopes, is_unused)
+            )
     if any(is_unused) and not allow_unused:
         reason = f"the outputs do not depend on input {is_unused.index(True)}. Set allow_unused=True if that is meant"
         trace.refuse(reason, "autograd.grad")
@@ -169,7 +173,9 @@ class _CustomCall:
             found = [_failing(x, f"{self.name}.backward cannot be used: {error}") for x in inputs]
         return found + [None] * len(outputs)
 
-    def _run_backward(self, inputs: list[rf.Variable], outputs: list[rf.Variable], slopes: list[rf.Variable]) -> list[Any]:
+    def _run_backward(
+        self, inputs: list[rf.Variable], outputs: list[rf.Variable], slopes: list[rf.Variable]
+    ) -> list[Any]:
         trace, context = current(), self.context
         # Only a saved argument or result leads on to higher derivatives, as in PyTorch.
         pairs = [*zip([self.args[place] for place in self.places], inputs), *zip(self.outputs, outputs)]

@@ -66,7 +66,9 @@ class _Compiled:
             trace.as_call("torch.compile", lambda: self._note_results(returned))
         require_fresh_reads(trace, self._outputs)
         needs = tuple(isinstance(args[place], torch.Tensor) and args[place].requires_grad for place in self._inputs)
-        self._stage = Stage(executor, list(self._inputs.values()), self._outputs, needs, False) if self._outputs else None
+        self._stage = (
+            Stage(executor, list(self._inputs.values()), self._outputs, needs, False) if self._outputs else None
+        )
         if self._stage:
             self._stage.has_gradient = tuple(self._has_gradient)
 
@@ -95,7 +97,9 @@ class _Compiled:
                 example = private.example_of(node)
                 given[place] = sizes.get(private.symbol_of(example)) if isinstance(example, SYMBOLIC) else None
                 if given[place] is None:
-                    self._inputs[place] = rf.data(node.name, (), {int: rf.int64, float: rf.float64, bool: rf.bool}[type(x)])
+                    self._inputs[place] = rf.data(
+                        node.name, (), {int: rf.int64, float: rf.float64, bool: rf.bool}[type(x)]
+                    )
                     given[place] = number_of(self._inputs[place], node.name, x)
         return given
 
@@ -106,7 +110,9 @@ class _Compiled:
         self._written = [
             (place, self._fetch(value), value.is_result) for value, place in self._places.items() if value.was_written
         ]
-        self._results = [self._recipe(value_of(y)) if isinstance(y, torch.Tensor) else self._number(y) for y in returned]
+        self._results = [
+            self._recipe(value_of(y)) if isinstance(y, torch.Tensor) else self._number(y) for y in returned
+        ]
 
     def _add_output(self, variable: rf.Variable, has_gradient: bool) -> int:
         self._outputs.append(current().checked(variable))

@@ -62,13 +62,17 @@ def _while_loop(test: Function, body: Function, initial: Sequence[Any], shared: 
     return tuple(y if isinstance(x, torch.Tensor) else y.item() for x, y in zip(initial, last))
 
 
-def _scan(step: Function, initial: Sequence[torch.Tensor], xs: Sequence[torch.Tensor], shared: Sequence[Any]) -> list[Any]:
+def _scan(
+    step: Function, initial: Sequence[torch.Tensor], xs: Sequence[torch.Tensor], shared: Sequence[Any]
+) -> list[Any]:
     trace = current()
     outputs: list[torch.Tensor] = []
 
     def body(carries: list[rf.Variable], slices: list[rf.Variable]) -> tuple[list[rf.Variable], list[rf.Variable]]:
         with trace.inside("scan"), trace.having(is_in_loop=True):
-            rows = [tensor_for(row, "row", x.requires_grad, value_of(x).example.shape[1:]) for row, x in zip(slices, xs)]
+            rows = [
+                tensor_for(row, "row", x.requires_grad, value_of(x).example.shape[1:]) for row, x in zip(slices, xs)
+            ]
             returned = pytree.tree_leaves(step(*_carried(carries, initial), *rows, *shared))
             outputs[:] = returned[len(initial) :]
             variables = results_of(returned)
@@ -78,7 +82,8 @@ def _scan(step: Function, initial: Sequence[torch.Tensor], xs: Sequence[torch.Te
     last, stacks = trace.as_call("scan", lambda: rf.scan(body, variable_of(initial), variable_of(xs)))
     length = value_of(xs[0]).example.shape[0]
     return _carried(last, initial) + [
-        tensor_for(stack, "scan", y.requires_grad, (length, *value_of(y).example.shape)) for stack, y in zip(stacks, outputs)
+        tensor_for(stack, "scan", y.requires_grad, (length, *value_of(y).example.shape))
+        for stack, y in zip(stacks, outputs)
     ]
 
 

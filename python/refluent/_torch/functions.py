@@ -25,7 +25,9 @@ def _get_data(tensor: Tensor) -> Tensor:
 def _set_data(tensor: Tensor, new: Tensor) -> None:
     old = value_of(tensor)
     if (old.example.shape, old.example.dtype) != (value_of(new).example.shape, new.dtype) or old.parent is not None:
-        current().refuse("setting `.data` can only give new elements to a tensor that is no view, in its shape and type")
+        current().refuse(
+            "setting `.data` can only give new elements to a tensor that is no view, in its shape and type"
+        )
     with torch.no_grad():
         _get_data(tensor).copy_(new)
 
@@ -145,7 +147,9 @@ _HANDLERS: dict[Any, Function] = {
     Tensor.grad_fn.__get__: lambda tensor: _GradientNode() if _has_history(tensor) else None,
     Tensor.is_leaf.__get__: lambda tensor: not _has_history(tensor),
     Tensor.retain_grad: lambda _: None,
-    Tensor.grad.__get__: _refusing("it reads a tensor's `.grad`, which a program does not have. Use torch.autograd.grad"),
+    Tensor.grad.__get__: _refusing(
+        "it reads a tensor's `.grad`, which a program does not have. Use torch.autograd.grad"
+    ),
     Tensor.backward: _refusing(_BACKWARD),
     torch.autograd.backward: _refusing(_BACKWARD),
     torch.autograd.grad: autograd.grad,
@@ -160,7 +164,9 @@ _HANDLERS: dict[Any, Function] = {
         getattr(Tensor, f"{name}_"): _changing_view(name)
         for name in ("squeeze", "unsqueeze", "transpose", "t", "swapaxes", "swapdims", "as_strided")
     },
-    **{function: _from_data(function) for function in (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor)},
+    **{
+        function: _from_data(function) for function in (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor)
+    },
     Tensor.data_ptr: lambda tensor: id(value_of(tensor).storage) + value_of(tensor).example.offset,
 }
 _GET_REQUIRES_GRAD = Tensor.requires_grad.__get__

@@ -69,7 +69,8 @@ class Layer(torch.nn.Module):
         for place, tensor in enumerate(tensors):
             require_plain(tensor, "to_torch", f"tensor {place}")
         signature = tuple(
-            _TensorType(tuple(x.shape), x.dtype, x.requires_grad) if isinstance(x, torch.Tensor) else typed(x) for x in leaves
+            _TensorType(tuple(x.shape), x.dtype, x.requires_grad) if isinstance(x, torch.Tensor) else typed(x)
+            for x in leaves
         )
         try:
             hash(signature)
@@ -90,7 +91,9 @@ class Layer(torch.nn.Module):
             outputs, results = as_variables(self._function(*args, **kwargs), "to_torch", "output")
         if program.parameters:
             name = program.parameters[0].name
-            raise rf.Error(f"to_torch: PyTorch cannot train the parameter '{name}'. Pass a tensor as an argument instead")
+            raise rf.Error(
+                f"to_torch: PyTorch cannot train the parameter '{name}'. Pass a tensor as an argument instead"
+            )
         if not outputs:
             raise rf.Error("to_torch: the function returns no array")
         inputs = [leaf for leaf in leaves if isinstance(leaf, rf.Variable)]
@@ -102,7 +105,9 @@ class Layer(torch.nn.Module):
         """For each leaf, so that a refusal names the argument."""
         args, kwargs = pytree.tree_unflatten(range(nesting.num_leaves), nesting)
         named = [*zip(argument_names(self._function, len(args)), args), *kwargs.items()]
-        return [name + pytree.keystr(path) for name, tree in named for path, _ in pytree.tree_flatten_with_path(tree)[0]]
+        return [
+            name + pytree.keystr(path) for name, tree in named for path, _ in pytree.tree_flatten_with_path(tree)[0]
+        ]
 
     def _build_in_place(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Inside a module that is itself being traced, the function's ops join that program."""

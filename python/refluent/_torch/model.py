@@ -63,7 +63,9 @@ class Model:
         self._weights = Weights(function, scope, prefix)
         self.__name__ = getattr(function, "__name__", type(function).__name__)
         with contextlib.suppress(ValueError, TypeError):  # A compiled function may not say.
-            self.__signature__ = inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
+            self.__signature__ = inspect.signature(
+                function.forward if isinstance(function, torch.nn.Module) else function
+            )
 
     def state_dict(self, scope: rf.Scope | None = None) -> dict[str, Any]:
         """The weights as they are in the scope, for the module's `load_state_dict`."""

@@ -26,7 +26,13 @@ def _children(node: Any) -> Iterable[tuple[Any, Any]]:
 def _with_children(node: Any, changed: dict[Any, Any]) -> Any:
     if isinstance(node, tuple):
         items = [changed.get(place, item) for place, item in enumerate(node)]
-        return node._make(items) if hasattr(node, "_make") else tuple(items) if type(node) is torch.Size else type(node)(items)
+        return (
+            node._make(items)
+            if hasattr(node, "_make")
+            else tuple(items)
+            if type(node) is torch.Size
+            else type(node)(items)
+        )
     with private.untraced():
         result = copy.copy(node)
     for key, child in changed.items():

@@ -18,7 +18,9 @@ def _check_version() -> None:
         raise rf.Error(f"Refluent needs PyTorch {_OLDEST[0]}.{_OLDEST[1]} or later, but this is {torch.__version__}")
     if release > _NEWEST_TRIED:
         tried = f"{_NEWEST_TRIED[0]}.{_NEWEST_TRIED[1]}"
-        warnings.warn(f"Refluent has been tried with PyTorch up to {tried}, but this is {torch.__version__}", stacklevel=2)
+        warnings.warn(
+            f"Refluent has been tried with PyTorch up to {tried}, but this is {torch.__version__}", stacklevel=2
+        )
 
 
 _check_version()

@@ -47,7 +47,9 @@ def running(trace: Trace) -> Iterator[None]:
     if _generators() != generators:
         place = trace.locate("from_torch")
         message = "the code seeds or draws from a generator of Python, NumPy or PyTorch, which no run will repeat"
-        warnings.warn_explicit(f"{place}: {message}. Draw with torch.rand and the like", UserWarning, place.file, place.line)
+        warnings.warn_explicit(
+            f"{place}: {message}. Draw with torch.rand and the like", UserWarning, place.file, place.line
+        )
 
 
 def require_fresh_reads(trace: Trace, results: list[rf.Variable]) -> None:

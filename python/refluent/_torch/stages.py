@@ -50,7 +50,9 @@ class Stage:
         if (weighted, wanted) not in self._gradients:
             targets = [y for y, is_weighted in zip(self._outputs, weighted) if is_weighted]
             verdicts = _core._verdicts(targets, self._inputs) if targets else ["unconnected"] * len(wanted)
-            found = tuple(wants and verdict not in ("stopped", "unconnected") for wants, verdict in zip(wanted, verdicts))
+            found = tuple(
+                wants and verdict not in ("stopped", "unconnected") for wants, verdict in zip(wanted, verdicts)
+            )
             sources = [x for x, is_found in zip(self._inputs, found) if is_found]
             with self._program as program:
                 first = len(program.inputs)
@@ -97,7 +99,9 @@ class Refluent(torch.autograd.Function):
     """Its name is what a result's `grad_fn` shows."""
 
     @staticmethod
-    def forward(context: Any, stage: Stage, seed: int | None, given: Sequence[torch.Tensor], *tensors: torch.Tensor) -> Any:
+    def forward(
+        context: Any, stage: Stage, seed: int | None, given: Sequence[torch.Tensor], *tensors: torch.Tensor
+    ) -> Any:
         results = stage.run([*tensors, *given], seed, True)
         outputs, kept = results[: len(stage.has_gradient)], results[len(stage.has_gradient) :]
         context.stage, context.seed, context.count = stage, seed, len(tensors)

@@ -73,7 +73,9 @@ class Trace:
         while self.line is None and frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES + _PLUMBING):
             frame = frame.f_back
         file, line = self.line or (frame.f_code.co_filename, frame.f_lineno or 0)
-        return Place(f"{function} in {self.module_path}" if self.module_path else function, os.path.basename(file), line)
+        return Place(
+            f"{function} in {self.module_path}" if self.module_path else function, os.path.basename(file), line
+        )
 
     def as_call[T](self, function: str, build: Callable[[], T]) -> T:
         """Attributes what `build` makes to the user's line, unless it is part of an operator that already is."""

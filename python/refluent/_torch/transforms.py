@@ -24,7 +24,9 @@ def _for_each_leaf(name: str, prefix: Any, structure: Any) -> list[Any]:
     return spread
 
 
-def vmap(function: Function, in_dims: Any, out_dims: Any, randomness: str, _chunk: Any, /, *args: Any, **kwargs: Any) -> Any:
+def vmap(
+    function: Function, in_dims: Any, out_dims: Any, randomness: str, _chunk: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     trace = current()
     leaves, structure = pytree.tree_flatten(args)
     dims = _for_each_leaf("in_dims", tuple(in_dims) if isinstance(in_dims, list) else in_dims, structure)
@@ -112,7 +114,9 @@ def vjp(function: Function, *primals: Any, argnums: Argnums = None, has_aux: boo
     return _outside(output), pull, *_outside(aux)
 
 
-def jvp(function: Function, primals: Any, tangents: Any, argnums: Argnums, *, strict: bool = False, has_aux: bool) -> Any:
+def jvp(
+    function: Function, primals: Any, tangents: Any, argnums: Argnums, *, strict: bool = False, has_aux: bool
+) -> Any:
     trace, inputs = current(), _Differentiated(primals, argnums)
     # `no_grad` does not stop PyTorch's forward mode, but `stop_gradient` would stop ours.
     with torch.enable_grad(), trace.having(is_in_forward_mode=True):

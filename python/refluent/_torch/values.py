@@ -111,9 +111,7 @@ _stamps = itertools.count()
 class Value:
     """A view keeps its variable until the tensor behind it changes, and a write to it goes into that tensor."""
 
-    def __init__(
-        self, example: Layout, storage: Storage, parent: "Value | None" = None, step: Step = _SAME
-    ) -> None:
+    def __init__(self, example: Layout, storage: Storage, parent: "Value | None" = None, step: Step = _SAME) -> None:
         self.example, self.storage, self.parent, self.step = example, storage, parent, step
         self.sizes: list[Size] = list(example.shape)
         self.elements: torch.Tensor | None = None
@@ -144,7 +142,9 @@ class Value:
 
     def standing_for(self, variable: rf.Variable, name: str) -> "Value":
         """A value of its own, with this one's example sizes and need for a gradient."""
-        value = Value.of_variable(variable, Layout.dense(self.example.shape, self.example.dtype), name, self.requires_grad)
+        value = Value.of_variable(
+            variable, Layout.dense(self.example.shape, self.example.dtype), name, self.requires_grad
+        )
         value.is_result, value.serial = value.requires_grad, self.serial
         return value
 

@@ -133,7 +133,14 @@ def _logical(function: Callable[..., rf.Variable]) -> Callable[..., rf.Variable]
     return lambda *operands: function(*(rf.astype(x, rf.bool) for x in operands))
 
 
-_COMPARISONS = {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
+_COMPARISONS = {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
 rules({theirs: _compared(getattr(rf, ours)) for theirs, ours in _COMPARISONS.items()})
 rules({name: _logical(getattr(rf, name)) for name in ("logical_and", "logical_or", "logical_xor", "logical_not")})
 rules({"isnan": rf.isnan, "isinf": rf.isinf, "isfinite": rf.isfinite, "signbit": rf.signbit})

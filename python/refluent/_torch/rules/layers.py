@@ -13,7 +13,15 @@ from refluent._torch.trace import current
 # What a test clone leaves out, and the layers whose mode it changes.
 _DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 DROPOUTS = {*_DROPOUTS, *(f"{name}_" for name in _DROPOUTS)}
-LAYERS_WITH_MODE = {"batch_norm", "instance_norm", "scaled_dot_product_attention", "lstm", "gru", "rnn_tanh", "rnn_relu"}
+LAYERS_WITH_MODE = {
+    "batch_norm",
+    "instance_norm",
+    "scaled_dot_product_attention",
+    "lstm",
+    "gru",
+    "rnn_tanh",
+    "rnn_relu",
+}
 
 _SAME_NAME = "celu gelu glu hardsigmoid hardswish hardtanh leaky_relu mish prelu selu silu softplus"
 rules({name: getattr(rf.nn, name) for name in _SAME_NAME.split()})
@@ -59,7 +67,9 @@ def _embedding(
     if not by_frequency:
         return rows
     counts = rf.zeros(sizes(table)[:1], table.dtype).at[ids].add(1)[ids][..., None]
-    [result] = rf.custom_gradient(lambda args: args[:1], lambda args, _, slopes: [slopes[0] / args[1], None], [rows, counts])
+    [result] = rf.custom_gradient(
+        lambda args: args[:1], lambda args, _, slopes: [slopes[0] / args[1], None], [rows, counts]
+    )
     return result
 
 
@@ -83,8 +93,15 @@ rules(
         "group_norm": lambda x, groups, weight=None, bias=None, eps=1e-5, _=True: rf.nn.group_norm(
             x, groups, weight, bias, eps
         ),
-        "_weight_norm": lambda v, g, dim=0: v
-        * (g / rf.linalg.vector_norm(v, axis=[i for i in range(v.ndim) if dim == -1 or i != dim % v.ndim], keepdims=True)),
+        "_weight_norm": lambda v, g, dim=0: (
+            v
+            * (
+                g
+                / rf.linalg.vector_norm(
+                    v, axis=[i for i in range(v.ndim) if dim == -1 or i != dim % v.ndim], keepdims=True
+                )
+            )
+        ),
     },
     promotes=True,
 )

@@ -11,7 +11,9 @@ from refluent._torch.values import carried
 
 def _added(x: rf.Variable, product: rf.Variable, beta: Operand = 1, alpha: Operand = 1) -> Any:
     """With a `beta` of 0, not even a NaN in `x` counts."""
-    return scaled(product, alpha) + (rf.zeros_like(x) if isinstance(beta, int | float) and beta == 0 else scaled(x, beta))
+    return scaled(product, alpha) + (
+        rf.zeros_like(x) if isinstance(beta, int | float) and beta == 0 else scaled(x, beta)
+    )
 
 
 rules(
@@ -52,7 +54,9 @@ def _solve(a: rf.Variable, b: rf.Variable, left: bool = True) -> rf.Variable:
 def _solve_triangular(
     a: rf.Variable, b: rf.Variable, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> rf.Variable:
-    solved = rf.linalg.solve_triangular(a, b if left else b.mT, upper=upper, transpose=not left, unit_diagonal=unitriangular)
+    solved = rf.linalg.solve_triangular(
+        a, b if left else b.mT, upper=upper, transpose=not left, unit_diagonal=unitriangular
+    )
     return solved if left else solved.mT
 
 

@@ -19,7 +19,9 @@ rules(
     {
         "mse_loss": lambda x, y, how=1: rf.nn.mse_loss(x, y, reduction=_REDUCTIONS[how]),
         "l1_loss": lambda x, y, how=1: rf.nn.l1_loss(x, y, reduction=_REDUCTIONS[how]),
-        "smooth_l1_loss": lambda x, y, how=1, beta=1.0: rf.nn.smooth_l1_loss(x, y, reduction=_REDUCTIONS[how], beta=beta),
+        "smooth_l1_loss": lambda x, y, how=1, beta=1.0: rf.nn.smooth_l1_loss(
+            x, y, reduction=_REDUCTIONS[how], beta=beta
+        ),
         "huber_loss": lambda x, y, how=1, delta=1.0: rf.nn.huber_loss(x, y, _REDUCTIONS[how], delta),
         "binary_cross_entropy": lambda x, y, weight=None, how=1: rf.nn.binary_cross_entropy(
             x, y, weight, reduction=_REDUCTIONS[how]

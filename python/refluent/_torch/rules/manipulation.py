@@ -29,7 +29,9 @@ rules({"flip": lambda x, dims: rf.flip(x, dims) if dims else x, "roll": _roll}, 
 
 
 @rewrite("repeat_interleave.self_Tensor")
-def _repeat_each(x: torch.Tensor, counts: torch.Tensor, dim: int | None = None, output_size: Any = None) -> torch.Tensor:
+def _repeat_each(
+    x: torch.Tensor, counts: torch.Tensor, dim: int | None = None, output_size: Any = None
+) -> torch.Tensor:
     x, dim = (x.flatten(), 0) if dim is None else (x, dim)
     return x.index_select(dim, torch.repeat_interleave(counts.expand(x.shape[dim])))
 

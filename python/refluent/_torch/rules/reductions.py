@@ -88,7 +88,9 @@ def _median_of_all(x: rf.Variable, skips_nan: bool) -> rf.Variable:
     return carried(rf.sum(rf.where(ties, flat, 0)) / rf.sum(ties), median)
 
 
-def _running(x: rf.Variable, dim: int, combine: Callable[..., list[rf.Variable]], *more: rf.Variable) -> list[rf.Variable]:
+def _running(
+    x: rf.Variable, dim: int, combine: Callable[..., list[rf.Variable]], *more: rf.Variable
+) -> list[rf.Variable]:
     """The running results of `combine(*so_far, *next)` along an axis, by doubling the reach at each pass."""
     length, position = size(x, dim), places(x, dim)
 

@@ -119,7 +119,9 @@ def _split_with_sizes(x: torch.Tensor, lengths: Sequence[Any], dim: int = 0) -> 
     for length in lengths:
         parts.append(aten.slice.Tensor(x, dim, start, start + length))
         start = start + length
-    torch._check(start == x.shape[dim], lambda: f"the parts add up to {start}, but the axis has {x.shape[dim]} elements")
+    torch._check(
+        start == x.shape[dim], lambda: f"the parts add up to {start}, but the axis has {x.shape[dim]} elements"
+    )
     return parts
 
 
