@@ -10,6 +10,7 @@ from manual import PAGES, ROOT, blocks, run_python_samples
 
 # The importers' samples need models, so they run with the peers. The GPU's need one.
 PYTHON_PAGES = [page for page in PAGES if blocks(page, "python") and page not in ("docs/import.md", "docs/gpu.md")]
+PYTHON_PAGES.remove("docs/pytorch.md")  # It needs PyTorch, so it runs with the peers too.
 
 
 @pytest.mark.parametrize("page", PYTHON_PAGES)

@@ -22,6 +22,12 @@ def test_a_layer_names_a_new_value_and_survives_a_file(case, tmp_path):
     np.testing.assert_equal(run(rf.Program.load(tmp_path / "layer.pb"), names, **feed), run(program, results, **feed))
 
 
+def test_is_training_is_false_only_in_a_test_clone():
+    with rf.Program() as program:
+        flag = rf.nn.is_training()
+    assert [bool(run(each, flag)) for each in (program, program.clone(for_test=True))] == [True, False]
+
+
 @pytest.mark.parametrize(("function", "shared"), [("dropout", ()), ("dropout1d", (2,)), ("dropout2d", (1, 2))])
 def test_dropout_keeps_the_mean_and_a_test_clone_has_none(function, shared):
     with rf.Program() as program:
@@ -121,7 +127,10 @@ REFUSED_WHEN_BUILT = [
     (Case("interpolate", IMAGES), "size or scale_factor"),
     (Case("interpolate", IMAGES, scale_factor=0.1), "at least 1"),
     (Case("interpolate", IMAGES, scale_factor=float("nan")), "positive"),
-    (Case("interpolate", IMAGES, 3, mode="bicubic"), "bilinear.*bicubic"),
+    (Case("interpolate", IMAGES, 3, mode="lanczos"), "bicubic.*lanczos"),
+    (Case("interpolate", IMAGES, 3, antialias=True), "antialias"),
+    (Case("conv3d", normal(5, 5), FILTER), "depth, height, width"),
+    (Case("grid_sample", IMAGES, normal(2, 3, 3, 3)), "one coordinate for each"),
     (Case("interpolate", IMAGES, 3, align_corners=True), "align_corners"),
     (Case("pixel_shuffle", IMAGES, 3), "multiple of 9"),
     (Case("batch_norm", IMAGES, None, None), "running_mean.*training"),

@@ -9,6 +9,7 @@ RANDOM = [
     Case("dropout", normal(4, 5), 0.4),
     Case("dropout1d", normal(3, 4, 2), 0.4),
     Case("dropout2d", normal(3, 4, 2, 2), 0.4),
+    Case("dropout3d", normal(3, 4, 2, 1, 2), 0.4),
     Case("scaled_dot_product_attention", normal(3, 4), normal(5, 4), normal(5, 2), dropout_p=0.3),
 ]
 # Smooth points at which the usual formulas, written with abs and maximum, have kinks.

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -77,6 +78,14 @@ def test_fit_ode(tmp_path):
     for found, error, true in (map(float, rate) for rate in rates):
         assert abs(found - true) < 3 * error < 0.3 * true
     assert "Predators" in (tmp_path / "fit.svg").read_text()
+
+
+def test_force_field(tmp_path):
+    assert number(output_of(sys.executable, EXAMPLES / "force_field.py", tmp_path), "held-out relative error") < 0.1
+    [command] = re.findall(r"refluent run field\.pb.*", (EXAMPLES / "README.md").read_text())
+    subprocess.run(command, shell=True, cwd=tmp_path, check=True)
+    known = np.load(tmp_path / "known.npy")
+    assert np.linalg.norm(np.load(tmp_path / "forces.npz")["forces"] - known) < 0.1 * np.linalg.norm(known)
 
 
 @pytest.mark.skipif(not Path("/usr/share/datasets/fashion-mnist").exists(), reason="needs dataset-fashion-mnist")

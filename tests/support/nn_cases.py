@@ -234,8 +234,35 @@ def losses():
     yield Case("kl_div", x, y, reduction="batchmean", log_target=True)
 
 
-GROUPS = (activations, products, pooling, resampling, normalization, lookups, attention, recurrent, losses)
-CASES = [case for group in GROUPS for case in group()]
+def volumes():
+    x = normal(2, 2, 4, 3, 5)
+    yield Case("conv3d", x, normal(3, 2, 2, 3, 2), normal(3), (1, 1, 2), 1)
+    yield Case("conv3d", x[0], normal(4, 1, 3, 2, 2), padding="same", groups=2)
+    yield Case("conv_transpose3d", x, normal(2, 3, 2, 1, 2), normal(3), (2, 1, 1), output_padding=(1, 0, 0))
+    yield Case("max_pool3d", x, 2, ceil_mode=True)
+    yield Case("max_pool3d", x[0], (3, 2, 2), 1, 1, return_indices=True)
+    yield Case("avg_pool3d", x, (3, 2, 3), 2, 1, True, False)
+    yield Case("adaptive_avg_pool3d", x, (3, None, 2))
+    yield Case("adaptive_max_pool3d", x, 2, return_indices=True)
+    yield Case("interpolate", x, (3, 2, 2), mode="area")
+    yield Case("dropout3d", x, 0.5, False)
+    yield Case("dropout3d", x, p=1.0)
 
-# These take lists, and are tested apart.
-OVER_LISTS = {"global_norm", "clip_by_global_norm"}
+
+def sampling():
+    x = normal(2, 2, 6, 5)
+    for aligned in (False, True):
+        for mode, antialias in (("bicubic", False), ("bicubic", True), ("bilinear", True)):
+            yield Case("interpolate", x, (3, 8), None, mode, aligned, antialias=antialias)
+            yield Case("interpolate", x, None, (1.1, 0.3), mode, aligned, antialias=antialias)
+        for mode, padding in itertools.product(("bilinear", "bicubic"), ("zeros", "border", "reflection")):
+            yield Case("grid_sample", x, normal(2, 2, 3, 2), mode, padding, aligned)
+    yield Case("grid_sample", x, normal(2, 2, 3, 2), "nearest", align_corners=False, fixed=("arg1",))
+    yield Case("grid_sample", normal(1, 2, 3, 2, 4), normal(1, 2, 2, 3, 3), padding_mode="border", align_corners=False)
+
+
+GROUPS = (activations, products, pooling, resampling, normalization, lookups, attention, recurrent, losses)
+CASES = [case for group in (*GROUPS, volumes, sampling) for case in group()]
+
+# These take lists or nothing, and are tested apart.
+OVER_LISTS = {"global_norm", "clip_by_global_norm", "is_training"}

@@ -1,7 +1,8 @@
 """PyTorch's autograd inside a module: `grad`, custom backward functions, hooks and checkpoints."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ import refluent as rf
 from refluent import _core
 from refluent._torch import private
 from refluent._torch.nests import Nest
-from refluent._torch.tensors import results_of, tensor_like, tensor_of, value_of, variable_of
+from refluent._torch.tensors import rebind, results_of, tensor_like, tensor_of, value_of, variable_of
 from refluent._torch.trace import current
 from refluent._torch.values import Value
 
@@ -92,6 +93,8 @@ def _failing(like: rf.Variable, reason: str) -> rf.Variable:
 
 def _only_once(slope: rf.Variable, sources: list[rf.Variable], name: str) -> rf.Variable:
     reason = f"{name}.backward is once_differentiable, so it has no derivative"
+    if current().is_backward_flat:
+        reason = "torch.compile records a custom backward function under no_grad. Use rf.from_torch for its derivative"
     [result] = rf.custom_gradient(
         lambda args: args[:1],
         lambda args, _outputs, _slopes: [None, *(_failing(x, reason) for x in args[1:])],
@@ -164,7 +167,7 @@ class _CustomCall:
         trace, inputs = current(), args[: len(self.places)]
         earlier = trace.refusal, dict(trace.missing)
         try:
-            with trace.inside(f"{self.name}.backward"), torch.enable_grad():
+            with trace.inside(f"{self.name}.backward"), torch.enable_grad(), self._as_saved(inputs, outputs):
                 found = self._run_backward(inputs, outputs, slopes)
             if trace.missing != earlier[1]:
                 raise rf.Error(trace.describe_missing())
@@ -173,17 +176,21 @@ class _CustomCall:
             found = [_failing(x, f"{self.name}.backward cannot be used: {error}") for x in inputs]
         return found + [None] * len(outputs)
 
+    @contextlib.contextmanager
+    def _as_saved(self, inputs: list[rf.Variable], outputs: list[rf.Variable]) -> Iterator[None]:
+        """However they were kept, the arguments and the results lead on to higher derivatives, as in PyTorch."""
+        pairs = [*zip([self.args[place] for place in self.places], inputs), *zip(self.outputs, outputs)]
+        with contextlib.ExitStack() as stack:
+            # An argument that is also returned stays the argument, unless it has been changed.
+            for tensor, variable in pairs if self.context.dirty_tensors else reversed(pairs):
+                stack.callback(rebind, tensor, rebind(tensor, value_of(tensor_like(variable, tensor, "saved", True))))
+            yield
+
     def _run_backward(
         self, inputs: list[rf.Variable], outputs: list[rf.Variable], slopes: list[rf.Variable]
     ) -> list[Any]:
         trace, context = current(), self.context
-        # Only a saved argument or result leads on to higher derivatives, as in PyTorch.
-        pairs = [*zip([self.args[place] for place in self.places], inputs), *zip(self.outputs, outputs)]
-        if not context.dirty_tensors:
-            pairs.reverse()  # An argument that is also returned stays the argument.
-        inside = {id(tensor): tensor_like(variable, tensor, "saved", True) for tensor, variable in pairs}
-        context.saved_tensors = tuple(inside.get(id(tensor), tensor) for tensor in context.to_save)
-        vars(context).update({name: inside[id(kept)] for name, kept in vars(context).items() if id(kept) in inside})
+        context.saved_tensors = tuple(context.to_save)
         given = iter(tensor_like(slope, y, "gradient", True) for slope, y in zip(slopes, self.outputs))
         cotangents = [
             next(given) if _is_among(y, self.outputs) else torch.zeros_like(y) if isinstance(y, torch.Tensor) else None
@@ -191,7 +198,7 @@ class _CustomCall:
         ]
 
         backward = self.function.backward if self.function.vjp is torch.autograd.Function.vjp else self.function.vjp
-        is_once = private.is_once_differentiable(backward)
+        is_once = trace.is_backward_flat or private.is_once_differentiable(backward)
         with torch.set_grad_enabled(not is_once):
             returned = backward(context, *cotangents)
         returned = returned if isinstance(returned, tuple | list) else (returned,)

@@ -58,6 +58,7 @@ class _Compiled:
         self._outputs: list[rf.Variable] = []
         self._fetched: dict[Value, _Fetched] = {}
         trace = Trace(self._refuse_outside, 7)
+        trace.is_backward_flat = True
         with rf.Program("graph") as self._program, running(trace), torch.set_grad_enabled(torch.is_grad_enabled()):
             given = self._arguments(args)
             self._places = {value_of(x): place for place, x in enumerate(given) if isinstance(x, torch.Tensor)}

@@ -8,7 +8,7 @@ import torch
 from refluent._torch import autograd, private
 from refluent._torch.control_flow import HIGHER_ORDER
 from refluent._torch.sizes import BRANCH_REMEDY, SYMBOLIC
-from refluent._torch.tensors import StandIn, tensor_of, value_of
+from refluent._torch.tensors import is_traced, rebind, tensor_of, value_of
 from refluent._torch.trace import Trace, current
 
 type Function = Callable[..., Any]
@@ -24,12 +24,11 @@ def _get_data(tensor: Tensor) -> Tensor:
 
 def _set_data(tensor: Tensor, new: Tensor) -> None:
     old = value_of(tensor)
-    if (old.example.shape, old.example.dtype) != (value_of(new).example.shape, new.dtype) or old.parent is not None:
-        current().refuse(
-            "setting `.data` can only give new elements to a tensor that is no view, in its shape and type"
-        )
-    with torch.no_grad():
-        _get_data(tensor).copy_(new)
+    if (old.example.shape, old.example.dtype) != (value_of(new).example.shape, new.dtype):
+        current().refuse("setting `.data` cannot change a tensor's shape or type")
+    if not is_traced(tensor) and old.storage.parameter is None:
+        current().refuse(f"it writes to {old.storage.read_only}")
+    current().as_call("data", lambda: rebind(tensor, old.moved_to(value_of(new))))
 
 
 def _set_requires_grad(tensor: Tensor, requires_grad: bool = True) -> Tensor:
@@ -82,22 +81,6 @@ def _of_layout(name: str) -> Function:
     return call
 
 
-def _changing_view(name: str) -> Function:
-    """Such as `squeeze_`, which turns a tensor into a view of what it was."""
-
-    def call(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if not isinstance(tensor, StandIn):
-            current().refuse(f"{name}_ changes the shape of a tensor that outlives the call")
-        with torch.enable_grad():
-            view = getattr(tensor, name)(*args, **kwargs)
-        if view is not tensor:
-            private.swap_contents(tensor, view)
-            tensor._value, view._value = view._value, tensor._value
-        return tensor
-
-    return call
-
-
 def _holds_unknowns(data: Any) -> bool:
     return any(map(_holds_unknowns, data)) if isinstance(data, list | tuple) else isinstance(data, (Tensor, *SYMBOLIC))
 
@@ -142,8 +125,6 @@ _HANDLERS: dict[Any, Function] = {
     Tensor.data.__set__: _set_data,
     Tensor.requires_grad.__set__: _set_requires_grad,
     Tensor.requires_grad_: _set_requires_grad,
-    Tensor.detach_: lambda tensor: _set_requires_grad(tensor, False),
-    torch.detach_: lambda tensor: _set_requires_grad(tensor, False),
     Tensor.grad_fn.__get__: lambda tensor: _GradientNode() if _has_history(tensor) else None,
     Tensor.is_leaf.__get__: lambda tensor: not _has_history(tensor),
     Tensor.retain_grad: lambda _: None,
@@ -157,13 +138,10 @@ _HANDLERS: dict[Any, Function] = {
     Tensor.register_post_accumulate_grad_hook: _refusing("a hook on an accumulated gradient cannot be kept"),
     Tensor.__deepcopy__: lambda tensor, _: tensor.detach().clone().requires_grad_(tensor.requires_grad),
     Tensor.__repr__: lambda tensor, **_: repr(tensor_of(value_of(tensor))),
+    Tensor.__bool__: lambda tensor: bool(tensor.item()),
     Tensor.tolist: _tolist,
     **{getattr(Tensor, name): _of_elements(name) for name in ("numpy", "__array__", "__dlpack__", "untyped_storage")},
     **{getattr(Tensor, name): _of_layout(name) for name in ("stride", "is_contiguous", "storage_offset")},
-    **{
-        getattr(Tensor, f"{name}_"): _changing_view(name)
-        for name in ("squeeze", "unsqueeze", "transpose", "t", "swapaxes", "swapdims", "as_strided")
-    },
     **{
         function: _from_data(function) for function in (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor)
     },

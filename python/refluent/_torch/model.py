@@ -123,7 +123,7 @@ class Model:
 
     def _trace(self, arguments: Nest, names: list[str], size: int, is_test: bool) -> _Outcome:
         trace = Trace(self._weights.value_of, size)
-        trace.enter_module, trace.is_test = self._weights.enter, is_test
+        trace.is_test = is_test
         with running(trace), torch.enable_grad(), self._weights.lent(trace):
             tensors: dict[int, torch.Tensor] = {}  # Attention asks whether its query is its key.
             for x, name in zip(arguments.leaves, names):

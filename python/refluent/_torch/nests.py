@@ -1,6 +1,7 @@
 """Finds tensors or variables within containers and objects, and makes copies with others in their places."""
 
 import copy
+import dataclasses
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -43,6 +44,17 @@ def _with_children(node: Any, changed: dict[Any, Any]) -> Any:
     return result
 
 
+@dataclasses.dataclass
+class _Outline:
+    node: Any
+    parts: "dict[Any, _Outline]"  # The children that hold leaves. A leaf has none.
+
+    def around(self, leaves: Iterator[Any]) -> Any:
+        if not self.parts:
+            return next(leaves)
+        return _with_children(self.node, {key: part.around(leaves) for key, part in self.parts.items()})
+
+
 class Nest:
     """Unlike a pytree, it needs no class to be registered, and runs no constructor on the new leaves."""
 
@@ -50,24 +62,22 @@ class Nest:
         self._root, self._kinds = root, kinds
         self.leaves: list[Any] = []
         self.paths: list[str] = []
-        self._find(root, (), set())
+        self._skipped: dict[int, Any] = {}  # What is being searched, and what has been found to hold no leaf.
+        self._outline = self._find(root, ())
 
-    def _find(self, node: Any, path: tuple[Any, ...], seen: set[int]) -> None:
+    def _find(self, node: Any, path: tuple[Any, ...]) -> _Outline | None:
         if isinstance(node, self._kinds):
             self.leaves.append(node)
             self.paths.append(".".join(map(str, path)))
-        elif id(node) not in seen:
-            for key, child in _children(node):
-                self._find(child, (*path, key), seen | {id(node)})
+            return _Outline(node, {})
+        if id(node) in self._skipped:
+            return None
+        self._skipped[id(node)] = node
+        parts = {key: part for key, child in _children(node) if (part := self._find(child, (*path, key)))}
+        if not parts:
+            return None
+        del self._skipped[id(node)]
+        return _Outline(node, parts)
 
     def around(self, leaves: Iterable[Any]) -> Any:
-        return self._rebuild(self._root, iter(leaves), set())
-
-    def _rebuild(self, node: Any, leaves: Iterator[Any], seen: set[int]) -> Any:
-        if isinstance(node, self._kinds):
-            return next(leaves)
-        if id(node) in seen:
-            return node
-        rebuilt = ((key, child, self._rebuild(child, leaves, seen | {id(node)})) for key, child in _children(node))
-        changed = {key: new for key, old, new in rebuilt if new is not old}
-        return _with_children(node, changed) if changed else node
+        return self._root if self._outline is None else self._outline.around(iter(leaves))

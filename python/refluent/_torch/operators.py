@@ -86,13 +86,14 @@ class Call:
         if self.trace.is_in_forward_mode and not torch.is_grad_enabled():
             if any(value.requires_grad for value in self.values):
                 self.trace.refuse("inside torch.func.jvp, no_grad stops only one kind of derivative. Use detach")
-        if written := private.written_arguments(self.op):
-            return self._write(written)
-        if rewrite := self._find(rules.REWRITES):
+        written = private.written_arguments(self.op)
+        if not any(is_out for _, _, is_out in written) and (rewrite := self._find(rules.REWRITES)):
             with self.trace.modes_on():
                 results = rewrite(*self.args, **self.kwargs)
             if results is not NotImplemented:
                 return results
+        if written:
+            return self._write(written)
         rule = self._find(rules.RULES)
         if self._is_known() and (rule or not private.is_composite(self.op)):
             return self._compute(rule)
@@ -270,6 +271,8 @@ class Operators(private.DispatchMode):
         if name in _LAYOUT_QUESTIONS:
             with private.untraced():
                 return op(value_of(args[0]).example.meta(), *args[1:], **kwargs or {})
+        if name in ("size", "numel"):
+            trace.refuse(f"PyTorch's definition of this operator {KNOWN_SIZES}")
         if op.namespace == "profiler":
             return op(*args, **kwargs or {})
         if name == "lift_fresh":  # A tensor that has just been made from Python's numbers.
@@ -289,7 +292,7 @@ class Operators(private.DispatchMode):
         try:
             return Call(self._trace, op, args, kwargs).run()
         except (RuntimeError, ValueError, IndexError, TypeError, AssertionError) as error:
-            reason = str(error).strip().partition("\n")[0]
+            reason = str(error).strip().partition("\n")[0] or repr(error)
             if "symbolic sizes" in reason:
                 reason = f"PyTorch's definition of this operator {KNOWN_SIZES}"
             try:

@@ -1,6 +1,7 @@
 """Every use of PyTorch's private interfaces, so that a new release needs only this file to be checked."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -41,7 +42,6 @@ DispatchMode = _python_dispatch.TorchDispatchMode
 HigherOrderOperator = torch._ops.HigherOrderOperator
 no_torch_function = torch._C._disabled_torch_function_impl
 shares_memory = torch._C._is_alias_of
-swap_contents = torch._C._swap_tensor_impl
 
 # What tracing replaces, because no mode sees it: the owner and the name of each attribute.
 PATCHES: dict[str, tuple[Any, str]] = {
@@ -134,12 +134,19 @@ def is_composite(op: Operator) -> bool:
     return bool(op._can_decompose())
 
 
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+def _run_composite(op: Operator, /, *args: Any, **kwargs: Any) -> Any:
+    with torch._C.DisableTorchFunction():  # A function mode would call the whole operator again.
+        return op._op_dk(_COMPOSITE, *args, **kwargs)
+
+
 def decomposition_of(op: Operator) -> Callable[..., Any] | None:
     if is_composite(op):
-        key = torch._C.DispatchKey.CompositeImplicitAutograd
         # Eager PyTorch runs the kernel in C++, and not the one that Python may add for its own tracers.
-        if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key):
-            return lambda *args, **kwargs: op._op_dk(key, *args, **kwargs)
+        if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE):
+            return functools.partial(_run_composite, op)
         return op.decompose  # type: ignore[no-any-return]
     if op.namespace == "prims":
         return getattr(op, "impl_aten", None)

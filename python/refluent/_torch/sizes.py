@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 import refluent as rf
+from refluent._torch.assertions import asserted_answer
 from refluent._torch.trace import Block, current
 
 type Number = bool | int | float
@@ -17,7 +18,7 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _WRAPPERS = {int: torch.SymInt, float: torch.SymFloat, bool: torch.SymBool}
 _DTYPES = {int: rf.int64, float: rf.float64, bool: rf.bool}
 
-BRANCH_REMEDY = "Use torch.where, torch.cond or torch.while_loop, or torch._check for an assertion"
+BRANCH_REMEDY = "Use torch.where, torch.cond or torch.while_loop"
 
 
 class Node:
@@ -54,6 +55,9 @@ class Node:
         if self._build is None:
             return self.hint
         trace = current()
+        if self.is_data and self.is_bool() and (answer := asserted_answer()) is not None:
+            trace.require(lambda: self.variable() == answer, "an assertion has failed: this line raises an exception")
+            return answer
         if self.is_data:
             trace.refuse(f"Python asks for {self.text}, which only a run can tell. {BRANCH_REMEDY}")
         examples = " and ".join(f"{source.text} is {source.hint}" for source in self.sources if source is not self)
@@ -239,6 +243,14 @@ def sizes_of(variable: rf.Variable, example: Sequence[int], name: str) -> list[S
         return Node(int, example[axis], f"{name}.shape[{axis}]", lambda: rf.shape(variable)[axis]).wrapped()
 
     return [unknown(axis) if size is None else size for axis, size in enumerate(variable.shape)]
+
+
+def broadcast_size(a: Any, b: Any) -> Any:
+    if type(a) is int:
+        return b if a == 1 else a
+    if type(b) is int:
+        return a if b == 1 else b
+    return a if a.node is b.node else _derived("sym_ite", _derived("eq", a.node, _constant(1)), b.node, a.node).wrapped()
 
 
 def number_of(scalar: rf.Variable, text: str, example: Number | None = None) -> Any:

@@ -35,6 +35,7 @@ class Unknown(StandIn, private.FakeTensor):
     """Libraries such as transformers know not to ask a `FakeTensor` for its elements."""
 
     device = torch.Tensor.device
+    fake_device = torch.device("cpu")
 
 
 def _left_over(tensor: StandIn) -> torch.Tensor:
@@ -60,6 +61,17 @@ def value_of(tensor: torch.Tensor) -> Value:
         with private.untraced():
             trace.values[id(tensor)] = tensor, _from_outside(trace, tensor)
     return trace.values[id(tensor)][1]
+
+
+def rebind(tensor: torch.Tensor, value: Value) -> Value:
+    """Gives the same Python object another value, and returns the one that it had."""
+    old = value_of(tensor)
+    if is_traced(tensor):
+        tensor._value = value
+    else:
+        outside = _left_over(tensor) if isinstance(tensor, StandIn) else tensor
+        current().values[id(outside)] = outside, value
+    return old
 
 
 def _from_outside(trace: Trace, tensor: torch.Tensor) -> Value:

@@ -61,6 +61,7 @@ class Trace:
         self.may_draw = True
         self.is_in_loop = False
         self.is_in_forward_mode = False
+        self.is_backward_flat = False  # Custom backward functions have been recorded without their own gradients.
         self.is_test = False  # Every module then seems to be in eval mode.
         self.asked_for_mode = False
         self.log: list[Hashable] = []  # Two traces with equal logs compute the same.

@@ -118,7 +118,7 @@ class Value:
         self.sample: bool | int | float | None = None  # An example of its one element.
         self.is_detached = parent is None  # It has a gradient of its own or none, and not its parent's.
         self.is_unversioned = False  # It is `.data`, whose writes autograd does not notice.
-        self.leaf: rf.Variable | None = None  # Its value when it began to require a gradient.
+        self.leaf: rf.Variable | None = None  # What its gradient is taken by, if its variable has changed since.
         self.is_result = False  # Of an operator that autograd would record.
         self.was_written = self.has_readers = self.is_hooked = False
         self.serial = len(current().log)
@@ -243,8 +243,8 @@ class Value:
             self.parent, self.is_detached, self._requires_grad = None, True, True
             self.storage = Storage(current().block, read_only=read_only)
         self._require_own_block("changes the gradient of")
+        self.leaf = self.read() if self.leaf is None else self.leaf
         self._hold(variable)
-        self.leaf = None
 
     def write(self, source: "Value", is_recorded: bool) -> None:
         """Gives this tensor the elements of one of its own type and shape, and if that is recorded their gradient."""
@@ -277,10 +277,31 @@ class Value:
             return
         if not is_recorded:
             new = carried(old, new) if self._requires_grad else rf.stop_gradient(new)
+            self.leaf = old if self.leaf is None and self._requires_grad else self.leaf
         if self.parent is not None:
             self.parent._write(self.step.write(self.parent.read(), rf.stop_gradient(new)), False, False)
             self.parent.read()
         self._hold(new, None if self.parent is None else self.parent.stamp)
+
+    def moved_to(self, memory: "Value") -> "Value":
+        """The tensor once its `.data` has been set. It keeps its gradient, and its views keep the old elements."""
+        self._require_own_block("sets `.data` of")
+        self._note_stale_reads()
+        old, parameter = rf.identity(self.read()), self.storage.parameter
+        if self.parent is None and parameter is not None:
+            moved = Value(self.example, Storage(self.storage.block, parameter=parameter))
+            moved._store(parameter, memory.read(), False)
+            self._hold(old)
+            self.storage.parameter = None
+            self.storage.read_only = memory.storage.read_only = f"a tensor that has been the `.data` of '{parameter.name}'"
+        else:
+            moved = memory.detached()
+            if self.requires_grad:
+                moved.elements, moved.leaf = None, old if self.leaf is None else self.leaf
+                moved._hold(carried(old, memory.read()), memory.stamp)
+        moved._requires_grad, moved.is_result = self.requires_grad, self.is_result
+        moved.serial = hash((self.serial, memory.serial))
+        return moved
 
     def _store(self, parameter: rf.Variable, new: rf.Variable, has_gradient: bool) -> None:
         trace = current()

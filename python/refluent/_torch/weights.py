@@ -7,7 +7,7 @@ import functools
 import inspect
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,13 @@ def _held_by(function: Any) -> dict[str, Any]:
     else:
         found = dict(getattr(function, "__dict__", {}))
     return {name: x for name, x in found.items() if isinstance(x, torch.nn.Module | torch.nn.Parameter)}
+
+
+type _Snapshot = list[tuple[dict[str, Any], dict[str, Any]]]  # Each table of attributes, and a copy of it.
+
+
+def _snapshot_of(modules: Iterable[torch.nn.Module]) -> _Snapshot:
+    return [(table, dict(table)) for module in modules for table in private.tables_of(module)]
 
 
 class Weights:
@@ -108,14 +115,14 @@ class Weights:
                         raise rf.Error(f"from_torch: '{other.name}' and '{weight.name}' share memory. {remedy}")
                 others.append((weight, array))
 
-    def enter(self, module: torch.nn.Module) -> str:
+    def _enter(self, snapshot: _Snapshot, module: torch.nn.Module) -> str:
         """The module's path. One that the function reaches by a hidden way is named after its class."""
         if id(module) not in self._modules:
             with private.untraced():
                 if not any(True for _ in module.parameters()) and not any(True for _ in module.buffers()):
                     return current().module_path
                 self._adopt(module, type(module).__name__)
-            self._remember(module.modules())
+            snapshot += _snapshot_of(module.modules())
         return (self._prefix + self._modules[id(module)][1]).rstrip(".")
 
     def _declare(self, weight: Weight) -> rf.Variable:
@@ -153,26 +160,24 @@ class Weights:
                     return f"{path}.{name}".lstrip(".")
         return None
 
-    def _remember(self, modules: Any) -> None:
-        self._before += [(table, dict(table)) for module in modules for table in private.tables_of(module)]
-
     @contextlib.contextmanager
     def lent(self, trace: Trace) -> Iterator[None]:
         """For one call. The modules are afterwards as they were, and a buffer that it has replaced is assigned."""
-        self._before: list[tuple[dict[str, Any], dict[str, Any]]] = []
-        self._remember(module for module, _ in self._modules.values())
+        snapshot = _snapshot_of(module for module, _ in self._modules.values())
+        trace.enter_module = functools.partial(self._enter, snapshot)
         for weight in list(self._weights.values()):
             value_of(weight.tensor)
         try:
             yield
-            for table, before in self._before:
+            for table, before in snapshot:
                 for name, new in table.items():
                     if new is not before.get(name):
                         self._note_change(trace, name, before.get(name), new)
         finally:
-            for table, before in self._before:
-                table.clear()
+            for table, before in snapshot:
                 table.update(before)
+                for name in table.keys() - before.keys():
+                    del table[name]
 
     def _note_change(self, trace: Trace, name: str, old: Any, new: Any) -> None:
         if isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor) and id(old) in self._weights:

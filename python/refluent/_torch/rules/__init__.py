@@ -10,6 +10,7 @@ from refluent._torch.rules import (  # noqa: F401: each adds to the tables.
     losses,
     manipulation,
     numbers,
+    pivots,
     recurrent,
     reductions,
     views,

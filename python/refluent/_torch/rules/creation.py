@@ -1,5 +1,6 @@
 """New tensors, copies and random draws. With known sizes, all but the draws are computed at once instead."""
 
+import functools
 from typing import Any
 
 import torch
@@ -7,7 +8,8 @@ import torch
 import refluent as rf
 from refluent._torch import private
 from refluent._torch.rules.table import Operand, Size, cast, rewrite, rule, rules, sizes
-from refluent._torch.tensors import value_of
+from refluent._torch.tensors import tensor_of, value_of
+from refluent._torch.values import Value
 
 
 def _full(shape: list[Size], value: Operand, dtype: Any) -> rf.Variable:
@@ -44,6 +46,21 @@ rules(
         "zero": rf.zeros_like,
     }
 )
+
+
+def _with_constant_model(name: str, model: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """These read no element of the tensor, so with known sizes their result is a constant."""
+    value, is_like = value_of(model), name.endswith("_like")
+    if value.is_known or (is_like and any(type(size) is not int for size in value.sizes)):
+        return NotImplemented
+    with private.untraced():
+        empty = torch.empty_like(value.example.meta(), device="cpu") if is_like else torch.empty(0, dtype=model.dtype)
+    return getattr(torch.ops.aten, name)(tensor_of(Value.of_elements(empty)), *args, **kwargs)
+
+
+for _fill in ("zeros", "ones", "full", "empty"):
+    for _name in (f"{_fill}_like", f"new_{_fill}"):
+        rewrite(_name)(functools.partial(_with_constant_model, _name))
 
 
 @rewrite("contiguous")

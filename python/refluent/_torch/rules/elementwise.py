@@ -46,6 +46,15 @@ def _entr(x: rf.Variable) -> rf.Variable:
     return rf.where(x < 0, -math.inf, -rf.special.xlogy(x, x))
 
 
+def _erfcx(x: rf.Variable) -> rf.Variable:
+    """From 8 on, Laplace's continued fraction is exact to rounding in 16 terms, and the factors would overflow."""
+    near, far = rf.where(x < 8, x, 0), rf.where(x < 8, 8, x)
+    fraction = far
+    for term in range(16, 0, -1):
+        fraction = far + term / 2 / fraction
+    return rf.where(x < 8, rf.exp(near * near) * rf.erfc(near), 1 / math.sqrt(math.pi) / fraction)
+
+
 def _nan_to_num(x: rf.Variable, nan: Any = None, above: Any = None, below: Any = None) -> rf.Variable:
     if x.dtype.kind != "f":
         return x
@@ -95,6 +104,7 @@ rules(
         "erfinv": rf.special.erfinv,
         "xlogy": rf.special.xlogy,
         "special_xlog1py": rf.special.xlog1py,
+        "special_erfcx": _erfcx,
         "special_entr": _entr,
         "special_ndtr": rf.special.ndtr,
         "special_ndtri": rf.special.ndtri,

@@ -75,6 +75,9 @@ rules(
         "upsample_bicubic2d.vec": _blending("bicubic"),
         "_upsample_bilinear2d_aa.vec": _blending("linear", antialias=True),
         "_upsample_bicubic2d_aa.vec": _blending("bicubic", antialias=True),
+        "_upsample_bilinear2d_aa.default": lambda x, shape, aligned, *factors: (
+            NotImplemented if any(factors) else _blending("linear", antialias=True)(x, shape, aligned, None)
+        ),
         "grid_sampler grid_sampler_2d grid_sampler_3d": _grid_sample,
         "affine_grid_generator": _affine_grid,
         "pixel_shuffle": rf.nn.pixel_shuffle,

@@ -63,17 +63,24 @@ def _put_by_masks(
 
 @rewrite("masked_select")
 def _masked_select(x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    return torch.where(mask, x, x).flatten()[(mask | torch.zeros_like(x, dtype=torch.bool)).flatten()]
+    x, mask = torch.broadcast_tensors(x, mask)
+    return x.flatten()[mask.flatten()]
 
 
 def _index(indices: list[rf.Variable | None]) -> Index:
     return tuple(slice(None) if index is None else index for index in indices)
 
 
+def _overwritten(x: rf.Variable, index: Index, new: rf.Variable) -> rf.Variable:
+    """Where an index repeats, the last value stays, but PyTorch gives each of them the gradient."""
+    result = x.at[index].set(new)
+    return carried(x.at[index].set(0).at[index].add(new), result) if x.dtype.kind == "f" else result
+
+
 @rule("index_put", "_index_put_impl", "_unsafe_index_put")
 def _index_put(x: rf.Variable, indices: list[Any], new: rf.Variable, accumulate: bool = False, _: bool = False) -> Any:
-    selected = x.at[_index(indices)]
-    return (selected.add if accumulate else selected.set)(rf.astype(new, x.dtype))
+    index, new = _index(indices), rf.astype(new, x.dtype)
+    return x.at[index].add(new) if accumulate else _overwritten(x, index, new)
 
 
 def _cut_to(x: rf.Variable, index: rf.Variable, spared: int | None = None) -> rf.Variable:
@@ -121,7 +128,7 @@ def _scatter(
     new = _cut_to(new, index) if new.ndim else rf.broadcast_to(new, sizes(index))
     whole = tuple(index if axis == dim % x.ndim else places(index, axis) for axis in range(x.ndim))
     if reduce is None:
-        return x.at[whole].set(new)
+        return _overwritten(x, whole, new)
     return _reduced(x, whole, new, {"add": "sum", "multiply": "prod"}.get(reduce, reduce), include_self)
 
 
@@ -136,7 +143,8 @@ rules(
         "scatter_add": lambda x, dim, index, new: _scatter(x, dim, index, new, "sum"),
         "index_select": lambda x, dim, index: x[_rows(x, dim, index)],
         "index_add": lambda x, dim, index, new, alpha=1: x.at[_rows(x, dim, index)].add(scaled(new, alpha)),
-        "index_copy index_fill": lambda x, dim, index, new: x.at[_rows(x, dim, index)].set(cast(new, x.dtype)),
+        "index_copy": lambda x, dim, index, new: _overwritten(x, _rows(x, dim, index), new),
+        "index_fill": lambda x, dim, index, new: x.at[_rows(x, dim, index)].set(cast(new, x.dtype)),
         "index_reduce": lambda x, dim, index, *rest, **options: _reduced(x, _rows(x, dim, index), *rest, **options),
     },
     needs_axis=True,

@@ -80,6 +80,25 @@ def _embedding_renorm(table: torch.Tensor, ids: torch.Tensor, most: float, order
     return table.index_put((ids,), torch.where(norms > most, rows * (most / (norms + 1e-7)), rows))
 
 
+@rewrite("embedding_bag")
+def _embedding_bag(table: torch.Tensor, ids: torch.Tensor, starts: torch.Tensor, *arguments: Any) -> Any:
+    by_frequency, mode, _, weights, has_end, padding = [*arguments, *(False, 0, False, None, False, None)[len(arguments) :]]
+    if by_frequency:
+        return NotImplemented
+    # One more bag takes the padding, and whatever lies beyond the end.
+    count = starts.shape[0] - int(has_end)
+    bags = torch.searchsorted(starts, torch.arange(ids.shape[0], dtype=starts.dtype), right=True) - 1
+    bags = bags if padding is None else bags.masked_fill(ids == padding % table.shape[0], count)
+    rows = torch.embedding(table, ids) if weights is None else torch.embedding(table, ids) * weights[:, None]
+    empty, members = rows.new_zeros(count + 1, table.shape[1]), bags.new_zeros(count + 1).index_add(0, bags, bags * 0 + 1)
+    if mode == 2:
+        pooled = (empty + torch.nan).scatter_reduce(0, bags[:, None].expand_as(rows), rows, "amax", include_self=False)
+        pooled = pooled.masked_fill(members[:, None] == 0, 0)
+    else:
+        pooled = empty.index_add(0, bags, rows) / (members[:, None].clamp(min=1) if mode == 1 else 1)
+    return pooled[:count], bags, members[:count], members[:count]
+
+
 def _normalized(x: rf.Variable, shape: list[Size]) -> list[int | None]:
     return list(x.shape[x.ndim - len(shape) :])
 
@@ -135,6 +154,24 @@ def _channel_norm(name: str, x: torch.Tensor, weight: Any, bias: Any, *arguments
 
 rewrite("batch_norm")(lambda *arguments: _channel_norm("batch_norm", *arguments))
 rewrite("instance_norm")(lambda *arguments: _channel_norm("instance_norm", *arguments))
+
+
+def _statistics(x: torch.Tensor, dims: list[int], eps: float, keepdim: bool) -> tuple[torch.Tensor, torch.Tensor]:
+    """What the kernels of the norms keep for their gradients, which has none itself."""
+    variance, mean = torch.var_mean(x.detach(), dims, correction=0, keepdim=keepdim)
+    return mean, (variance + eps).rsqrt()
+
+
+@rewrite("native_batch_norm", "_native_batch_norm_legit")
+def _native_batch_norm(x: torch.Tensor, weight: Any, bias: Any, *arguments: Any) -> tuple[torch.Tensor, ...]:
+    *running, training, momentum, eps = arguments
+    y = _channel_norm("batch_norm", x, weight, bias, *running or (None, None), training, momentum, eps, False)
+    return y, *(_statistics(x, [0, *range(2, x.ndim)], eps, False) if training else (x.new_empty(0), x.new_empty(0)))
+
+
+@rewrite("native_layer_norm")
+def _native_layer_norm(x: torch.Tensor, shape: list[int], weight: Any, bias: Any, eps: float) -> tuple[torch.Tensor, ...]:
+    return torch.layer_norm(x, shape, weight, bias, eps), *_statistics(x, list(range(-len(shape), 0)), eps, True)
 
 
 @rewrite(*_DROPOUTS)

@@ -16,6 +16,11 @@ def _added(x: rf.Variable, product: rf.Variable, beta: Operand = 1, alpha: Opera
     )
 
 
+def _tensordot(a: rf.Variable, b: rf.Variable, first: list[int], second: list[int]) -> Any:
+    broadcasts = any((a.shape[i] == 1) != (b.shape[j] == 1) for i, j in zip(first, second))
+    return NotImplemented if broadcasts else rf.tensordot(a, b, axes=(first, second))
+
+
 rules(
     {
         "matmul mm bmm mv dot vdot": rf.matmul,
@@ -23,7 +28,7 @@ rules(
         "addbmm": lambda x, a, b, **factors: _added(x, rf.sum(a @ b, 0), **factors),
         "addr": lambda x, a, b, **factors: _added(x, a[:, None] * b, **factors),
         "einsum": lambda equation, operands, path=None: rf.einsum(equation.replace(" ", ""), *operands),
-        "tensordot": lambda a, b, first, second: rf.tensordot(a, b, axes=(first, second)),
+        "tensordot": _tensordot,
         "linalg_cross": lambda a, b, dim=-1: rf.linalg.cross(a, b, axis=dim % a.ndim - a.ndim),
         "trace": rf.linalg.trace,
     },
@@ -133,6 +138,21 @@ rules(
 rule("linalg_pinv", examples=lambda x, *_, **_options: x.mT.clone())(_pinv)
 
 
+@rewrite("linalg_lstsq")
+def _lstsq(a: torch.Tensor, b: torch.Tensor, rcond: float | None = None, driver: str | None = None) -> Any:
+    """The default driver gives no residuals and no singular values."""
+    if driver not in (None, "gelsy"):
+        return NotImplemented
+    inverse, is_vector = torch.linalg.pinv(a, rtol=rcond), b.ndim == 1 or b.shape == a.shape[:-1]
+    solution = (inverse @ b[..., None])[..., 0] if is_vector else inverse @ b
+    return solution, a.new_empty(0), torch.linalg.matrix_rank(a, rtol=rcond), a.new_empty(0)
+
+
+@rule("linalg_matrix_rank.atol_rtol_float", "linalg_matrix_rank.atol_rtol_tensor")
+def _matrix_rank(x: rf.Variable, atol: Any = None, rtol: Any = None, hermitian: bool = False) -> Any:
+    return NotImplemented if hermitian or atol is not None else rf.linalg.matrix_rank(x, rtol=rtol)
+
+
 def _distances(a: rf.Variable, b: rf.Variable, order: float = 2, _: int | None = None) -> rf.Variable:
     return rf.linalg.vector_norm(a[..., :, None, :] - b[..., None, :, :], axis=-1, ord=order)
 
@@ -142,5 +162,5 @@ rule("cdist", "_cdist_forward")(_distances)
 
 @rewrite("pdist")
 def _pdist(x: torch.Tensor, order: float = 2) -> torch.Tensor:
-    first, second = torch.triu_indices(x.shape[0], x.shape[0], 1)
+    first, second = torch.triu_indices(x.shape[0], x.shape[0], 1).unbind()
     return torch.linalg.vector_norm(x[first] - x[second], order, dim=-1)

@@ -22,6 +22,10 @@ def _is_nonzero(x: torch.Tensor) -> bool:
     return bool(x.item())
 
 
+rewrite("_is_all_true")(torch.all)
+rewrite("_is_any_true")(torch.any)
+
+
 @rewrite("equal")
 def _equal(x: torch.Tensor, y: torch.Tensor) -> bool:
     return x.shape == y.shape and bool((x == y).all())

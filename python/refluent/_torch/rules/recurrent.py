@@ -25,13 +25,30 @@ def _scanned(step: Callable[..., States], xs: rf.Variable, states: States, weigh
     return outputs, last
 
 
+def _lstm_step(gates: rf.Variable, cell: rf.Variable) -> States:
+    admitted, kept, candidate, shown = rf.split(gates, 4, -1)
+    cell = rf.sigmoid(kept) * cell + rf.sigmoid(admitted) * rf.tanh(candidate)
+    return [rf.sigmoid(shown) * rf.tanh(cell), cell]
+
+
+@rule("lstm_cell")
+def _lstm_cell(x: rf.Variable, states: States, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None) -> States:
+    return _lstm_step(rf.nn.linear(x, w_ih, b_ih) + rf.nn.linear(states[0], w_hh, b_hh), states[1])
+
+
+@rule("gru_cell")
+def _gru_cell(x: rf.Variable, hidden: rf.Variable, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None) -> Any:
+    given, recalled = rf.split(rf.nn.linear(x, w_ih, b_ih), 3, -1), rf.split(rf.nn.linear(hidden, w_hh, b_hh), 3, -1)
+    candidate = rf.tanh(given[2] + rf.sigmoid(given[0] + recalled[0]) * recalled[2])
+    return candidate + rf.sigmoid(given[1] + recalled[1]) * (hidden - candidate)
+
+
 def _lstm(xs: rf.Variable, states: States, weights: list[Any], reverse: bool) -> Any:
     w_ih, w_hh, b_ih, b_hh, *projection = weights
 
     def projected(gates: rf.Variable, cell: rf.Variable) -> States:
-        admitted, kept, candidate, shown = rf.split(gates, 4, -1)
-        cell = rf.sigmoid(kept) * cell + rf.sigmoid(admitted) * rf.tanh(candidate)
-        return [rf.nn.linear(rf.sigmoid(shown) * rf.tanh(cell), projection[0]), cell]
+        hidden, cell = _lstm_step(gates, cell)
+        return [rf.nn.linear(hidden, projection[0]), cell]
 
     if projection:
         return _scanned(projected, xs, states, weights, reverse)

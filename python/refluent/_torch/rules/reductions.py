@@ -1,11 +1,14 @@
 """Reductions, running totals and sorting."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 import refluent as rf
-from refluent._torch.rules.table import Size, along, axes, places, rule, rules, size
+from refluent._torch.rules.table import Size, along, axes, cast, places, rule, rules, size
 from refluent._torch.values import carried
 
 type Pair = tuple[rf.Variable, rf.Variable]
@@ -59,6 +62,14 @@ rules(
     needs_axis=True,
 )
 rule("dist", promotes=True)(lambda x, y, order=2: _norm(x - y, order))
+
+
+@rule("sum_to_size")
+def _sum_to_size(x: rf.Variable, shape: list[Size]) -> Any:
+    if any(not isinstance(n, int) for n in shape):
+        return NotImplemented
+    ones = [axis for axis, n in enumerate([1] * (x.ndim - len(shape)) + shape) if n == 1]
+    return rf.reshape(rf.sum(x, ones, True), shape)
 
 
 def _test(function: Callable[..., rf.Variable]) -> Callable[..., rf.Variable]:
@@ -131,6 +142,30 @@ def _sort(x: rf.Variable, dim: int = -1, descending: bool = False, stable: bool 
 
 def _kthvalue(x: rf.Variable, k: Size, dim: int = -1, keepdim: bool = False) -> Pair:
     return _at(x, rf.argsort(x, dim)[along(x, dim, slice(k - 1, k))], dim, keepdim)
+
+
+def _quantile(
+    x: rf.Variable, q: Any, dim: int | None = None, keepdim: bool = False, *, skips_nan: bool, interpolation: str = "linear"
+) -> rf.Variable:
+    q = cast(q, x.dtype)
+    rows = rf.sort(x.flatten() if dim is None or x.ndim == 0 else rf.moveaxis(x, dim, -1))
+    last, counted = size(rows, -1) - 1, rf.sum(~rf.isnan(rows), -1, True)
+    ranks = rf.check(q, (q >= 0) & (q <= 1), "each quantile must be from 0 to 1").flatten() * rf.maximum(counted - 1, 0)
+    ranks = ranks if skips_nan else rf.where(counted > last, ranks, last)
+    ranks = {"lower": rf.floor, "higher": rf.ceil, "nearest": rf.round}.get(interpolation, rf.identity)(ranks)
+    below, above = (rf.take_along_axis(rows, rf.astype(each(ranks), rf.int64)) for each in (rf.floor, rf.ceil))
+    found = rf.moveaxis(below + (above - below) * (0.5 if interpolation == "midpoint" else ranks - rf.floor(ranks)), -1, 0)
+    if keepdim and x.ndim > 0:
+        found = rf.expand_dims(found, list(range(1, x.ndim + 1)) if dim is None else dim % x.ndim + 1)
+    return found if q.ndim else found[0]
+
+
+def _quantile_example(x: torch.Tensor, q: Any, dim: int | None = None, keepdim: bool = False, **_: str) -> torch.Tensor:
+    return x.new_empty((*getattr(q, "shape", ()), *x.sum(dim, keepdim=keepdim).shape))
+
+
+rule("quantile", examples=_quantile_example)(functools.partial(_quantile, skips_nan=False))
+rule("nanquantile", examples=_quantile_example)(functools.partial(_quantile, skips_nan=True))
 
 
 def _log_add(early: rf.Variable, late: rf.Variable) -> list[rf.Variable]:

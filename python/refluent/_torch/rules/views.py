@@ -1,5 +1,7 @@
 """Operators whose result shares memory with their operand, and how a write to it reaches that."""
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +12,8 @@ import torch
 import refluent as rf
 from refluent._torch import private
 from refluent._torch.rules.table import Size, along, rewrite, rule, rules, size, sizes
-from refluent._torch.tensors import tensor_of, value_of
+from refluent._torch.sizes import broadcast_size
+from refluent._torch.tensors import StandIn, tensor_of, value_of
 from refluent._torch.trace import KNOWN_SIZES, current
 from refluent._torch.values import Layout, Step
 
@@ -105,6 +108,35 @@ def _detach(x: torch.Tensor) -> torch.Tensor:
     return tensor_of(value_of(x).detached())
 
 
+@rewrite("detach_")
+def _detach_in_place(x: torch.Tensor) -> torch.Tensor:
+    value_of(x).set_requires_grad(False)
+    return x
+
+
+def _become_view(name: str, x: torch.Tensor, *args: Any) -> torch.Tensor:
+    if not isinstance(x, StandIn):
+        current().refuse("it changes the shape of a tensor that outlives the call")
+    with torch.enable_grad():
+        view = getattr(aten, name)(x, *args)
+    with private.untraced():
+        x.data = view
+    x._value = value_of(view)
+    return x
+
+
+for _name in ("squeeze", "unsqueeze", "transpose", "t", "as_strided"):
+    rewrite(f"{_name}_")(functools.partial(_become_view, _name))
+
+
+@rewrite("broadcast_tensors")
+def _broadcast_tensors(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """PyTorch's own asks of each size whether it is 1."""
+    columns = itertools.zip_longest(*(value_of(x).sizes[::-1] for x in tensors), fillvalue=1)
+    shape = [functools.reduce(broadcast_size, column) for column in columns][::-1]
+    return [x.expand(shape) for x in tensors]
+
+
 @rewrite("squeeze")
 def _squeeze(x: torch.Tensor, dim: int | list[int] | None = None) -> Any:
     """The result's rank depends on the sizes, so an unknown one is asked about."""
@@ -129,6 +161,22 @@ def _split_with_sizes(x: torch.Tensor, lengths: Sequence[Any], dim: int = 0) -> 
 def _split(x: torch.Tensor, length: Any, dim: int = 0) -> list[torch.Tensor]:
     count = int((x.shape[dim] + length - 1) // length) if length != 0 else 1
     return [aten.slice.Tensor(x, dim, part * length, (part + 1) * length) for part in range(max(count, 1))]
+
+
+@rewrite("tensor_split.tensor_indices_or_sections")
+def _tensor_split(x: torch.Tensor, cuts: torch.Tensor, dim: int = 0) -> Any:
+    if cuts.ndim == 0:
+        return x.tensor_split(int(cuts.item()), dim)
+    return [aten.slice.Tensor(x, dim, *ends) for ends in itertools.pairwise([None, *cuts.tolist(), None])]
+
+
+@rewrite("narrow")
+def _narrow(x: torch.Tensor, dim: int, start: Any, length: Any) -> torch.Tensor:
+    start, extent = start.item() if isinstance(start, torch.Tensor) else start, x.shape[dim]
+    torch._check((start >= -extent) & (start <= extent) & (length >= 0), lambda: "the start or the length is out of range")
+    start = start + extent * torch.sym_min(torch.sym_max(-start, 0), 1) if isinstance(start, torch.SymInt) or start < 0 else start
+    torch._check(start + length <= extent, lambda: f"{length} elements from {start} on exceed the size {extent}")
+    return aten.slice.Tensor(x, dim, start, start + length)
 
 
 @rewrite("unbind")
