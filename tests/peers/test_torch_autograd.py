@@ -83,7 +83,7 @@ def test_draws_follow_pytorchs_seed():
 
 
 def test_a_layer_is_copied_compiled_and_imported_with_its_module():
-    module = copy.deepcopy(nn.Sequential(nn.Linear(4, 4), rf.to_torch(rf.special.erfc))).double()
+    module = copy.deepcopy(nn.Sequential(nn.Linear(4, 4), rf.to_torch(lambda x: rf.erfc(x)))).double()
     assert_close([compiled(module)(MATRICES[0])], [module[0](MATRICES[0]).erfc()])
     compare(module, *MATRICES)
 

@@ -14,7 +14,7 @@ from torch import nn
 from torch.autograd.function import once_differentiable
 from torch.func import functional_call, grad, hessian, jacfwd, jacrev, jvp, vjp, vmap
 from torch.utils.checkpoint import checkpoint
-from torch_support import assert_close, compare, normal
+from torch_support import assert_close, compare, normal, with_assertions
 
 MATRICES = [normal(3, 4), normal(1, 4, seed=1), normal(5, 4, seed=2)]
 
@@ -112,7 +112,7 @@ def writes_through_views(x):
     turned[2].mul_(x[:, 0])
     y.view(-1)[::3] += 1
     y.diagonal().zero_()
-    first, second = y.chunk(2, 1)
+    first, second = y.narrow(1, 0, 2), y[..., 2:]
     second.sub_(first.clone().sin())
     y.unsqueeze_(0).transpose_(1, 2)
     return column, turned, y
@@ -131,7 +131,7 @@ def writes_to_constants(x):
     table = torch.zeros(2, 4, dtype=x.dtype)
     row = table[1]
     table[0, 0] = 3
-    before = x * table[0]
+    before = x + table[0]
     row += x.sum(0)
     torch.mul(x[0].detach(), 2, out=torch.empty(4, dtype=x.dtype))
     return before, table**2
@@ -142,7 +142,7 @@ def masked_writes(x):
     y[y < 0] = 0.5
     y[x > 1] = x[x > 1] ** 2
     y[x[:, 0] > 0] *= x[0]
-    return y, y[x[0].argmax() % x.shape[0]]
+    return y, y[x[0].argmax() % x.shape[0]], y[None, ..., x.shape[0] - 1, x[0].argmin()]
 
 
 def hooks(x):
@@ -195,7 +195,7 @@ def checkpoints(x):
 
 
 def sizes_as_numbers(x):
-    rows = x.shape[0]
+    rows = len(x)
     ramp = torch.arange(rows, dtype=x.dtype)[:, None] / rows
     return x * ramp * rows**-0.5, x[: rows // 2], x.new_tensor([rows, 2 * rows]), x.mean() * x.numel()
 
@@ -308,15 +308,10 @@ def test_a_backward_that_does_not_exist_is_refused_only_if_it_is_needed():
 
 
 def test_an_assertion_on_data_is_left_to_each_run():
-    def function(x):
-        assert x.isfinite().all() and x.min() > -5, f"{x} is too low"
-        if (x > 5).any() or x.sum().item() > 7:
-            raise ValueError("too high")
-        return torch.distributions.Normal(0, x.abs()).log_prob(x * 2)
-
+    function = with_assertions
     compare(function, torch.tensor([1.0, -2], dtype=torch.float64))
     for bad, line in [([1, -6], 1), ([6, 1], 2), ([4, 4], 2), ([0, 1], 4)]:
-        with pytest.raises(rf.Error, match=f"meaning.py:{function.__code__.co_firstlineno + line}: an assertion"):
+        with pytest.raises(rf.Error, match=f"support.py:{function.__code__.co_firstlineno + line}: an assertion"):
             slope_at(function, bad)
 
 

@@ -82,6 +82,16 @@ def test_one_program_serves_every_size(name):
     compare(ANY_SIZE[name], *SEQUENCES, order=1)
 
 
+def test_a_mixture_of_experts_multiplies_each_run_of_rows_by_its_matrix():
+    def grouped(rows, matrices, ends):
+        return torch._grouped_mm(rows, matrices, ends)
+
+    function, rows, matrices = rf.jit(rf.from_torch(grouped)), normal(7, 2).numpy(), normal(3, 2, 4).numpy()
+    for owners in ([0, 0, 0, 0, 0, 0, 0], [0, 1, 1, 1, 1, 2, 2], [2, 2, 2, 2, 2, 2, 2], [0, 0, 0, 0, 2, 2, 2]):
+        ends = np.bincount(owners, minlength=3).cumsum().astype("int32")
+        np.testing.assert_allclose(function(rows, matrices, ends), np.einsum("nk,nkm->nm", rows, matrices[owners]))
+
+
 class SelfAttention(nn.MultiheadAttention):
     def forward(self, x):
         return super().forward(x, x, x, key_padding_mask=x[..., 0] > 9)
@@ -120,7 +130,8 @@ def test_image_layers_serve_every_size():
         nn.AdaptiveMaxPool2d(2),
         nn.Flatten(),
     )
-    compare(module.double(), normal(2, 2, 5, 6), normal(1, 2, 8, 3))
+    # PyTorch's second derivative of a weight norm takes the norm for a constant.
+    compare(module.double(), normal(2, 2, 5, 6), normal(1, 2, 8, 3), order=1)
 
 
 @pytest.mark.parametrize(

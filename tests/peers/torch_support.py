@@ -63,3 +63,11 @@ def compare(function, *batches, order=2, is_open=False, tolerance=1e-9, **option
         got = executor.run(program, {x: given.numpy() for x, given in zip(inputs, batch)}, fetch, scope)
         assert_close(got, eager_tower(function, batch, weights.values(), order), tolerance)
     return program, scope
+
+
+# pytest would rewrite these assertions in a file of tests.
+def with_assertions(x):
+    assert x.isfinite().all() and x.min() > -5, f"{x} is too low"
+    if (x > 5).any() or x.sum().item() > 7:
+        raise ValueError("too high")
+    return torch.distributions.Normal(0, x.abs()).log_prob(x * 2)

@@ -86,9 +86,11 @@ def grad(
     return tuple(None if unused else slope for slope, unused in zip(slopes, is_unused))
 
 
-def _failing(like: rf.Variable, reason: str) -> rf.Variable:
-    """A gradient that stops any run which needs it."""
-    return rf.check(rf.zeros_like(like), rf.asarray(False), reason)
+def _failing(args: list[rf.Variable], slopes: list[rf.Variable], reason: str) -> list[rf.Variable]:
+    """Gradients that stop any run which needs them, or any derivative of them: none of those is free of the check."""
+    failure = rf.astype(rf.check(rf.asarray(True), rf.asarray(False), reason), rf.float64)
+    total = sum(map(rf.sum, slopes)) * rf.exp(failure * sum(map(rf.sum, args)))
+    return [rf.full_like(x, rf.astype(total, x.dtype)) for x in args]
 
 
 def _only_once(slope: rf.Variable, sources: list[rf.Variable], name: str) -> rf.Variable:
@@ -97,7 +99,7 @@ def _only_once(slope: rf.Variable, sources: list[rf.Variable], name: str) -> rf.
         reason = "torch.compile records a custom backward function under no_grad. Use rf.from_torch for its derivative"
     [result] = rf.custom_gradient(
         lambda args: args[:1],
-        lambda args, _outputs, _slopes: [None, *(_failing(x, reason) for x in args[1:])],
+        lambda args, _outputs, slopes: [None, *_failing(args[1:], slopes, reason)],
         [rf.stop_gradient(slope), *sources],
     )
     return result
@@ -173,7 +175,7 @@ class _CustomCall:
                 raise rf.Error(trace.describe_missing())
         except Exception as error:  # PyTorch would raise it only if this gradient were taken.
             trace.refusal, trace.missing = earlier
-            found = [_failing(x, f"{self.name}.backward cannot be used: {error}") for x in inputs]
+            found = _failing(inputs, slopes, f"{self.name}.backward cannot be used: {error}")
         return found + [None] * len(outputs)
 
     @contextlib.contextmanager

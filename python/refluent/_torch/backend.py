@@ -151,7 +151,7 @@ class _Compiled:
                 tensors[place] = torch.tensor(x, dtype=torch.float64 if type(x) is float else None)
         for place, _, _ in self._written:
             if any(other != place and private.shares_memory(args[place], x) for other, x in tensors.items()):
-                raise rf.Error("torch.compile: the graph writes to an input that shares memory with another")
+                return self._graph(*args)  # A program's inputs cannot overlap, so it would miss what the write changes.
             tensors[place] = args[place].clone()  # The backward pass needs it as it was.
         results = self._stage(list(tensors.values()), seed_for(self._program)) if self._stage else []
         for place, fetched, is_recorded in self._written:

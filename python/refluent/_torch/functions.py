@@ -117,6 +117,24 @@ def _with_numbers(index: Any) -> Any:
     return index.item() if is_number else index
 
 
+def _axes_taken(entry: Any) -> int:
+    if entry is None or entry is Ellipsis or isinstance(entry, bool):
+        return 0
+    return int(entry.ndim) if isinstance(entry, Tensor) and entry.dtype == torch.bool else 1
+
+
+def _selected(tensor: Tensor, index: Any) -> tuple[Tensor, Any]:
+    """Applies the unknown integers of an index, which PyTorch's indexing does not take, and gives the rest of it."""
+    entries = list(index) if isinstance(index, tuple) else [index]
+    while places := [place for place, entry in enumerate(entries) if isinstance(entry, torch.SymInt)]:
+        before, after = entries[: places[0]], entries[places[0] :]
+        from_end = any(entry is Ellipsis for entry in before)
+        axis = -sum(map(_axes_taken, after)) if from_end else sum(map(_axes_taken, before))
+        tensor = tensor.select(axis, entries.pop(places[0]))
+        index = tuple(entries)
+    return tensor, index
+
+
 _BACKWARD = "backward() fills the `.grad` of tensors, which a program does not have. Use torch.autograd.grad"
 
 # Each runs with the modes on. It may return NotImplemented, for PyTorch's own function to run after all.
@@ -171,7 +189,9 @@ class Functions(torch.overrides.TorchFunctionMode):
             if result is not NotImplemented:
                 return result
         elif function is Tensor.__getitem__ or function is Tensor.__setitem__:
-            args = args[0], _with_numbers(args[1]), *args[2:]
+            args = *_selected(args[0], _with_numbers(args[1])), *args[2:]
+            with trace.having(is_assigning=function is Tensor.__setitem__):
+                return function(*args)
         elif function is Tensor.contiguous:
             return torch.ops.aten.contiguous(*args, **kwargs)
         return function(*args, **kwargs)

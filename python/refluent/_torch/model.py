@@ -16,7 +16,7 @@ from refluent._torch.nests import Nest
 from refluent._torch.running import require_fresh_reads, running
 from refluent._torch.sizes import SYMBOLIC
 from refluent._torch.tensors import layout_of, results_of, tensor_of
-from refluent._torch.trace import Trace
+from refluent._torch.trace import Trace, behind
 from refluent._torch.values import Value
 from refluent._torch.weights import Weights
 from refluent._tracing import argument_names, program_of
@@ -108,7 +108,8 @@ class Model:
                 raise _TakeBackError
             reason = "gives other results" if isinstance(tested, _Outcome) else f"fails ({tested})"
             message = f"a test clone cannot run this module, which {reason} in eval mode. Import module.eval() instead"
-            return trained.nest.around(rf.check(y, rf.nn.is_training(), message) for y in trained.variables)
+            checked = rf.check(rf.asarray(True), rf.nn.is_training(), message)
+            return trained.nest.around(behind(checked, y) for y in trained.variables)
 
         with contextlib.suppress(_TakeBackError):
             return _core._whole_or_not_at_all(in_training)

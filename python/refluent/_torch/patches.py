@@ -1,5 +1,6 @@
 """Replaces the parts of PyTorch that no mode sees, for as long as any thread traces. Other threads notice nothing."""
 
+import builtins
 import contextlib
 import os
 import sys
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 
 from refluent._torch import autograd, private, transforms
+from refluent._torch.tensors import Unknown
 from refluent._torch.trace import active, current
 
 type Function = Callable[..., Any]
@@ -30,6 +32,11 @@ def _save_hooks(original: Function, hooks: Any) -> Any:
     if not isinstance(hooks, torch.autograd.graph.save_on_cpu):
         current().refuse("saved_tensors_hooks may change a gradient, and cannot be kept")
     return original(hooks)
+
+
+def _length(sized: Any, /, _builtin: Function = len) -> Any:
+    """Python's own insists on a number, which would fix an unknown size to its example."""
+    return sized.shape[0] if type(sized) is Unknown and sized.ndim > 0 else _builtin(sized)
 
 
 def _get_training(module: torch.nn.Module) -> Any:
@@ -55,6 +62,8 @@ def _while_tracing(replacement: Function, original: Function) -> Function:
 def _replacement(name: str, original: Any) -> Any:
     if name == "training":
         return property(_get_training, _set_training)
+    if name == "len":
+        return _length
     replacements: dict[str, Function] = {
         "apply": autograd.apply,
         "checkpoint": autograd.checkpoint,
@@ -73,7 +82,7 @@ class _Patches:
     def _install(self) -> None:
         # `torch.cond` and `torch.while_loop` compile their functions, unless they are told not to.
         self._undo.enter_context(torch.compiler.set_stance("force_eager"))
-        for name, (owner, attribute) in private.PATCHES.items():
+        for name, (owner, attribute) in (private.PATCHES | {"len": (builtins, "len")}).items():
             original = vars(owner).get(attribute, _ABSENT)
             fallback = private.ORIGINALS_OF_MISSING.get(name) if original is _ABSENT else original
             setattr(owner, attribute, _replacement(name, fallback))

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import random
-import warnings
 from collections.abc import Hashable, Iterator
 
 import numpy as np
@@ -45,11 +44,8 @@ def running(trace: Trace) -> Iterator[None]:
     if trace.refusal is not None:
         raise trace.refusal
     if _generators() != generators:
-        place = trace.locate("from_torch")
-        message = "the code seeds or draws from a generator of Python, NumPy or PyTorch, which no run will repeat"
-        warnings.warn_explicit(
-            f"{place}: {message}. Draw with torch.rand and the like", UserWarning, place.file, place.line
-        )
+        remedy = "Draw with torch.rand and the like"
+        trace.warn(f"the code seeds or draws from a generator of Python, NumPy or PyTorch, which no run repeats. {remedy}")
 
 
 def require_fresh_reads(trace: Trace, results: list[rf.Variable]) -> None:

@@ -38,6 +38,7 @@ class Node:
     ) -> None:
         self.pytype, self.hint, self.text, self.is_data = pytype, example, text, is_data
         self.sources: tuple[Node, ...] = (self,) if sources is None else tuple(sources)
+        self.says_unequal = False  # It compares two sizes, whose examples differ.
         self._build = build
         self._built: tuple[rf.Variable, Block] | None = None
 
@@ -60,6 +61,8 @@ class Node:
             return answer
         if self.is_data:
             trace.refuse(f"Python asks for {self.text}, which only a run can tell. {BRANCH_REMEDY}")
+        if self.says_unequal and trace.is_assigning and trace.place is None:
+            return self.hint
         examples = " and ".join(f"{source.text} is {source.hint}" for source in self.sources if source is not self)
         reason = f"{self.text} is {self.hint}" + (f", as it is where {examples}" if examples else "")
         trace.assume(self, lambda: self.variable() == self.hint, reason)
@@ -211,7 +214,7 @@ def _derived(name: str, *operands: Node) -> Node:
     if (compares_itself and operands[0].is_int()) or all(operand.is_constant() for operand in operands):
         return _constant(example)
     sources = {id(source): source for operand in operands for source in operand.sources}
-    return Node(
+    node = Node(
         type(example),
         example,
         text.format(*(operand.text for operand in operands))[:_LONGEST_TEXT],
@@ -219,6 +222,8 @@ def _derived(name: str, *operands: Node) -> Node:
         list(sources.values()),
         any(operand.is_data for operand in operands),
     )
+    node.says_unequal = name in ("eq", "ne") and example == (name == "ne")
+    return node
 
 
 _LONGEST_TEXT = 300

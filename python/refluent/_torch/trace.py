@@ -5,6 +5,7 @@ import dataclasses
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -59,6 +60,8 @@ class Trace:
         self.missing: dict[str, Place] = {}
         self.refusal: rf.Error | None = None
         self.may_draw = True
+        # For `x[i] = y`, PyTorch looks for equal sizes and sizes of 1 only to take shortcuts.
+        self.is_assigning = False
         self.is_in_loop = False
         self.is_in_forward_mode = False
         self.is_backward_flat = False  # Custom backward functions have been recorded without their own gradients.
@@ -66,6 +69,7 @@ class Trace:
         self.asked_for_mode = False
         self.log: list[Hashable] = []  # Two traces with equal logs compute the same.
         self.stale_reads: list[tuple[rf.Variable, Place]] = []
+        self._warned: set[str] = set()
 
     def locate(self, function: str) -> Place:
         if self.place is not None:
@@ -113,6 +117,12 @@ class Trace:
         finally:
             vars(self).update(before)
 
+    def warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            place = self.locate("from_torch")
+            warnings.warn_explicit(f"{place}: {message}", UserWarning, place.file, place.line)
+
     def note_draw(self) -> None:
         if not self.may_draw:
             self.refuse("it draws random numbers inside torch.vmap, which needs randomness='different'")
@@ -144,15 +154,17 @@ class Trace:
         self.block.asked[reason] = question
         remedy = "Give from_torch example_sizes like this run's, or branch with torch.cond"
         if not question.is_bool():
-            remedy = "If it varies, keep it from becoming a Python number: write x.shape[0] for len(x), and no int()"
+            remedy = "Code such as int(size) or range(size) fixes a size. Avoid it, or give example_sizes like this run's"
         self.require(holds, f"{ASSUMPTION} {reason}, but that is not so in this run. {remedy}")
 
     def checked(self, x: rf.Variable) -> rf.Variable:
-        """`x`, once the checks so far have passed. A product, unlike a `check`, holds up its gradient too."""
-        flag = self.block.checked
-        if flag is None:
-            return x
-        return x * rf.astype(flag, x.dtype) if x.dtype.kind == "f" else rf.check(x, flag, "")
+        """`x`, once the checks so far have passed."""
+        return x if self.block.checked is None else behind(self.block.checked, x)
+
+
+def behind(checked: rf.Variable, x: rf.Variable) -> rf.Variable:
+    """`x`, once a true flag has been computed. A product, unlike a `check`, holds up the gradient too."""
+    return x * rf.astype(checked, x.dtype) if x.dtype.kind == "f" else rf.check(x, checked, "")
 
 
 class _Active(threading.local):

@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-import warnings
 import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -191,9 +190,7 @@ class Weights:
         is_count = type(old) in (int, float) and new != old
         is_state = not earlier and any(not value_of(x).is_known for x in Nest(new, torch.Tensor).leaves)
         if is_count or is_state:
-            place = trace.locate("from_torch")
-            message = f"{place}: the call sets the attribute '{name}', but every run starts from {old!r}"
-            warnings.warn_explicit(f"{message}. Keep state in a buffer", UserWarning, place.file, place.line)
+            trace.warn(f"the call sets the attribute '{name}', but every run starts from {old!r}. Keep state in a buffer")
 
     def state_dict(self, scope: rf.Scope) -> dict[str, Any]:
         state = {}

@@ -203,6 +203,15 @@ def _bincount(x: rf.Variable, weights: rf.Variable | None = None, least: Size = 
     return rf.zeros([count], dtype).at[x].add(rf.stop_gradient(rf.astype(weights, dtype)))
 
 
+@rule("histc", has_gradient=False, examples=lambda x, bins=100, *_: x.new_empty(bins))
+def _histc(x: rf.Variable, bins: int = 100, low: float = 0, high: float = 0) -> Any:
+    if low == high:
+        return NotImplemented
+    flat = rf.astype(x.flatten(), rf.float64)
+    place = rf.clip(rf.astype((flat - low) * bins / (high - low), rf.int64), 0, bins - 1)
+    return rf.zeros([bins], rf.int64).at[place].add((flat >= low) & (flat <= high))
+
+
 rules({"nonzero": _nonzero, "_unique2": _unique, "bincount": _bincount}, examples=from_result, has_gradient=False)
 
 

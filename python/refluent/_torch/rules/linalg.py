@@ -36,6 +36,32 @@ rules(
 )
 
 
+@rule("_grouped_mm", examples=lambda rows, matrices, *_: rows.new_empty(*rows.shape[:-1], matrices.shape[-1]))
+def _grouped_mm(rows: rf.Variable, matrices: rf.Variable, ends: Any = None, bias: Any = None, _: Any = None) -> Any:
+    """Each run of rows times its own matrix, as in a mixture of experts.
+
+    The runs are cut into blocks of the mean length. That is at most twice the work, and no size depends on the data.
+    """
+    if (rows.ndim, matrices.ndim) != (2, 3) or ends is None or bias is not None:
+        return NotImplemented
+    count, groups, ends = size(rows, 0), size(matrices, 0), rf.astype(ends, rf.int64)
+    length = rf.maximum((count + groups - 1) // groups, rf.asarray(1))
+    starts = rf.pad(ends, (1, 0))[:-1]
+    first_blocks = rf.cumulative_sum((ends - starts + length - 1) // length, include_initial=True)
+    shifts = first_blocks[:-1] * length - starts  # From a row to its place among the blocks.
+
+    def group_of(bounds: rf.Variable, places: rf.Variable) -> rf.Variable:
+        return rf.minimum(rf.searchsorted(bounds, places, "right"), groups - 1)
+
+    owners, positions = group_of(first_blocks[1:], rf.arange(2 * groups)), rf.arange(count)
+    sources = rf.reshape(rf.arange(2 * groups * length), (2 * groups, length)) - shifts[owners][:, None]
+    padded = rf.pad(rows, ((0, 1), (0, 0)))
+    blocks = padded[rf.where(sources < ends[owners][:, None], sources, count)] @ matrices[owners]
+    is_used = positions < ends[-1]
+    places = rf.where(is_used, positions + shifts[group_of(ends, positions)], 0)
+    return rf.where(is_used[:, None], rf.reshape(blocks, (-1, size(matrices, 2)))[places], 0)
+
+
 def _status(x: rf.Variable) -> rf.Variable:
     return rf.zeros(sizes(x)[:-2], rf.int32)
 
