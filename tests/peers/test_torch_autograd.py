@@ -29,7 +29,12 @@ def eager_recurrence(xs, weights, *, steps):
     states = [xs[0]]
     for x in xs[:steps]:
         states.append(torch.tanh(states[-1] @ weights["w"] + x))
-    return {"last": states[-1], "stack": torch.stack(states[:-1]), "still": states[-1].detach(), "top": states[-1].argmax()}
+    return {
+        "last": states[-1],
+        "stack": torch.stack(states[:-1]),
+        "still": states[-1].detach(),
+        "top": states[-1].argmax(),
+    }
 
 
 def test_a_loop_is_a_layer_to_third_order():

@@ -182,7 +182,15 @@ def transforms(x):
     value, pull = vjp(f, x[0])
     slope, aux = grad(lambda a, b: ((a * b).sum() ** 2, a + 1), argnums=(0, 1), has_aux=True)(x, x)
     mapped = vmap(lambda row, whole: row * whole.sum(), in_dims=(1, None), out_dims=1)(x, x)
-    return vmap(jacrev(f))(x), jacfwd(f)(x[0]), hessian(lambda row: f(row).prod())(x[0]), pull(value), slope, aux, mapped
+    return (
+        vmap(jacrev(f))(x),
+        jacfwd(f)(x[0]),
+        hessian(lambda row: f(row).prod())(x[0]),
+        pull(value),
+        slope,
+        aux,
+        mapped,
+    )
 
 
 def forward_mode(x):
@@ -198,6 +206,10 @@ def sizes_as_numbers(x):
     rows = len(x)
     ramp = torch.arange(rows, dtype=x.dtype)[:, None] / rows
     return x * ramp * rows**-0.5, x[: rows // 2], x.new_tensor([rows, 2 * rows]), x.mean() * x.numel()
+
+
+def one_row_apart(x):
+    return x - x.mean(0) if x.shape[0] > 1 else x**2
 
 
 def data_as_sizes(x):
@@ -222,6 +234,7 @@ FUNCTIONS = [
     forward_mode,
     checkpoints,
     sizes_as_numbers,
+    one_row_apart,
     data_as_sizes,
 ]
 
@@ -496,7 +509,12 @@ def test_arguments_and_results_nest_in_any_object():
         result = rf.from_torch(function)(Batch(rf.data("x", [None]), "kept"), shift=np.array(2))
     top, found = result.values["top"], result.values
     assert result.label == "kept"
-    assert rf.Executor().run(program, {"x": [1, 5]}, [top.values, top.indices, found["rows"], found["sum"]]) == [5, 1, 2, 3]
+    assert rf.Executor().run(program, {"x": [1, 5]}, [top.values, top.indices, found["rows"], found["sum"]]) == [
+        5,
+        1,
+        2,
+        3,
+    ]
 
 
 def test_other_threads_use_pytorch_as_ever_during_a_trace():

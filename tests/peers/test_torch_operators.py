@@ -34,10 +34,15 @@ KINKS = {
     "products": (lambda x: (x.prod(), x.cumprod(0)), POINTS),
     "pooling": (lambda x: (F.max_pool1d(x, 2, 1), F.adaptive_max_pool1d(x, 2)), ZEROS),
     "losses": (lambda x, y: (F.l1_loss(x, y), F.smooth_l1_loss(x, y), F.huber_loss(x, y)), PAIRS),
-    "margins": (lambda x, y: (F.margin_ranking_loss(x, y, x * 0 + 1), F.hinge_embedding_loss(x, y.sign() * 0 - 1)), PAIRS),
+    "margins": (
+        lambda x, y: (F.margin_ranking_loss(x, y, x * 0 + 1), F.hinge_embedding_loss(x, y.sign() * 0 - 1)),
+        PAIRS,
+    ),
     "scatter": (lambda x: x.scatter_reduce(1, torch.zeros(2, 3, dtype=int), x + 0, "amax", include_self=False), ZEROS),
     "borders": (
-        lambda x, y: F.grid_sample(POINTS.view(1, 1, 3, 3) ** 2, torch.stack([x, y], 1)[None, None], "bilinear", "border", True),
+        lambda x, y: F.grid_sample(
+            POINTS.view(1, 1, 3, 3) ** 2, torch.stack([x, y], 1)[None, None], "bilinear", "border", True
+        ),
         PAIRS,
     ),
 }

@@ -135,6 +135,13 @@ def _selected(tensor: Tensor, index: Any) -> tuple[Tensor, Any]:
     return tensor, index
 
 
+def _binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None = None, **options: Any) -> Any:
+    """PyTorch's own broadcasts the weight by a function that takes only known sizes."""
+    if weight is None or options.get("size_average") is not None or options.get("reduce") is not None:
+        return NotImplemented
+    return torch.ops.aten.binary_cross_entropy(x, target, weight, ("none", "mean", "sum").index(options["reduction"]))
+
+
 _BACKWARD = "backward() fills the `.grad` of tensors, which a program does not have. Use torch.autograd.grad"
 
 # Each runs with the modes on. It may return NotImplemented, for PyTorch's own function to run after all.
@@ -157,6 +164,7 @@ _HANDLERS: dict[Any, Function] = {
     Tensor.__deepcopy__: lambda tensor, _: tensor.detach().clone().requires_grad_(tensor.requires_grad),
     Tensor.__repr__: lambda tensor, **_: repr(tensor_of(value_of(tensor))),
     Tensor.__bool__: lambda tensor: bool(tensor.item()),
+    torch.nn.functional.binary_cross_entropy: _binary_cross_entropy,
     Tensor.tolist: _tolist,
     **{getattr(Tensor, name): _of_elements(name) for name in ("numpy", "__array__", "__dlpack__", "untyped_storage")},
     **{getattr(Tensor, name): _of_layout(name) for name in ("stride", "is_contiguous", "storage_offset")},

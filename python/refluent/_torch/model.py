@@ -1,22 +1,23 @@
 """What `from_torch` gives."""
 
 import contextlib
-import dataclasses
+import functools
 import inspect
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 import refluent as rf
-from refluent import _core
 from refluent._torch import private
 from refluent._torch.nests import Nest
 from refluent._torch.running import require_fresh_reads, running
 from refluent._torch.sizes import SYMBOLIC
-from refluent._torch.tensors import layout_of, results_of, tensor_of
-from refluent._torch.trace import Trace, behind
+from refluent._torch.tensors import layout_of, results_of, tensor_of, value_of
+from refluent._torch.trace import Trace
+from refluent._torch.variants import Outcome, for_any_batch, in_both_modes
+from refluent._torch.rules.table import sizes
 from refluent._torch.values import Value
 from refluent._torch.weights import Weights
 from refluent._tracing import argument_names, program_of
@@ -24,21 +25,6 @@ from refluent._tracing import argument_names, program_of
 # Every unknown size has the same example, since code compares sizes mostly to assert that they are equal. The first is
 # shorter than any table of positions, and the second is for images that are halved again and again.
 _EXAMPLE_SIZES = (7, 224)
-
-
-@dataclasses.dataclass
-class _Outcome:
-    nest: Nest
-    variables: list[rf.Variable]
-    log: list[Hashable]
-    asked_for_mode: bool
-
-    def __post_init__(self) -> None:
-        self.outline = self.nest.paths, [(y.dtype, y.ndim) for y in self.variables]
-
-
-class _TakeBackError(Exception):
-    """Undoes what a trace has built."""
 
 
 class Model:
@@ -84,59 +70,39 @@ class Model:
         if unknown := self._shapes.keys() - set(names):
             raise rf.Error(f"from_torch: example_sizes has {unknown.pop()!r}, but the call's arrays are {names}")
         is_open = any(None in x.shape and name not in self._shapes for x, name in zip(arguments.leaves, names))
+        batches = [x for x in arguments.leaves if x.shape[:1] == (None,)]
+
+        def build(size: int, is_single: bool) -> Outcome:
+            return in_both_modes(functools.partial(self._trace, arguments, names, size, is_single))
 
         failures: list[Exception] = []
         for size in self._sizes if is_open else self._sizes[:1]:
             try:
                 with program:
-                    return self._in_both_modes(lambda is_test: self._trace(arguments, names, size, is_test))
+                    outcome = for_any_batch(functools.partial(build, size), batches)
+                return outcome.nest.around(outcome.variables)
             except Exception as error:
                 failures.append(error)
         if is_open:
             failures[0].add_note(f"Each unknown size had the example {self._sizes[0]}. See from_torch's example_sizes.")
         raise failures[0]
 
-    def _in_both_modes(self, trace: Callable[[bool], _Outcome]) -> Any:
-        """A test clone must do what the module does in eval mode, so code that asks for its mode is traced in both."""
-
-        def in_training() -> Any:
-            trained = trace(False)
-            tested = _without_keeping(lambda: trace(True)) if trained.asked_for_mode else trained
-            if isinstance(tested, _Outcome) and tested.log == trained.log:
-                return trained.nest.around(trained.variables)
-            if isinstance(tested, _Outcome) and tested.outline == trained.outline:
-                raise _TakeBackError
-            reason = "gives other results" if isinstance(tested, _Outcome) else f"fails ({tested})"
-            message = f"a test clone cannot run this module, which {reason} in eval mode. Import module.eval() instead"
-            checked = rf.check(rf.asarray(True), rf.nn.is_training(), message)
-            return trained.nest.around(behind(checked, y) for y in trained.variables)
-
-        with contextlib.suppress(_TakeBackError):
-            return _core._whole_or_not_at_all(in_training)
-        outcomes: list[_Outcome] = []
-
-        def branch(is_test: bool) -> list[rf.Variable]:
-            outcomes.append(trace(is_test))
-            return outcomes[-1].variables
-
-        variables = rf.cond(rf.nn.is_training(), lambda: branch(False), lambda: branch(True))
-        return outcomes[0].nest.around(variables)
-
-    def _trace(self, arguments: Nest, names: list[str], size: int, is_test: bool) -> _Outcome:
+    def _trace(self, arguments: Nest, names: list[str], size: int, is_single: bool, is_test: bool) -> Outcome:
         trace = Trace(self._weights.value_of, size)
         trace.is_test = is_test
         with running(trace), torch.enable_grad(), self._weights.lent(trace):
             tensors: dict[int, torch.Tensor] = {}  # Attention asks whether its query is its key.
             for x, name in zip(arguments.leaves, names):
                 if id(x) not in tensors:
-                    tensors[id(x)] = trace.as_call("from_torch", lambda: self._argument(x, name, len(tensors)))
+                    tensors[id(x)] = trace.as_call("from_torch", lambda: self._argument(x, name, is_single))
+                    value_of(tensors[id(x)]).serial = hash(("argument", len(tensors)))
             named, kwargs = arguments.around(tensors[id(x)] for x in arguments.leaves)
             nest = Nest(self._function(*named.values(), **kwargs), (torch.Tensor, *SYMBOLIC))
             variables = results_of(nest.leaves)
         require_fresh_reads(trace, variables)
-        return _Outcome(nest, variables, trace.log, trace.asked_for_mode)
+        return Outcome(nest, variables, trace.log, trace.asked_for_mode, trace.assumed_several_rows)
 
-    def _argument(self, x: rf.Variable | np.ndarray[Any, Any], name: str, place: int) -> torch.Tensor:
+    def _argument(self, x: rf.Variable | np.ndarray[Any, Any], name: str, is_single: bool) -> torch.Tensor:
         if isinstance(x, np.ndarray):
             with private.untraced():
                 value = Value.of_elements(torch.from_numpy(x.copy()))
@@ -144,23 +110,8 @@ class Model:
             shape = tuple(self._shapes[name]) if name in self._shapes else None
             if shape is not None and (len(shape) != x.ndim or any(a not in (None, b) for a, b in zip(x.shape, shape))):
                 raise rf.Error(f"from_torch: example_sizes gives {name!r} the shape {shape}, but it has {x.shape}")
+            if is_single and x.shape[:1] == (None,):
+                x, shape = rf.reshape(x, [1, *sizes(x)[1:]]), shape and (1, *shape[1:])
             # Otherwise, `if y.requires_grad:` would hide a hook or a custom backward function.
             value = Value.of_variable(rf.astype(x, x.dtype), layout_of(x, shape), name, requires_grad=True)
-        value.serial = hash(("argument", place))
         return tensor_of(value)
-
-
-def _without_keeping(trace: Callable[[], _Outcome]) -> _Outcome | Exception:
-    outcomes: list[_Outcome] = []
-
-    def run() -> None:
-        outcomes.append(trace())
-        raise _TakeBackError
-
-    try:
-        _core._whole_or_not_at_all(run)
-    except _TakeBackError:
-        pass
-    except Exception as error:
-        return error
-    return outcomes[0]

@@ -45,7 +45,9 @@ def running(trace: Trace) -> Iterator[None]:
         raise trace.refusal
     if _generators() != generators:
         remedy = "Draw with torch.rand and the like"
-        trace.warn(f"the code seeds or draws from a generator of Python, NumPy or PyTorch, which no run repeats. {remedy}")
+        trace.warn(
+            f"the code seeds or draws from a generator of Python, NumPy or PyTorch, which no run repeats. {remedy}"
+        )
 
 
 def require_fresh_reads(trace: Trace, results: list[rf.Variable]) -> None:

@@ -39,6 +39,7 @@ class Node:
         self.pytype, self.hint, self.text, self.is_data = pytype, example, text, is_data
         self.sources: tuple[Node, ...] = (self,) if sources is None else tuple(sources)
         self.says_unequal = False  # It compares two sizes, whose examples differ.
+        self.for_one_row: Number | None = example  # What the example would be if each first axis had size 1.
         self._build = build
         self._built: tuple[rf.Variable, Block] | None = None
 
@@ -63,6 +64,7 @@ class Node:
             trace.refuse(f"Python asks for {self.text}, which only a run can tell. {BRANCH_REMEDY}")
         if self.says_unequal and trace.is_assigning and trace.place is None:
             return self.hint
+        trace.assumed_several_rows |= self.is_bool() and len(self.sources) == 1 and self.for_one_row != self.hint
         examples = " and ".join(f"{source.text} is {source.hint}" for source in self.sources if source is not self)
         reason = f"{self.text} is {self.hint}" + (f", as it is where {examples}" if examples else "")
         trace.assume(self, lambda: self.variable() == self.hint, reason)
@@ -222,6 +224,10 @@ def _derived(name: str, *operands: Node) -> Node:
         list(sources.values()),
         any(operand.is_data for operand in operands),
     )
+    try:
+        node.for_one_row = function(*(operand.for_one_row for operand in operands))
+    except (ArithmeticError, TypeError, ValueError):
+        node.for_one_row = None
     node.says_unequal = name in ("eq", "ne") and example == (name == "ne")
     return node
 
@@ -245,7 +251,9 @@ setattr(Node, "str", Node.__repr__)  # noqa: B010: in the class's body, it would
 
 def sizes_of(variable: rf.Variable, example: Sequence[int], name: str) -> list[Size]:
     def unknown(axis: int) -> Size:
-        return Node(int, example[axis], f"{name}.shape[{axis}]", lambda: rf.shape(variable)[axis]).wrapped()
+        node = Node(int, example[axis], f"{name}.shape[{axis}]", lambda: rf.shape(variable)[axis])
+        node.for_one_row = example[axis] if axis else 1
+        return node.wrapped()
 
     return [unknown(axis) if size is None else size for axis, size in enumerate(variable.shape)]
 
@@ -255,7 +263,9 @@ def broadcast_size(a: Any, b: Any) -> Any:
         return b if a == 1 else a
     if type(b) is int:
         return a if b == 1 else b
-    return a if a.node is b.node else _derived("sym_ite", _derived("eq", a.node, _constant(1)), b.node, a.node).wrapped()
+    return (
+        a if a.node is b.node else _derived("sym_ite", _derived("eq", a.node, _constant(1)), b.node, a.node).wrapped()
+    )
 
 
 def number_of(scalar: rf.Variable, text: str, example: Number | None = None) -> Any:

@@ -66,7 +66,7 @@ class Trace:
         self.is_in_forward_mode = False
         self.is_backward_flat = False  # Custom backward functions have been recorded without their own gradients.
         self.is_test = False  # Every module then seems to be in eval mode.
-        self.asked_for_mode = False
+        self.asked_for_mode = self.assumed_several_rows = False
         self.log: list[Hashable] = []  # Two traces with equal logs compute the same.
         self.stale_reads: list[tuple[rf.Variable, Place]] = []
         self._warned: set[str] = set()
@@ -154,7 +154,9 @@ class Trace:
         self.block.asked[reason] = question
         remedy = "Give from_torch example_sizes like this run's, or branch with torch.cond"
         if not question.is_bool():
-            remedy = "Code such as int(size) or range(size) fixes a size. Avoid it, or give example_sizes like this run's"
+            remedy = (
+                "Code such as int(size) or range(size) fixes a size. Avoid it, or give example_sizes like this run's"
+            )
         self.require(holds, f"{ASSUMPTION} {reason}, but that is not so in this run. {remedy}")
 
     def checked(self, x: rf.Variable) -> rf.Variable:

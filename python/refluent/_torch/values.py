@@ -293,7 +293,9 @@ class Value:
             moved._store(parameter, memory.read(), False)
             self._hold(old)
             self.storage.parameter = None
-            self.storage.read_only = memory.storage.read_only = f"a tensor that has been the `.data` of '{parameter.name}'"
+            self.storage.read_only = memory.storage.read_only = (
+                f"a tensor that has been the `.data` of '{parameter.name}'"
+            )
         else:
             moved = memory.detached()
             if self.requires_grad:

@@ -190,7 +190,9 @@ class Weights:
         is_count = type(old) in (int, float) and new != old
         is_state = not earlier and any(not value_of(x).is_known for x in Nest(new, torch.Tensor).leaves)
         if is_count or is_state:
-            trace.warn(f"the call sets the attribute '{name}', but every run starts from {old!r}. Keep state in a buffer")
+            trace.warn(
+                f"the call sets the attribute '{name}', but every run starts from {old!r}. Keep state in a buffer"
+            )
 
     def state_dict(self, scope: rf.Scope) -> dict[str, Any]:
         state = {}

@@ -177,6 +177,9 @@ rules(
     {
         "index _unsafe_index": lambda x, indices: x[_index(indices)],
         "take": rf.take,
+        "take_along_dim": lambda x, index, dim=None: (
+            rf.take(x, index.flatten()) if dim is None else rf.take_along_axis(x, index, dim)
+        ),
         "put": _put,
         "masked_scatter": _masked_scatter,
         "searchsorted": _searchsorted,

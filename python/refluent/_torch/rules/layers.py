@@ -82,7 +82,10 @@ def _embedding_renorm(table: torch.Tensor, ids: torch.Tensor, most: float, order
 
 @rewrite("embedding_bag")
 def _embedding_bag(table: torch.Tensor, ids: torch.Tensor, starts: torch.Tensor, *arguments: Any) -> Any:
-    by_frequency, mode, _, weights, has_end, padding = [*arguments, *(False, 0, False, None, False, None)[len(arguments) :]]
+    by_frequency, mode, _, weights, has_end, padding = [
+        *arguments,
+        *(False, 0, False, None, False, None)[len(arguments) :],
+    ]
     if by_frequency:
         return NotImplemented
     # One more bag takes the padding, and whatever lies beyond the end.
@@ -90,7 +93,10 @@ def _embedding_bag(table: torch.Tensor, ids: torch.Tensor, starts: torch.Tensor,
     bags = torch.searchsorted(starts, torch.arange(ids.shape[0], dtype=starts.dtype), right=True) - 1
     bags = bags if padding is None else bags.masked_fill(ids == padding % table.shape[0], count)
     rows = torch.embedding(table, ids) if weights is None else torch.embedding(table, ids) * weights[:, None]
-    empty, members = rows.new_zeros(count + 1, table.shape[1]), bags.new_zeros(count + 1).index_add(0, bags, bags * 0 + 1)
+    empty, members = (
+        rows.new_zeros(count + 1, table.shape[1]),
+        bags.new_zeros(count + 1).index_add(0, bags, bags * 0 + 1),
+    )
     if mode == 2:
         pooled = (empty + torch.nan).scatter_reduce(0, bags[:, None].expand_as(rows), rows, "amax", include_self=False)
         pooled = pooled.masked_fill(members[:, None] == 0, 0)
@@ -170,7 +176,9 @@ def _native_batch_norm(x: torch.Tensor, weight: Any, bias: Any, *arguments: Any)
 
 
 @rewrite("native_layer_norm")
-def _native_layer_norm(x: torch.Tensor, shape: list[int], weight: Any, bias: Any, eps: float) -> tuple[torch.Tensor, ...]:
+def _native_layer_norm(
+    x: torch.Tensor, shape: list[int], weight: Any, bias: Any, eps: float
+) -> tuple[torch.Tensor, ...]:
     return torch.layer_norm(x, shape, weight, bias, eps), *_statistics(x, list(range(-len(shape), 0)), eps, True)
 
 

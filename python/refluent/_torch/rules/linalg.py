@@ -16,6 +16,13 @@ def _added(x: rf.Variable, product: rf.Variable, beta: Operand = 1, alpha: Opera
     )
 
 
+def _kron(a: rf.Variable, b: rf.Variable) -> rf.Variable:
+    rank = max(a.ndim, b.ndim)
+    left, right = ([1] * (rank - x.ndim) + sizes(x) for x in (a, b))
+    a, b = rf.reshape(a, [m for n in left for m in (n, 1)]), rf.reshape(b, [m for n in right for m in (1, n)])
+    return rf.reshape(a * b, [m * n for m, n in zip(left, right)])
+
+
 def _tensordot(a: rf.Variable, b: rf.Variable, first: list[int], second: list[int]) -> Any:
     broadcasts = any((a.shape[i] == 1) != (b.shape[j] == 1) for i, j in zip(first, second))
     return NotImplemented if broadcasts else rf.tensordot(a, b, axes=(first, second))
@@ -30,6 +37,7 @@ rules(
         "einsum": lambda equation, operands, path=None: rf.einsum(equation.replace(" ", ""), *operands),
         "tensordot": _tensordot,
         "linalg_cross": lambda a, b, dim=-1: rf.linalg.cross(a, b, axis=dim % a.ndim - a.ndim),
+        "kron": _kron,
         "trace": rf.linalg.trace,
     },
     promotes=True,

@@ -20,7 +20,13 @@ def _ctc_example(scores: torch.Tensor, *arguments: Any) -> torch.Tensor:
 
 @rule("ctc_loss", examples=_ctc_example)
 def _ctc(
-    scores: rf.Variable, labels: rf.Variable, steps: Any, counts: Any, blank: int = 0, how: int = 1, forgives: bool = False
+    scores: rf.Variable,
+    labels: rf.Variable,
+    steps: Any,
+    counts: Any,
+    blank: int = 0,
+    how: int = 1,
+    forgives: bool = False,
 ) -> rf.Variable:
     """Sums over the alignments, by a loop over time whose states are the labels with blanks between them."""
     is_batched = scores.ndim == 3

@@ -54,13 +54,22 @@ rules(
             _spread(rf.std)(x, dim, correction, keepdim),
             _mean(x, dim, keepdim),
         ),
-        "linalg_vector_norm norm": _norm,
         "cumsum": rf.cumulative_sum,
         "cumprod": rf.cumulative_prod,
     },
     promotes=True,
     needs_axis=True,
 )
+
+
+def _norm_example(
+    x: torch.Tensor, _: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> torch.Tensor:
+    """PyTorch's own keeps an axis of size 1 that is counted from the end."""
+    return x.sum(dim, keepdim=keepdim, dtype=dtype)
+
+
+rule("linalg_vector_norm", "norm", promotes=True, needs_axis=True, examples=_norm_example)(_norm)
 rule("dist", promotes=True)(lambda x, y, order=2: _norm(x - y, order))
 
 
@@ -145,7 +154,13 @@ def _kthvalue(x: rf.Variable, k: Size, dim: int = -1, keepdim: bool = False) -> 
 
 
 def _quantile(
-    x: rf.Variable, q: Any, dim: int | None = None, keepdim: bool = False, *, skips_nan: bool, interpolation: str = "linear"
+    x: rf.Variable,
+    q: Any,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    skips_nan: bool,
+    interpolation: str = "linear",
 ) -> rf.Variable:
     q = cast(q, x.dtype)
     rows = rf.sort(x.flatten() if dim is None or x.ndim == 0 else rf.moveaxis(x, dim, -1))
@@ -154,7 +169,9 @@ def _quantile(
     ranks = ranks if skips_nan else rf.where(counted > last, ranks, last)
     ranks = {"lower": rf.floor, "higher": rf.ceil, "nearest": rf.round}.get(interpolation, rf.identity)(ranks)
     below, above = (rf.take_along_axis(rows, rf.astype(each(ranks), rf.int64)) for each in (rf.floor, rf.ceil))
-    found = rf.moveaxis(below + (above - below) * (0.5 if interpolation == "midpoint" else ranks - rf.floor(ranks)), -1, 0)
+    found = rf.moveaxis(
+        below + (above - below) * (0.5 if interpolation == "midpoint" else ranks - rf.floor(ranks)), -1, 0
+    )
     if keepdim and x.ndim > 0:
         found = rf.expand_dims(found, list(range(1, x.ndim + 1)) if dim is None else dim % x.ndim + 1)
     return found if q.ndim else found[0]

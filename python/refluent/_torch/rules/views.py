@@ -170,13 +170,29 @@ def _tensor_split(x: torch.Tensor, cuts: torch.Tensor, dim: int = 0) -> Any:
     return [aten.slice.Tensor(x, dim, *ends) for ends in itertools.pairwise([None, *cuts.tolist(), None])]
 
 
-@rewrite("narrow")
-def _narrow(x: torch.Tensor, dim: int, start: Any, length: Any) -> torch.Tensor:
-    start, extent = start.item() if isinstance(start, torch.Tensor) else start, x.shape[dim]
-    torch._check((start >= -extent) & (start <= extent) & (length >= 0), lambda: "the start or the length is out of range")
-    start = start + extent * torch.sym_min(torch.sym_max(-start, 0), 1) if isinstance(start, torch.SymInt) or start < 0 else start
-    torch._check(start + length <= extent, lambda: f"{length} elements from {start} on exceed the size {extent}")
-    return aten.slice.Tensor(x, dim, start, start + length)
+@rewrite("narrow.Tensor")
+def _narrow_by_tensor(x: torch.Tensor, dim: int, start: torch.Tensor, length: Any) -> torch.Tensor:
+    return aten.narrow.default(x, dim, start.item(), length)
+
+
+def _narrow_index(x: rf.Variable, dim: int, start: Any, length: Size) -> tuple[Any, ...]:
+    first = start + size(x, dim) * (start < 0)
+    fits = (first >= 0) & (first + length <= size(x, dim))
+    first = first if fits is True else rf.check(rf.asarray(first), rf.asarray(fits), "the range exceeds the axis")
+    return along(x, dim, slice(first, first + length))
+
+
+def _narrow_example(x: torch.Tensor, dim: int, start: int, length: int) -> torch.Tensor:
+    return x.narrow(dim, start if start + length <= x.shape[dim] else 0, length)
+
+
+@rule("narrow.default", write=lambda _, x, new, *rest: x.at[_narrow_index(x, *rest)].set(new), examples=_narrow_example)
+def _narrow(x: rf.Variable, dim: int, start: Size, length: Size) -> rf.Variable:
+    shape = [length if axis == dim % x.ndim else n for axis, n in enumerate(sizes(x))]
+    return rf.reshape(x[_narrow_index(x, dim, start, length)], shape)
+
+
+rewrite("unsafe_chunk")(torch.chunk)
 
 
 @rewrite("unbind")
