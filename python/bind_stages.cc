@@ -25,6 +25,8 @@ void bind_stages(nb::module_& module) {
       verdicts.emplace_back(kNames.at(static_cast<size_t>(ir::verdict_of(paths, input))));
     return verdicts;
   });
+  // PyTorch's caches outlive the interpreter, and with them whatever they hold of ours.
+  module.def("_expect_leaks", [] { nb::set_leak_warnings(false); });
   // As for any imported weight, a scope that lacks it is an error, and not a fresh start.
   module.def("_never_initialize", [](const Variable& weight) { ir::parameter_of(weight)->initial_value = {}; });
 }

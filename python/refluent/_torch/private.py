@@ -1,6 +1,7 @@
 """Every use of PyTorch's private interfaces, so that a new release needs only this file to be checked."""
 
 import contextlib
+import ctypes
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 
 import refluent as rf
+from refluent import _core
 
 _OLDEST, _NEWEST_TRIED = (2, 10), (2, 14)
 
@@ -25,6 +27,7 @@ def _check_version() -> None:
 
 
 _check_version()
+_core._expect_leaks()
 
 import torch._decomp  # noqa: E402
 import torch._functorch.apis  # noqa: E402
@@ -184,6 +187,19 @@ def is_once_differentiable(backward: Callable[..., Any]) -> bool:
             return False
         backward = inner
     return True
+
+
+def _find_pause() -> Callable[[], object]:
+    """Only LLVM's and Intel's OpenMP spin for long, and only theirs can rest without ending its threads."""
+    library = ctypes.CDLL(torch._C.__file__)
+    if not (hasattr(library, "kmp_get_blocktime") and hasattr(library, "omp_pause_resource_all")):
+        return lambda: None
+    softly = 1
+    return functools.partial(library.omp_pause_resource_all, softly)
+
+
+# After each operator, PyTorch's threads spin for 200 ms on the cores that a run needs. They wake by themselves.
+rest_threads = _find_pause()
 
 
 def will_use_gradient(node: Any) -> bool:

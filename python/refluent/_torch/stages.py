@@ -85,6 +85,7 @@ class Stage:
         if keeps not in self._runnable:
             self._runnable[keeps] = _core._with_fed_values(self._program, self._given, self._names[len(self._inputs) :])
         feed = {name: tensor.numpy(force=True) for name, tensor in zip(self._names, tensors)}
+        private.rest_threads()
         # Nothing is committed, so the counter stands still, and every stage of one call draws alike from its seed.
         arrays = self._executor.run(self._runnable[keeps], feed, fetch, commit=False, seed=seed)
         return list(map(torch.from_numpy, arrays))
@@ -111,6 +112,7 @@ class Refluent(torch.autograd.Function):
         return tuple(outputs)
 
     @staticmethod
+    @torch.compiler.disable  # A compiled function may call `autograd.grad`, and would then compile this.
     def backward(context: Any, *cotangents: torch.Tensor | None) -> Any:
         wanted = tuple(node is not None and private.will_use_gradient(node) for node, _ in context.next_functions)
         found, stage = context.stage.following(tuple(weight is not None for weight in cotangents), wanted)
