@@ -390,7 +390,7 @@ def test_an_assumption_is_checked_even_if_only_a_gradient_is_fetched():
     def function(x):
         return x * 2 if x.shape[0] > 10 else x * 3
 
-    for sizes, good, bad, slope in [(None, 4, 11, 3), ({"x": [20]}, 11, 4, 2), (30, 12, 1, 2)]:
+    for sizes, good, bad, slope in [(None, 4, 11, 3), ({"x": [20]}, 11, 4, 2), (30, 12, 2, 2)]:
         with rf.Program() as program:
             x = rf.data("x", [None])
             [gradient] = rf.gradients(rf.from_torch(function, example_sizes=sizes)(x), [x])

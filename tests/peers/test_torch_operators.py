@@ -17,11 +17,25 @@ ZEROS = torch.zeros(2, 3, dtype=torch.float64)
 KINKS = {
     **{
         name: (getattr(F, name), POINTS)
-        for name in "relu relu6 hardtanh hardswish leaky_relu elu selu celu hardshrink softshrink softsign "
-        "logsigmoid rrelu tanhshrink".split()
+        for name in [
+            "relu",
+            "relu6",
+            "hardtanh",
+            "hardswish",
+            "leaky_relu",
+            "elu",
+            "selu",
+            "celu",
+            "hardshrink",
+            "softshrink",
+            "softsign",
+            "logsigmoid",
+            "rrelu",
+            "tanhshrink",
+        ]
     },
-    **{name: (getattr(torch, name), POINTS) for name in "abs frac sinc i0 nan_to_num".split()},
-    **{name: (getattr(torch, name), PAIRS) for name in "maximum minimum fmax fmin copysign logaddexp".split()},
+    **{name: (getattr(torch, name), POINTS) for name in ["abs", "frac", "sinc", "i0", "nan_to_num"]},
+    **{name: (getattr(torch, name), PAIRS) for name in ["maximum", "minimum", "fmax", "fmin", "copysign", "logaddexp"]},
     "clamp": (lambda x: (x.clamp(-1, 1), x.clamp_min(0), x.clamp_max(0), x.clamp(1, -1)), POINTS),
     "clamp by tensors": (lambda x, y: (x.clamp(min=y), x.clamp(max=y), x.clamp(y, y + 1)), PAIRS),
     "threshold": (lambda x: F.threshold(x, 0.5, 2), POINTS),
@@ -61,24 +75,43 @@ def positions(x):
 ANY_SIZE = {
     "reshapes": lambda x: (x.flatten(1), x.view(*x.shape[:2], -1, 2).movedim(2, 0), x.unflatten(2, (2, 2)), x.mT),
     "pieces": lambda x: (x.chunk(2, -1), x.split([1, 3], 2), x.unbind(-1), x.narrow(1, 0, x.shape[1] - 1), x[:, -1]),
-    "joins": lambda x: (torch.cat([x, x[:, :1]], 1), torch.stack([x, x], 1), x.repeat(1, 2, 1), x.repeat_interleave(2, 1)),
+    "joins": lambda x: (
+        torch.cat([x, x[:, :1]], 1),
+        torch.stack([x, x], 1),
+        x.repeat(1, 2, 1),
+        x.repeat_interleave(2, 1),
+    ),
     "shifts": lambda x: (x.flip(1), x.roll(1, 1), F.pad(x, (0, -1, 2, 0)), F.pad(x, (1, 1), "reflect"), x.diff(dim=2)),
     "padding to a multiple": lambda x: F.pad(x, (0, 0, 0, -x.shape[1] % 4)).view(x.shape[0], -1, 4, 4),
     "broadcasts": lambda x: (x[:, :1].expand_as(x) + x[:1], x[0].expand(x.shape[0], -1, -1), x.sum_to_size(1, 4)),
     "masks": lambda x: (x @ x.mT).masked_fill(torch.ones(x.shape[1], x.shape[1]).triu(1).bool(), -1e9).softmax(-1),
     "indices": lambda x: (x[:, positions(x) // 2], x.gather(1, x.argsort(1)), x[torch.arange(x.shape[0]), -1]),
     "scatters": lambda x: (x.index_add(1, positions(x) // 2, x), x.scatter(2, x.argmax(2, True), 1.0)),
-    "assignments": lambda x: (y := x.new_zeros(x.shape[0], x.shape[1] + 1, 4), y.__setitem__((slice(None), slice(1, None)), x))[0],
+    "assignments": lambda x: (
+        y := x.new_zeros(x.shape[0], x.shape[1] + 1, 4),
+        y.__setitem__((slice(None), slice(1, None)), x),
+    )[0],
     "selections": lambda x: (x[x > 0], x.masked_select(x[0] > 0), torch.where(x > 0), x.nonzero(), x.topk(2)),
     "reductions": lambda x: (x.mean((0, 1)), x.var(), x.logsumexp(1), x.cumsum(1), x.cummax(1), x.logcumsumexp(1)),
-    "products": lambda x: (torch.einsum("blk,bmk->blm", x, x), torch.outer(x[0, :, 0], x[:, 0, 0]), x.bmm(x.mT).diagonal(0, 1, 2)),
+    "products": lambda x: (
+        torch.einsum("blk,bmk->blm", x, x),
+        torch.outer(x[0, :, 0], x[:, 0, 0]),
+        x.bmm(x.mT).diagonal(0, 1, 2),
+    ),
     "solves": lambda x: torch.linalg.solve(x @ x.mT + torch.eye(x.shape[1]), x),
     "distances": lambda x: (F.normalize(x, dim=-1), F.cosine_similarity(x, x + 1, -1), F.pairwise_distance(x, x * 2)),
-    "losses": lambda x: (F.cross_entropy(x.mT, x.argmax(2)), F.mse_loss(x, x * 2), F.kl_div(x, x.exp(), reduction="batchmean")),
+    "losses": lambda x: (
+        F.cross_entropy(x.mT, x.argmax(2)),
+        F.mse_loss(x, x * 2),
+        F.kl_div(x, x.exp(), reduction="batchmean"),
+    ),
     "embeddings": lambda x: (F.one_hot(x.argmax(2), 4), F.embedding(x.argmax(2), x[0, :1].expand(4, 4))),
-    "images": lambda x: (F.interpolate(x[None], scale_factor=2.0), F.interpolate(x[None], (x.shape[1] * 3, 3), mode="bicubic")),
+    "images": lambda x: (
+        F.interpolate(x[None], scale_factor=2.0),
+        F.interpolate(x[None], (x.shape[1] * 3, 3), mode="bicubic"),
+    ),
     "windows": lambda x: (F.unfold(x[:, None], 2, padding=1), x.unfold(2, 2, 1), F.adaptive_avg_pool1d(x.mT, 2)),
-}  # fmt: skip
+}
 SEQUENCES = [normal(2, 5, 4), normal(1, 1, 4, seed=1), normal(3, 3, 4, seed=2)]
 
 

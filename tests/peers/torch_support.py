@@ -70,4 +70,4 @@ def with_assertions(x):
     assert x.isfinite().all() and x.min() > -5, f"{x} is too low"
     if (x > 5).any() or x.sum().item() > 7:
         raise ValueError("too high")
-    return torch.distributions.Normal(0, x.abs()).log_prob(x * 2)
+    return torch.distributions.Normal(0, x.abs(), validate_args=True).log_prob(x * 2)

@@ -80,7 +80,8 @@ class _Compiled:
 
     def _arguments(self, args: Sequence[Any]) -> list[Any]:
         nodes = self._graph.graph.find_nodes(op="placeholder")
-        given, sizes = list(args), {}
+        given = list(args)
+        sizes: dict[str, Any] = {}
         for place, (node, x) in enumerate(zip(nodes, args)):
             if isinstance(x, torch.Tensor):
                 with private.untraced():

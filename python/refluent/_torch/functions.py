@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
+from torch import Tensor
 
 from refluent._torch import autograd, private
 from refluent._torch.control_flow import HIGHER_ORDER
@@ -12,8 +13,6 @@ from refluent._torch.tensors import is_traced, rebind, tensor_of, value_of
 from refluent._torch.trace import Trace, current
 
 type Function = Callable[..., Any]
-
-Tensor = torch.Tensor
 
 
 def _get_data(tensor: Tensor) -> Tensor:

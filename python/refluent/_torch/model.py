@@ -12,13 +12,13 @@ import torch
 import refluent as rf
 from refluent._torch import private
 from refluent._torch.nests import Nest
+from refluent._torch.rules.table import sizes
 from refluent._torch.running import require_fresh_reads, running
 from refluent._torch.sizes import SYMBOLIC
 from refluent._torch.tensors import layout_of, results_of, tensor_of, value_of
 from refluent._torch.trace import Trace
-from refluent._torch.variants import Outcome, for_any_batch, in_both_modes
-from refluent._torch.rules.table import sizes
 from refluent._torch.values import Value
+from refluent._torch.variants import Outcome, for_any_batch, in_both_modes
 from refluent._torch.weights import Weights
 from refluent._tracing import argument_names, program_of
 

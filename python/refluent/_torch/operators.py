@@ -306,9 +306,9 @@ class Operators(private.DispatchMode):
         if name in rules.DROPOUTS:
             value_of(results).serial = value_of(args[0]).serial
             return
-        if name == "add_" and (counter := value_of(args[0]).storage.parameter) is not None:
-            if counter.name.endswith("num_batches_tracked"):
-                return
+        counter = value_of(args[0]).storage.parameter if name == "add_" else None
+        if counter is not None and counter.name.endswith("num_batches_tracked"):
+            return
         if name in rules.LAYERS_WITH_MODE:
             leaves = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
         log.append((name, torch.is_grad_enabled(), *map(_log_entry, leaves)))

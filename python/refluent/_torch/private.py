@@ -36,12 +36,12 @@ import torch.utils.checkpoint  # noqa: E402
 from torch._subclasses.fake_tensor import FakeTensor as FakeTensor  # noqa: E402
 from torch.utils import _python_dispatch  # noqa: E402
 from torch.utils import _pytree as pytree  # noqa: E402
+from torch.utils._python_dispatch import TorchDispatchMode as DispatchMode  # noqa: E402
 
-__all__ = ["FakeTensor", "pytree"]
+__all__ = ["DispatchMode", "FakeTensor", "pytree"]
 
 type Operator = torch._ops.OpOverload
 
-DispatchMode = _python_dispatch.TorchDispatchMode
 HigherOrderOperator = torch._ops.HigherOrderOperator
 no_torch_function = torch._C._disabled_torch_function_impl
 shares_memory = torch._C._is_alias_of
@@ -92,7 +92,7 @@ def modes_on(function_mode: Any, dispatch_mode: Any) -> Iterator[None]:
 
 
 def hollow_tensor[T](cls: type[T], sizes: Sequence[Any], strides: Sequence[int], offset: int, dtype: torch.dtype) -> T:
-    """A tensor with no elements. With unknown sizes, questions of layout go to the mode: PyTorch would compare sizes."""
+    """A tensor with no elements. With unknown sizes, the mode answers for its layout, or PyTorch would ask."""
     policy = None if all(type(size) is int for size in sizes) else "strides"
     made: T = torch.Tensor._make_wrapper_subclass(
         cls, sizes, strides, offset, dtype=dtype, device="cpu", dispatch_sizes_strides_policy=policy, storage_size=0
@@ -150,7 +150,7 @@ def decomposition_of(op: Operator) -> Callable[..., Any] | None:
         # Eager PyTorch runs the kernel in C++, and not the one that Python may add for its own tracers.
         if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE):
             return functools.partial(_run_composite, op)
-        return op.decompose  # type: ignore[no-any-return]
+        return op.decompose
     if op.namespace == "prims":
         return getattr(op, "impl_aten", None)
     # Another library's operator may have a gradient of its own, which its decomposition would lose.

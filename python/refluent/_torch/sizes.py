@@ -246,7 +246,7 @@ def _method(name: str) -> Callable[..., Node]:
 
 for _name in _OPERATIONS:
     setattr(Node, _name, _method(_name))
-setattr(Node, "str", Node.__repr__)  # noqa: B010: in the class's body, it would hide the type.
+Node.str = Node.__repr__  # type: ignore[attr-defined]  # In the class's body, it would hide the type.
 
 
 def sizes_of(variable: rf.Variable, example: Sequence[int], name: str) -> list[Size]:

@@ -13,7 +13,7 @@ from refluent._torch import private
 from refluent._torch.sizes import Size, sizes_of
 from refluent._torch.trace import Block, current
 
-DTYPES = {
+DTYPES: dict[torch.dtype, np.dtype[Any]] = {
     torch.bool: rf.bool,
     torch.int32: rf.int32,
     torch.int64: rf.int64,
@@ -114,7 +114,7 @@ class Value:
     def __init__(self, example: Layout, storage: Storage, parent: "Value | None" = None, step: Step = _SAME) -> None:
         self.example, self.storage, self.parent, self.step = example, storage, parent, step
         self.sizes: list[Size] = list(example.shape)
-        self.elements: torch.Tensor | None = None
+        self.elements: Any = None  # A real tensor, for a constant.
         self.sample: bool | int | float | None = None  # An example of its one element.
         self.is_detached = parent is None  # It has a gradient of its own or none, and not its parent's.
         self.is_unversioned = False  # It is `.data`, whose writes autograd does not notice.
@@ -330,6 +330,6 @@ class Value:
 
 
 STALE_READ = (
-    "it writes through `.data` to a tensor that an earlier gradient needs, so PyTorch's own gradient is not that of the "
-    "forward pass. Write to a clone, or before the tensor is used"
+    "it writes through `.data` to a tensor that an earlier gradient needs, so PyTorch's own gradient is not that of "
+    "the forward pass. Write to a clone, or before the tensor is used"
 )

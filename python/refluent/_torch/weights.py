@@ -103,7 +103,7 @@ class Weights:
 
     def _require_separate_memory(self) -> None:
         """Two weights in one memory change together in PyTorch, but each by its own gradient."""
-        sharers = collections.defaultdict(list)
+        sharers: dict[int, list[tuple[Weight, Any]]] = collections.defaultdict(list)
         for weight in self._weights.values():
             if weight.tensor.is_cpu:
                 array = weight.tensor.numpy(force=True)
@@ -125,8 +125,8 @@ class Weights:
         return (self._prefix + self._modules[id(module)][1]).rstrip(".")
 
     def _declare(self, weight: Weight) -> rf.Variable:
-        program, tensor = _core._open_program(), weight.tensor
-        owners = _owners.setdefault(hash(program), {})
+        tensor: Any = weight.tensor
+        owners = _owners.setdefault(hash(_core._open_program()), {})
         while len(_owners) > _MOST_PROGRAMS:
             _owners.popitem(last=False)
         if owners.setdefault(weight.name, weakref.ref(tensor))() is not tensor:
@@ -179,10 +179,10 @@ class Weights:
                     del table[name]
 
     def _note_change(self, trace: Trace, name: str, old: Any, new: Any) -> None:
-        if isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor) and id(old) in self._weights:
-            if value_of(new).sizes == value_of(old).sizes and new.dtype == old.dtype:
-                value_of(old).write(value_of(new), new.requires_grad)
-                return
+        is_weight = id(old) in self._weights and isinstance(new, torch.Tensor)
+        if is_weight and value_of(new).sizes == value_of(old).sizes and new.dtype == old.dtype:
+            value_of(old).write(value_of(new), new.requires_grad)
+            return
         earlier = Nest(old, torch.Tensor).leaves
         if any(id(x) in trace.values and value_of(x).storage.was_read for x in earlier):
             remedy = "Only a buffer that keeps its shape can carry state from run to run"

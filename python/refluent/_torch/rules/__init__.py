@@ -1,6 +1,7 @@
 """What each of PyTorch's operators means. One without an entry is taken apart as PyTorch itself would."""
 
-from refluent._torch.rules import (  # noqa: F401: each adds to the tables.
+# Each adds its entries to the tables.
+from refluent._torch.rules import (  # noqa: F401
     creation,
     elementwise,
     images,

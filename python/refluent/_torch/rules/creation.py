@@ -16,6 +16,10 @@ def _full(shape: list[Size], value: Operand, dtype: Any) -> rf.Variable:
     return rf.broadcast_to(cast(value, dtype), shape)
 
 
+def _arange(start: Operand, end: Operand | None = None, step: Operand = 1, *, dtype: Any) -> rf.Variable:
+    return rf.arange(start, end, step, rf.float64 if dtype.kind == "f" else rf.int64)
+
+
 rules(
     {
         "zeros empty": lambda shape, dtype: _full(shape, 0, dtype),
@@ -30,7 +34,7 @@ rules(
         "new_empty_strided": lambda _, shape, _strides, dtype: _full(shape, 0, dtype),
         "new_ones": lambda _, shape, dtype: _full(shape, 1, dtype),
         "new_full": lambda _, shape, value, dtype: _full(shape, value, dtype),
-        "arange": lambda *bounds, dtype: rf.arange(*bounds, dtype=rf.float64 if dtype.kind == "f" else rf.int64),
+        "arange": _arange,
         "linspace.default": lambda start, end, steps, dtype: rf.linspace(start, end, steps, dtype=rf.float64),
         "eye": lambda rows, columns=None, *, dtype: rf.eye(rows, columns, dtype=dtype),
     },
@@ -78,10 +82,6 @@ def _bernoulli(x: rf.Variable, p: Operand | None = None, *, dtype: Any) -> rf.Va
     return _uniform(sizes(x), rf.float64) < (x if p is None else p)
 
 
-def _integers(shape: list[Size], *bounds: Size) -> rf.Variable:
-    return rf.random.integers(shape, *bounds)
-
-
 def _normal(mean: Any, std: Any = 1.0, shape: list[Size] | None = None, *, dtype: Any) -> rf.Variable:
     """As in PyTorch, a draw has no gradient."""
     mean, std = (rf.stop_gradient(cast(each, dtype)) for each in (mean, std))
@@ -113,8 +113,8 @@ rules(
         "bernoulli": _bernoulli,
         "exponential": _exponential,
         "multinomial": _multinomial,
-        "randint": lambda *arguments, dtype: _integers(arguments[-1], *arguments[:-1]),
-        "randint_like": lambda x, *bounds, dtype: _integers(sizes(x), *bounds),
+        "randint": lambda *arguments, dtype: rf.random.integers(arguments[-1], *arguments[:-1]),
+        "randint_like": lambda x, *bounds, dtype: rf.random.integers(sizes(x), *bounds),
         "randperm": lambda count, dtype: rf.argsort(_uniform([count], rf.float64)),
     },
     is_typed=True,

@@ -81,11 +81,17 @@ def _embedding_renorm(table: torch.Tensor, ids: torch.Tensor, most: float, order
 
 
 @rewrite("embedding_bag")
-def _embedding_bag(table: torch.Tensor, ids: torch.Tensor, starts: torch.Tensor, *arguments: Any) -> Any:
-    by_frequency, mode, _, weights, has_end, padding = [
-        *arguments,
-        *(False, 0, False, None, False, None)[len(arguments) :],
-    ]
+def _embedding_bag(
+    table: torch.Tensor,
+    ids: torch.Tensor,
+    starts: torch.Tensor,
+    by_frequency: bool = False,
+    mode: int = 0,
+    _is_sparse: bool = False,
+    weights: torch.Tensor | None = None,
+    has_end: bool = False,
+    padding: int | None = None,
+) -> Any:
     if by_frequency:
         return NotImplemented
     # One more bag takes the padding, and whatever lies beyond the end.

@@ -18,7 +18,7 @@ def _added(x: rf.Variable, product: rf.Variable, beta: Operand = 1, alpha: Opera
 
 def _kron(a: rf.Variable, b: rf.Variable) -> rf.Variable:
     rank = max(a.ndim, b.ndim)
-    left, right = ([1] * (rank - x.ndim) + sizes(x) for x in (a, b))
+    left, right = (sizes(x[(None,) * (rank - x.ndim)]) for x in (a, b))
     a, b = rf.reshape(a, [m for n in left for m in (n, 1)]), rf.reshape(b, [m for n in right for m in (1, n)])
     return rf.reshape(a * b, [m * n for m, n in zip(left, right)])
 

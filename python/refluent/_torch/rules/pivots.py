@@ -19,7 +19,7 @@ def _by_step(x: rf.Variable) -> list[rf.Variable]:
     return [rf.arange(size(x, -1)), rf.moveaxis(x, -1, 0)[..., None]]
 
 
-def _shorter_side(x: rf.Variable) -> Size:
+def _shorter_side(x: rf.Variable) -> Any:
     rows, columns = sizes(x)[-2:]
     return min(rows, columns) if isinstance(rows, int) and isinstance(columns, int) else rf.minimum(rows, columns)
 

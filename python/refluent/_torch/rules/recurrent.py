@@ -58,7 +58,8 @@ def _lstm(xs: rf.Variable, states: States, weights: list[Any], reverse: bool) ->
 
 
 def _gru(xs: rf.Variable, states: States, weights: list[Any], reverse: bool) -> Any:
-    outputs, last = rf.nn.gru(xs, states[0], *weights, reverse=reverse)
+    w_ih, w_hh, b_ih, b_hh = weights
+    outputs, last = rf.nn.gru(xs, states[0], w_ih, w_hh, b_ih, b_hh, reverse=reverse)
     return outputs, [last]
 
 
