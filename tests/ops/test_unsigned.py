@@ -4,6 +4,7 @@ import operator
 
 import numpy as np
 import pytest
+
 import refluent as rf
 
 DEVICES = ["reference", "cpu"]
@@ -87,18 +88,14 @@ def test_they_pass_through_loops_files_and_inner_fetches(device, tmp_path):
     with rf.Program() as program:
         start = rf.data("start", [], "uint64")
         factor = rf.asarray(np.uint64(2**63 + 5), dtype=rf.uint64)
-        [last], _ = rf.scan(
-            lambda carry, _: ([rf.add(carry[0] * factor, carry[0] >> 60, name="h")], []), [start], length=3
-        )
+        [last], _ = rf.scan(lambda carry, _: ([rf.add(carry[0] * factor, carry[0] >> 60, name="h")], []), [start], length=3)
         program.outputs = [rf.identity(last, name="last")]
     want = [2**64 - 3]
     for _ in range(3):
         want.append((want[-1] * (2**63 + 5) + (want[-1] >> 60)) % 2**64)
     for name in ("hash.pb", "hash.pbtxt"):
         program.save(tmp_path / name)
-        last, steps = rf.Executor(device).run(
-            rf.Program.load(tmp_path / name), {"start": np.uint64(want[0])}, ["last", "h"]
-        )
+        last, steps = rf.Executor(device).run(rf.Program.load(tmp_path / name), {"start": np.uint64(want[0])}, ["last", "h"])
         same(last, np.uint64(want[-1]))
         same(steps, np.array(want[1:], "uint64"))
 
@@ -107,11 +104,7 @@ def test_they_come_only_by_name_or_through_jit():
     with rf.Program():
         assert rf.asarray(np.ones(2, "uint32")).dtype == rf.int64
         x = rf.data("x", [], "uint32")
-        assert [rf.result_type(x, y) for y in (1, x.astype("int32"), x.astype("uint64"))] == [
-            "uint32",
-            "int64",
-            "uint64",
-        ]
+        assert [rf.result_type(x, y) for y in (1, x.astype("int32"), x.astype("uint64"))] == ["uint32", "int64", "uint64"]
 
 
 def test_what_does_not_fit_is_refused():

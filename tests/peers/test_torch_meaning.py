@@ -37,9 +37,6 @@ class Cube(torch.autograd.Function):
         return slope * (x * y + sine) * context.factor, None
 
 
-cube = Cube.apply  # Bound before any trace begins.
-
-
 class Scale(torch.autograd.Function):
     @staticmethod
     def forward(x, weight):
@@ -76,10 +73,13 @@ class DoubleInPlace(torch.autograd.Function):
         return 5 * slope
 
 
+cube, scale = Cube.apply, Scale.apply  # Bound before any trace begins.
+
+
 def custom_functions(x):
     y = x * x
     DoubleInPlace.apply(y)
-    return cube(x, 0.5), Scale.apply(x, x[0]), Scale.apply(x, x.detach()), Reverse.apply(x).exp(), y
+    return cube(x, 0.5), scale(x, x[0]), Scale.apply(x, x.detach()), Reverse.apply(x).exp(), y
 
 
 def writes_without_gradient(x):
@@ -286,6 +286,7 @@ def test_a_module_can_take_a_step_on_its_own_weights():
             self.inner = nn.Linear(4, 2).double()
 
         def forward(self, x):
+            x = scale(x, self.inner.weight[0]) + cube(self.inner.weight, 2)[0].sum(0)
             weights = dict(self.inner.named_parameters())
             slopes = torch.autograd.grad(self.inner(x).tanh().sum(), list(weights.values()), create_graph=True)
             return functional_call(self.inner, {k: w - 0.1 * g for (k, w), g in zip(weights.items(), slopes)}, x)

@@ -27,7 +27,7 @@ def _passing_answer(code: CodeType, offset: int) -> bool | None:
         return next(place for place, each in enumerate(instructions) if each.offset >= offset)
 
     place = place_of(offset)
-    place += instructions[place].opname == "TO_BOOL"
+    place += instructions[place].opname in ("TO_BOOL", "COMPARE_OP")
     jumps_if = {"POP_JUMP_IF_TRUE": True, "POP_JUMP_IF_FALSE": False}.get(instructions[place].opname)
     if jumps_if is None:
         return None

@@ -224,9 +224,13 @@ def _is_among(tensor: Any, tensors: Sequence[Any]) -> bool:
 
 
 def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-    if kwargs:
-        bound = inspect.signature(function.forward).bind(None, *args, **kwargs)
-        args = bound.args[1:]
+    current().applying = None
+    if private.has_setup_context(function):
+        bound = inspect.signature(function.forward).bind(*args, **kwargs)
+        bound.apply_defaults()
+        args = bound.args
+    elif kwargs:
+        args = inspect.signature(function.forward).bind(None, *args, **kwargs).args[1:]
     with current().modes_on():
         return _CustomCall(function, args).run()
 

@@ -83,9 +83,9 @@ class Call:
             self.trace.refuse("sparse tensors are not supported")
         if any(isinstance(leaf, torch.Generator) for leaf in self.leaves):
             self.trace.refuse("it has a generator of its own, but a program's draws follow the program's seed")
-        if self.trace.is_in_forward_mode and not torch.is_grad_enabled():
-            if any(value.requires_grad for value in self.values):
-                self.trace.refuse("inside torch.func.jvp, no_grad stops only one kind of derivative. Use detach")
+        is_stopped = self.trace.is_in_forward_mode and not torch.is_grad_enabled()
+        if is_stopped and any(value.requires_grad for value in self.values):
+            self.trace.refuse("inside torch.func.jvp, no_grad stops only one kind of derivative. Use detach")
         written = private.written_arguments(self.op)
         if not any(is_out for _, _, is_out in written) and (rewrite := self._find(rules.REWRITES)):
             with self.trace.modes_on():

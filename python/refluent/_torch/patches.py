@@ -34,6 +34,22 @@ def _save_hooks(original: Function, hooks: Any) -> Any:
     return original(hooks)
 
 
+def _look_up(function: Any, name: str) -> Any:
+    """Catches PyTorch's compiled `apply`, which a name that was bound before tracing still leads to."""
+    trace = current()
+    if name == private.LOOKED_UP_FIRST:
+        trace.applying = function, torch.is_grad_enabled()
+    elif name == "forward" and trace.applying is not None and trace.applying[0] is function:
+        is_recorded, trace.applying = trace.applying[1], None
+
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            with torch.set_grad_enabled(is_recorded):
+                return autograd.apply(function, *(args if private.has_setup_context(function) else args[1:]), **kwargs)
+
+        return forward
+    return type.__getattribute__(function, name)
+
+
 def _length(sized: Any, /, _builtin: Function = len) -> Any:
     """Python's own insists on a number, which would fix an unknown size to its example."""
     return sized.shape[0] if type(sized) is Unknown and sized.ndim > 0 else _builtin(sized)
@@ -66,6 +82,7 @@ def _replacement(name: str, original: Any) -> Any:
         return _length
     replacements: dict[str, Function] = {
         "apply": autograd.apply,
+        "look_up": _look_up,
         "checkpoint": autograd.checkpoint,
         "call_module": lambda *args, **kwargs: _call_module(original, *args, **kwargs),
         "save_hooks": lambda hooks: _save_hooks(original, hooks),

@@ -46,10 +46,16 @@ HigherOrderOperator = torch._ops.HigherOrderOperator
 no_torch_function = torch._C._disabled_torch_function_impl
 shares_memory = torch._C._is_alias_of
 
+_COMPILED_APPLY = vars(torch._C._FunctionBase)["apply"]
+_APPLY_IS_COMPILED = vars(torch.autograd.Function).get("apply") is _COMPILED_APPLY
+# The compiled `apply` looks this up on its class while gradients are still on, and then `forward`.
+LOOKED_UP_FIRST = "_backward_cls"
+
 # What tracing replaces, because no mode sees it: the owner and the name of each attribute.
 PATCHES: dict[str, tuple[Any, str]] = {
-    # `Function.apply` ends here, even if it was bound to a name before tracing began.
-    "apply": (torch.autograd.function._SingleLevelFunction, "apply"),
+    # Where `Function.apply` is Python, it ends in its base's, even if it was bound to a name before tracing began.
+    "apply": (torch.autograd.Function if _APPLY_IS_COMPILED else torch.autograd.function._SingleLevelFunction, "apply"),
+    "look_up": (torch.autograd.function.FunctionMeta, "__getattribute__"),
     "call_module": (torch.nn.Module, "_call_impl"),
     "training": (torch.nn.Module, "training"),
     "save_hooks": (torch.autograd.graph.saved_tensors_hooks, "__enter__"),
@@ -61,7 +67,8 @@ PATCHES: dict[str, tuple[Any, str]] = {
     "jvp": (torch._functorch.eager_transforms, "_jvp_with_argnums"),
 }
 ORIGINALS_OF_MISSING: dict[str, Callable[..., Any]] = {
-    "apply": lambda cls, *args, **kwargs: vars(torch._C._FunctionBase)["apply"](cls, *args, **kwargs),
+    "apply": _COMPILED_APPLY,
+    "look_up": type.__getattribute__,
     "checkpoint": torch.utils.checkpoint.checkpoint.__wrapped__,
 }
 

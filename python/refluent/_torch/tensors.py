@@ -34,8 +34,13 @@ class StandIn(torch.Tensor):
 class Unknown(StandIn, private.FakeTensor):
     """Libraries such as transformers know not to ask a `FakeTensor` for its elements."""
 
-    device = torch.Tensor.device
     fake_device = torch.device("cpu")
+
+
+# It takes only the name: what a `FakeTensor` does in its own way needs a mode that this one does not have.
+for _name in vars(private.FakeTensor):
+    if not _name.startswith("__") and hasattr(torch.Tensor, _name):
+        setattr(Unknown, _name, getattr(torch.Tensor, _name))
 
 
 def _left_over(tensor: StandIn) -> torch.Tensor:

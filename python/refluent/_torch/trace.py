@@ -57,6 +57,7 @@ class Trace:
         self.line: tuple[str, int] | None = None  # For a graph, whose own Python is not the user's.
         self.place: Place | None = None  # Of the operator that is being built, which its parts share.
         self.decomposing: list[object] = []
+        self.applying: tuple[type, bool] | None = None  # A custom function, and whether gradients were on.
         self.missing: dict[str, Place] = {}
         self.refusal: rf.Error | None = None
         self.may_draw = True

@@ -125,11 +125,11 @@ class Weights:
         return (self._prefix + self._modules[id(module)][1]).rstrip(".")
 
     def _declare(self, weight: Weight) -> rf.Variable:
-        tensor: Any = weight.tensor
+        tensor = weight.tensor
         owners = _owners.setdefault(hash(_core._open_program()), {})
         while len(_owners) > _MOST_PROGRAMS:
             _owners.popitem(last=False)
-        if owners.setdefault(weight.name, weakref.ref(tensor))() is not tensor:
+        if id(owners.setdefault(weight.name, weakref.ref(tensor))()) != id(tensor):
             current().refuse(f"another module has a weight '{weight.name}' in this program. Give each its own prefix=")
         initial = tensor.numpy(force=True) if self.scope is None else None
         parameter = rf.parameter(weight.name, tuple(tensor.shape), DTYPES[tensor.dtype], initial, weight.is_trainable)

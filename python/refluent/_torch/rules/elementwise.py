@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 import refluent as rf
 from refluent._torch.rules.table import Operand, cast, rule, rules, scaled
 
@@ -34,8 +36,38 @@ def _lerp(start: rf.Variable, end: rf.Variable, weight: Operand) -> rf.Variable:
     return rf.where(abs(weight) < 0.5, start + weight * gap, end - gap * (1 - weight))
 
 
+def _slope_at_a_tie(function: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]) -> float:
+    with torch.inference_mode(False), torch.enable_grad():
+        x = torch.zeros((), device="cpu", requires_grad=True)
+        return float(torch.autograd.grad(function(x, x.detach()), x)[0])
+
+
+# These differ between PyTorch's releases.
+_NUMBERS_WIN_TIES = _slope_at_a_tie(lambda x, _: x.clamp(min=0)) == 0
+_BOUNDS_SHARE_TIES = _slope_at_a_tie(torch.clamp) == 0.5
+_FMAX_SHARES_TIES = _slope_at_a_tie(torch.fmax) == 0.5
+
+
 def _clamp(x: rf.Variable, low: Operand | None = None, high: Operand | None = None) -> rf.Variable:
-    return rf.clip(x, low, high)
+    if not _NUMBERS_WIN_TIES:
+        return rf.clip(x, low, high)
+    x = x if low is None else rf.where(x <= low, low, x)
+    return x if high is None else rf.where(x >= high, high, x)
+
+
+def _clamp_by_tensors(x: rf.Variable, low: rf.Variable | None = None, high: rf.Variable | None = None) -> rf.Variable:
+    if not _BOUNDS_SHARE_TIES:
+        return rf.clip(x, low, high)
+    x = x if low is None else rf.maximum(x, low)
+    return x if high is None else rf.minimum(x, high)
+
+
+def _unless_nan(best: Callable[..., rf.Variable]) -> Callable[..., rf.Variable]:
+    def choose(x: rf.Variable, y: rf.Variable) -> rf.Variable:
+        takes_first = rf.isnan(y) if _FMAX_SHARES_TIES else rf.isnan(y) | (x == y)
+        return rf.where(takes_first, x, rf.where(rf.isnan(x), y, best(x, y)))
+
+    return choose
 
 
 def _logit(x: rf.Variable, eps: float | None = None) -> rf.Variable:
@@ -88,10 +120,12 @@ rules(
         "logaddexp2": lambda x, y: rf.logaddexp(x * math.log(2), y * math.log(2)) / math.log(2),
         "deg2rad": lambda x: x * (math.pi / 180),
         "rad2deg": lambda x: x * (180 / math.pi),
-        "fmax": lambda x, y: rf.where((x >= y) | rf.isnan(y), x, y),
-        "fmin": lambda x, y: rf.where((x <= y) | rf.isnan(y), x, y),
+        "fmax": _unless_nan(rf.maximum),
+        "fmin": _unless_nan(rf.minimum),
         "clamp clamp_min": _clamp,
         "clamp_max": lambda x, high: _clamp(x, None, high),
+        "clamp.Tensor clamp_min.Tensor": _clamp_by_tensors,
+        "clamp_max.Tensor": lambda x, high: _clamp_by_tensors(x, None, high),
         "nan_to_num": _nan_to_num,
         "bitwise_not": rf.bitwise_invert,
         "__lshift__": rf.bitwise_left_shift,
