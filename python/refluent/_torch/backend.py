@@ -16,7 +16,7 @@ from refluent._torch.running import require_fresh_reads, running
 from refluent._torch.sizes import SYMBOLIC, number_of
 from refluent._torch.stages import Stage, seed_for
 from refluent._torch.tensors import tensor_of, value_of, variable_of
-from refluent._torch.trace import ASSUMPTION, KNOWN_SIZES, Trace, current
+from refluent._torch.trace import ASSUMPTION, Trace, current
 from refluent._torch.values import DTYPES, Layout, Value
 
 _MOST_TRACES = 128
@@ -195,20 +195,26 @@ def compile_graph(graph: torch.fx.GraphModule, _examples: Sequence[Any]) -> Call
     executor = rf.Executor(threads=torch.get_num_threads())
     numbers = [private.is_only_read_as_number(node) for node in graph.graph.find_nodes(op="placeholder")]
     traces: collections.OrderedDict[Hashable, _Compiled] = collections.OrderedDict()
+    takes_open_sizes = True
 
     def run_as(key: Hashable, args: Sequence[Any]) -> Any:
         if key not in traces:
             traces[key] = _Compiled(graph, executor, args, key is not None)
             if len(traces) > _MOST_TRACES:
                 traces.popitem(last=False)
+        traces.move_to_end(key)
         return traces[key](args)
 
     def run(*args: Any) -> Any:
-        try:
-            return run_as(None, args)
-        except rf.Error as error:
-            if ASSUMPTION not in str(error) and KNOWN_SIZES not in str(error):
-                raise
+        """What a trace for open sizes cannot serve, one for the very sizes of the call may."""
+        nonlocal takes_open_sizes
+        if takes_open_sizes:
+            try:
+                return run_as(None, args)
+            except rf.Error as error:
+                takes_open_sizes = None in traces
+                if takes_open_sizes and ASSUMPTION not in str(error):
+                    raise
         return run_as(tuple(map(_signature, args, numbers)), args)
 
     return run

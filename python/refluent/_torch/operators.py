@@ -11,12 +11,13 @@ from refluent._torch import private, rules
 from refluent._torch.examples import Examples, examples_of
 from refluent._torch.sizes import SYMBOLIC
 from refluent._torch.tensors import StandIn, layout_of, tensor_of, value_of, variable_of
-from refluent._torch.trace import KNOWN_SIZES, Trace
+from refluent._torch.trace import Trace
 from refluent._torch.values import Layout, Step, Value, dtype_of
 
 type Args = tuple[Any, ...]
 type Kwargs = dict[str, Any]
 
+_NEEDS_SIZES = "PyTorch's definition of this operator needs known sizes"
 _PLACEMENT = ("layout", "device", "pin_memory", "memory_format", "non_blocking")
 _LAYOUT_QUESTIONS = {
     "is_contiguous",
@@ -126,6 +127,8 @@ class Call:
             results = function(*self.args, **{name: value for name, value in self.kwargs.items() if name not in outs})
             for target, result in zip(targets, _leaves(results)):
                 old, new = value_of(target), value_of(result.to(target.dtype))
+                if new is old:  # As from dropout in eval mode.
+                    continue
                 if old.example.shape != new.example.shape:
                     self.trace.refuse(f"it writes a result of shape {new.sizes} into a tensor of shape {old.sizes}")
                 old.write(new, torch.is_grad_enabled())
@@ -272,7 +275,7 @@ class Operators(private.DispatchMode):
             with private.untraced():
                 return op(value_of(args[0]).example.meta(), *args[1:], **kwargs or {})
         if name in ("size", "numel"):
-            trace.refuse(f"PyTorch's definition of this operator {KNOWN_SIZES}")
+            trace.refuse(_NEEDS_SIZES)
         if op.namespace == "profiler":
             return op(*args, **kwargs or {})
         if name == "lift_fresh":  # A tensor that has just been made from Python's numbers.
@@ -294,7 +297,7 @@ class Operators(private.DispatchMode):
         except (RuntimeError, ValueError, IndexError, TypeError, AssertionError) as error:
             reason = str(error).strip().partition("\n")[0] or repr(error)
             if "symbolic sizes" in reason:
-                reason = f"PyTorch's definition of this operator {KNOWN_SIZES}"
+                reason = _NEEDS_SIZES
             try:
                 self._trace.refuse(reason)
             except rf.Error as refusal:

@@ -160,6 +160,8 @@ def decomposition_of(op: Operator) -> Callable[..., Any] | None:
         return op.decompose
     if op.namespace == "prims":
         return getattr(op, "impl_aten", None)
+    if name_of(op).startswith("_scaled_dot_product"):  # Their decompositions give other results than they do.
+        return None
     # Another library's operator may have a gradient of its own, which its decomposition would lose.
     return torch._decomp.decomposition_table.get(op) if op.namespace == "aten" else None
 

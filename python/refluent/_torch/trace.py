@@ -17,8 +17,7 @@ from refluent import _core
 if TYPE_CHECKING:
     from refluent._torch.values import Value
 
-# The words of the errors that a trace for the very sizes of a run would not have.
-ASSUMPTION, KNOWN_SIZES = "the trace assumed that", "needs known sizes"
+ASSUMPTION = "the trace assumed that"  # By these words, the back end knows to trace again.
 _LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 _PLUMBING = (contextlib.__file__, "<eval_with_key>")
 

@@ -29,7 +29,10 @@ _owners: collections.OrderedDict[int, dict[str, weakref.ref[torch.Tensor]]] = co
 class Weight:
     name: str
     tensor: torch.Tensor
-    is_trainable: bool
+
+    @property
+    def is_trainable(self) -> bool:
+        return isinstance(self.tensor, torch.nn.Parameter) and bool(self.tensor.requires_grad)
 
 
 def _held_by(function: Any) -> dict[str, Any]:
@@ -97,7 +100,7 @@ class Weights:
             if private.is_ordinary(tensor):
                 raise rf.Error(f"from_torch: the weight '{name}': {no_such_type(tensor.dtype)}")
             raise rf.Error(f"from_torch: the weight '{name}' is sparse, quantized, or has no elements yet")
-        weight = self._weights[id(tensor)] = Weight(self._prefix + name, tensor, is_parameter and tensor.requires_grad)
+        weight = self._weights[id(tensor)] = Weight(self._prefix + name, tensor)
         if self.scope is not None:
             self.scope[weight.name] = tensor.numpy(force=True)
 

@@ -71,7 +71,9 @@ def _unless_nan(best: Callable[..., rf.Variable]) -> Callable[..., rf.Variable]:
 
 
 def _logit(x: rf.Variable, eps: float | None = None) -> rf.Variable:
-    return rf.special.logit(x if eps is None else rf.clip(x, eps, 1 - eps))
+    if eps is not None and eps >= 0:
+        x = rf.where(x < eps, eps, rf.where(x > 1 - eps, 1 - eps, x))
+    return rf.special.logit(x)
 
 
 def _entr(x: rf.Variable) -> rf.Variable:

@@ -14,7 +14,7 @@ from refluent._torch import private
 from refluent._torch.rules.table import Size, along, rewrite, rule, rules, size, sizes
 from refluent._torch.sizes import broadcast_size
 from refluent._torch.tensors import StandIn, tensor_of, value_of
-from refluent._torch.trace import KNOWN_SIZES, current
+from refluent._torch.trace import current
 from refluent._torch.values import Layout, Step
 
 type Read = Callable[[rf.Variable], rf.Variable]
@@ -209,7 +209,7 @@ def _addresses(shape: Sequence[int], strides: Sequence[int], offset: int) -> Any
 def _as_strided(x: torch.Tensor, shape: list[int], strides: list[int], offset: int | None = None) -> torch.Tensor:
     trace, value = current(), value_of(x)
     if any(type(n) is not int for n in [*value.root.sizes, *value.sizes, *shape, *strides, offset or 0]):
-        trace.refuse(f"as_strided {KNOWN_SIZES}. Use unfold, or index with torch.arange")
+        trace.refuse("as_strided needs known sizes. Use unfold, or index with torch.arange")
     layout = Layout(tuple(shape), tuple(strides), value.example.offset if offset is None else offset, x.dtype)
     own, wanted = _addresses(*value.example[:3]).ravel(), _addresses(*layout[:3])
     if not np.isin(wanted, own).all():
