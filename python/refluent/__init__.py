@@ -22,6 +22,8 @@ def _load() -> None:
     func = importlib.import_module("refluent.func")
     globals().update({name: vars(func)[name] for name in ("grad", "jacfwd", "jacrev", "jit", "value_and_grad", "vmap")})
     globals()["from_jax"] = importlib.import_module("refluent._jax").from_jax
+    pytorch = importlib.import_module("refluent._torch")
+    globals().update(from_torch=pytorch.from_torch, to_torch=pytorch.to_torch)
     importlib.import_module("refluent._hints").add_hints(sys.modules[__name__])
 
 
