@@ -17,8 +17,8 @@ std::unordered_set<int64_t> numbers_behind(Values pending) {
     const Op* op = value->op;
     if (op != nullptr && op->attributes.has("spends")) numbers.insert(op->attributes.integer("spends"));
     for_each_source(value, [&](Value* source, Edge edge, const Op& /*op*/) {
-      const bool is_fixed = edge == Edge::kStopped || edge == Edge::kShape || edge == Edge::kAssigned;
-      if (!is_fixed && !std::exchange(seen[source], true)) pending.push_back(source);
+      if ((is_differentiable(edge) || edge == Edge::kTarget) && !std::exchange(seen[source], true))
+        pending.push_back(source);
     });
   }
   return numbers;

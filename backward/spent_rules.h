@@ -1,6 +1,6 @@
 // A call's gradient block may hold for one order only, as a rule of JAX's does. Such a call has a number as its `once`,
 // and each derivative that used the block passes through an identity that `spends` that number. A derivative of
-// anything that was computed from one of those goes through the call's body instead.
+// anything that depends smoothly on one of those goes through the call's body instead.
 #pragma once
 
 #include <optional>

@@ -62,6 +62,7 @@ class Preparation {
       const int64_t batch_size = options_.schedule.batch_size;
       stepper_.require_fit(*evaluation_, {std::min(rows, batch_size), rows % batch_size}, /*trains=*/false);
     }
+    steps_.push_back(training::describe_best(options_, pointer_to(evaluation_)));
     if (options_.checkpoint) checkpoint_.emplace(*options_.checkpoint, model_.program, timetable_, steps_);
     if (options_.best) {
       Names metrics;

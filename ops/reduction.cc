@@ -31,7 +31,8 @@ Variable reduce(OpKind kind, const Variable& x, const Axes& axis, bool keepdims)
 
 /// `x` in the type that its sums and products have.
 Variable accumulated(const Variable& x, std::optional<DType> dtype) {
-  return cast(x, numeric(dtype.value_or(is_float(x.dtype()) ? x.dtype() : DType::kInt64)));
+  const DType whole = is_unsigned(x.dtype()) ? DType::kUInt64 : DType::kInt64;
+  return cast(x, numeric(dtype.value_or(is_float(x.dtype()) ? x.dtype() : whole)));
 }
 
 Size reduced_count(const Variable& x, const Axes& axis) { return product(sizes_along(x, ascending(axis, x))); }

@@ -131,6 +131,7 @@ void Call::note_variables(nb::handle argument, int depth) {
   constexpr int kDeepest = 3;
   if (const Variable* variable = as_variable(argument)) {
     if (!program_) program_ = variable->program();
+    has_unsigned_ |= is_unsigned(variable->dtype());
     if (is_float(variable->dtype()) && !ir::is_weak(*variable)) {
       float_type_ = ir::promote(float_type_.value_or(variable->dtype()), variable->dtype());
     }
@@ -235,7 +236,8 @@ Variable to_variable(const Argument& argument, std::optional<DType> dtype) {
   if (const Variable* variable = as_variable(argument.value)) return *variable;
   if (argument.value.is_none()) argument.refuse("a variable, an array or a number");
   if (holds_variable(argument.value)) return stack_items(argument, dtype, 0);
-  const Array array = dtype && is_unsigned(*dtype) ? keeping_unsigned(argument) : Converter<Array>::from(argument);
+  const bool may_be_unsigned = dtype ? is_unsigned(*dtype) : argument.call.has_unsigned();
+  const Array array = may_be_unsigned ? keeping_unsigned(argument) : Converter<Array>::from(argument);
   // Python's own numbers have no element type, alone or in lists.
   const bool untyped = !nb::hasattr(argument.value, "dtype");
   if (untyped && !dtype && is_float(array.dtype())) {

@@ -54,6 +54,9 @@ class Call {
   /// The widest type among the arguments that are variables with a float type of their own.
   std::optional<DType> float_type() const { return float_type_; }
 
+  /// Whether a variable among the arguments is unsigned, so that an unsigned array beside it should stay so.
+  bool has_unsigned() const { return has_unsigned_; }
+
   /// Converts an argument. Errors name it as `parameter`.
   template <typename T>
   T get(nb::handle value, std::string_view parameter) const;
@@ -64,6 +67,7 @@ class Call {
   std::optional<ir::Site> site_;
   std::optional<Program> program_;
   std::optional<DType> float_type_;
+  bool has_unsigned_ = false;
 };
 
 /// A value that Python passed for a parameter.

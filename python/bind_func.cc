@@ -41,6 +41,7 @@ Array to_array(nb::handle leaf, std::string_view name) {
 // All of a call that has been traced before, since that must take only microseconds. It gives NotImplemented inside a
 // program.
 nb::object call_compiled(const nb::dict& cache, nb::handle arguments, nb::handle compile) {
+  static const nb::handle kDType = PyUnicode_InternFromString("dtype");
   if (open_program()) return nb::not_implemented();
   std::vector<nb::object> leaves;
   nb::list tokens;
@@ -55,9 +56,12 @@ nb::object call_compiled(const nb::dict& cache, nb::handle arguments, nb::handle
       compile(arguments, nb::none());  // It refuses too, and knows the argument's name.
       throw;
     }
-    // A Python float has no type of its own.
+    // Python's numbers have no type of their own, and an importer may ask what a narrow array was before it was
+    // widened.
     const Array& array = arrays.back();
-    types.insert(types.end(), {PyFloat_CheckExact(leaf.ptr()) ? -1 : static_cast<int>(array.dtype()), array.rank()});
+    const bool is_number = PyFloat_CheckExact(leaf.ptr()) || PyLong_CheckExact(leaf.ptr());
+    if (size_of(array.dtype()) == 4) tokens.append(nb::getattr(leaf, kDType, nb::none()));
+    types.insert(types.end(), {(2 * static_cast<int>(array.dtype())) + (is_number ? 1 : 0), array.rank()});
     types.insert(types.end(), array.shape().begin(), array.shape().end());
   }
   tokens.append(nb::bytes(types.data(), types.size() * sizeof(int64_t)));

@@ -58,9 +58,10 @@ JobState job_in(const std::string& path) {
     Metadata metadata;
     ir::read_file(path, [&](std::string_view bytes) { metadata = formats::parse_metadata(bytes); });
     if (!is_checkpoint(metadata)) return JobState::kNone;
-    const bool is_finished =
-        metadata.contains("train.finished") ||
-        number_in<int64_t>(metadata, "train.epochs") >= number_in<int64_t>(metadata, "train.planned_epochs");
+    // Earlier releases only counted epochs.
+    const bool is_finished = metadata.contains("train.job") ? metadata.contains("train.finished")
+                                                            : number_in<int64_t>(metadata, "train.epochs") >=
+                                                                  number_in<int64_t>(metadata, "train.planned_epochs");
     return is_finished ? JobState::kFinished : JobState::kUnfinished;
   } catch (const Error&) {
     return JobState::kNone;
@@ -125,6 +126,10 @@ Progress Checkpoint::load(std::string_view bytes, const Scope& scope) const {
   require_own_parameters(arrays, scope, job != metadata.end() && changes.empty());
   for (const auto& [now, before] : changes) {
     ir::warn(fmt::format("'{}' is of a job that had {}, but it resumes with {}", path_, before, now));
+  }
+  const auto best = std::ranges::find(description_, kBestSubject, &Description::value_type::first);
+  for (const auto& [now, before] : changes) {
+    if (best != description_.end() && now == best->second) progress.best.reset();
   }
   for (const auto& [name, array] : arrays) scope.set(name, array);
   return progress;

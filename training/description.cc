@@ -104,6 +104,12 @@ Description describe_steps(const std::string& program_checksum, const Dataset& d
   };
 }
 
+Description::value_type describe_best(const LoopOptions& loop, const Dataset* evaluation) {
+  if (!loop.best || evaluation == nullptr) return {kBestSubject, "no --keep-best"};
+  return {kBestSubject, fmt::format("--keep-best with {} and {}", option("--best-by", loop.best_by).second,
+                                    content("--eval", evaluation->checksum()).second)};
+}
+
 Description describe_course(const Scope& scope, const Dataset* evaluation, const ObjectiveOptions& objective,
                             const LoopOptions& loop, const ExecutorOptions& executor) {
   return {

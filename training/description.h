@@ -21,6 +21,10 @@ std::string checksum_of(const Scope& scope);
 Description describe_steps(const std::string& program_checksum, const Dataset& data, const Feed& fixed,
                            const ObjectiveOptions& objective, const Timetable& timetable);
 
+/// What the best checkpoint is chosen by. A figure that was found under another cannot be compared.
+inline constexpr const char* kBestSubject = "--keep-best";
+Description::value_type describe_best(const LoopOptions& loop, const Dataset* evaluation);
+
 /// What else ranks must agree on.
 Description describe_course(const Scope& scope, const Dataset* evaluation, const ObjectiveOptions& objective,
                             const LoopOptions& loop, const ExecutorOptions& executor);

@@ -35,6 +35,10 @@ class EpochLoop {
  private:
   void begin() {
     if (!leads_) return;
+    if (job_.best != nullptr && progress_.best && job_in(job_.best->checkpoint().path()) == JobState::kNone) {
+      ir::warn(fmt::format("'{}' is missing, so the best is chosen from here on", job_.best->checkpoint().path()));
+      progress_.best.reset();
+    }
     if (job_.timetable.is_over(progress_)) {
       observer_.line(fmt::format("'{}' has finished {} {} already", job_.checkpoint->path(),
                                  progress_.rows == 0 ? "epoch" : "step",

@@ -6,6 +6,7 @@ from typing import Any
 
 import refluent as rf
 from refluent import _core
+from refluent._given_types import stand_for
 from refluent._tracing import Function, anywhere, as_variable, as_variables, is_array, is_number, require_function
 from refluent._trees import Structure, leaves_like, paths, tree_flatten, tree_map
 
@@ -66,6 +67,7 @@ def scan(
         stacked: list[Structure] = []
 
         def step(carries: list[rf.Variable], slices: list[rf.Variable]) -> tuple[list[Any], list[rf.Variable]]:
+            stand_for(slices, tree_flatten(xs)[0])
             returned = f(carry.structure.unflatten(carries), sliced.unflatten(slices))
             if not isinstance(returned, tuple | list) or len(returned) != 2:
                 _core._refuse("scan", f"f must return a pair (carry, y), not {tree_flatten(returned)[1]}")

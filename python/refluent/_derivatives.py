@@ -9,6 +9,7 @@ import numpy as np
 
 import refluent as rf
 from refluent import _core
+from refluent._given_types import stand_for
 from refluent._orders import differentiating
 from refluent._pickling import remembered
 from refluent._tracing import (
@@ -49,6 +50,7 @@ class _Inputs:
         self.paths = [path for number in numbers for path in paths(args[number], names[number])]
         leaves, chosen = tree_flatten(tuple(args[number] for number in numbers))
         self.leaves = [rf.identity(as_variable(leaf, name, path)) for leaf, path in zip(leaves, self.paths)]
+        stand_for(self.leaves, leaves)
         copies = dict(zip(numbers, chosen.unflatten(self.leaves)))
         self.args = [copies.get(number, argument) for number, argument in enumerate(args)]
         self.structure = tree_flatten(args[numbers[0]])[1] if is_one else chosen

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 import refluent as rf
 from refluent import _core
+from refluent._given_types import noting_types, stand_for
 from refluent._orders import privately
 from refluent._trees import Static, Structure, paths, tree_flatten, tree_leaves, tree_map
 
@@ -119,7 +120,7 @@ def trace(
     leaves, structure = tree_flatten(arguments)
     names = leaf_names(fun, arguments)
     dtype = _default_dtype(leaves, names) if default_dtype is None else default_dtype
-    with rf.Program(getattr(fun, "__name__", "function"), seed, dtype) as program:
+    with rf.Program(getattr(fun, "__name__", "function"), seed, dtype) as program, noting_types():
         inputs: dict[str, rf.Variable] = {}
         for place, (leaf, name) in enumerate(zip(leaves, names)):
             if not is_input(leaf):
@@ -128,6 +129,7 @@ def trace(
             while name in inputs:
                 name += "_"
             leaves[place] = inputs[name] = rf.data(name, *_type_of(leaf, name))
+            stand_for([inputs[name]], [leaf])
         args, kwargs = structure.unflatten(leaves)
         returned = fun(*args, **kwargs)
         outputs, results = as_variables(returned, "jit", "output")

@@ -5,6 +5,7 @@ from typing import Any
 
 import refluent as rf
 from refluent import _core
+from refluent._given_types import stand_for
 from refluent._pickling import remembered
 from refluent._tracing import (
     Function,
@@ -50,6 +51,7 @@ def vmap(
         returned: list[Structure] = []
 
         def one(members: list[rf.Variable]) -> tuple[list[rf.Variable], list[Any]]:
+            stand_for(members, (leaves[place] for place in places))
             own = dict(zip(places, members))
             args, kwargs = structure.unflatten(own.get(place, leaf) for place, leaf in enumerate(leaves))
             result = fun(*args, **kwargs)

@@ -56,13 +56,20 @@ def test_powers_wrap_around(dtype, device):
         "m.abs(x)",
         "m.sign(x)",
         "~x",
+        "m.sum(x)",
+        "m.cumulative_sum(x)",
+        "x // np.array([5], x.dtype)",
+        "x > np.array([5], x.dtype)",
         "m.where(x > 5, x, x[::-1])",
         "m.concat([x, x])",
     ],
 )
 def test_functions_agree_with_numpy(text, dtype, device):
     x = samples(dtype)
-    same(rf.jit(lambda x: eval(text, {"m": rf, "x": x}), device=device)(x), eval(text, {"m": np, "x": x}))
+    same(
+        rf.jit(lambda x: eval(text, {"m": rf, "np": np, "x": x}), device=device)(x),
+        eval(text, {"m": np, "np": np, "x": x}),
+    )
 
 
 @pytest.mark.parametrize("device", DEVICES)

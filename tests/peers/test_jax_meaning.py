@@ -102,6 +102,51 @@ def test_a_rule_serves_any_number_of_first_derivatives_and_survives_a_file(tmp_p
     )
 
 
+def test_a_gradient_that_only_steers_does_not_use_up_a_rule():
+    rounded = with_vjp(lambda x: jnp.round(x), lambda f, x: (jnp.round(x), None), lambda _, g: (g,))
+
+    def loss(w, x):
+        return (rounded(w * x) - 5) ** 2 + 0.01 * w * w
+
+    def adversarial(w, x):
+        plain = rf.from_jax(loss)(w, x)
+        return rf.gradients(plain + rf.from_jax(loss)(w, x + 0.01 * rf.sign(rf.gradients(plain, [x])[0])), [w])[0]
+
+    same(rf.jit(adversarial)(X, 1.0), jax.grad(lambda w: loss(w, 1.0) + loss(w, 0.99))(X))
+
+
+def test_a_call_with_another_static_argument_has_another_rule():
+    scaled = jax.custom_jvp(lambda factor, x: x, nondiff_argnums=(0,))
+    scaled.defjvp(lambda factor, primals, tangents: (scaled(1.0, *primals), factor * tangents[0]))
+    assert slope(lambda x: scaled(5.0, x) ** 2, 2)(X) == 10
+
+
+def test_a_rule_that_closes_over_a_traced_value_is_refused_with_the_remedy():
+    def function(x, w):
+        return with_vjp(lambda x: x, lambda f, x: (x, None), lambda _, g: (g * w,))(x)
+
+    with pytest.raises(rf.GradientError, match="Pass that as an argument"):
+        slope(function)(X, X)
+
+
+def test_arguments_have_the_types_that_they_were_given():
+    def function(x):
+        return x + x, ~x
+
+    bytes_, compiled = np.array([200, 3], "uint8"), ours(function)
+    for x in (bytes_.astype("int32"), bytes_, bytes_.view("int8")):
+        same(compiled(x), function(x))
+    same(rf.jit(rf.vmap(rf.from_jax(function)))(bytes_), function(bytes_))
+    same(rf.func.scan(rf.from_jax(lambda _, x: (None, function(x))), None, bytes_)[1], function(bytes_))
+    same(ours(jnp.add)(np.int32(1), 2), np.int32(3))
+    with pytest.raises(rf.Error, match="the type float16"):
+        ours(jnp.sin)(np.float16(1))
+
+
+def test_results_that_are_no_arrays_pass_by():
+    assert rf.from_jax(lambda x: {"y": 2 * x, "activation": jnp.tanh})(X) == {"y": 2.6, "activation": jnp.tanh}
+
+
 def test_past_the_imported_order_a_derivative_is_refused():
     function = RULES["jvp that calls itself elsewhere"]
 

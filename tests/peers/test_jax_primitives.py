@@ -68,6 +68,7 @@ VALUES = [
     "jnp.linalg.cholesky(x[:4]), jnp.linalg.eigvalsh(x[:4] * jnp.nan), jnp.isfinite(jnp.linalg.inv(x[:4] * 0))",
     "jnp.linalg.qr(x, 'raw'), jnp.linalg.qr(jnp.stack([x.T, jnp.triu(x.T)]), 'raw')",
     "lax.linalg.householder_product(x, x[0, :3])",
+    "(k := random.split(random.key(1), 3)) == k[::-1], k != k[0], jnp.cbrt(i**3.0), jnp.linalg.inv(x[:0, :0])",
     "lax.linalg.tridiagonal_solve(x[0].at[0].set(0), x[1] + 9, x[2].at[-1].set(0), x.T)",
     "jax.vmap(lambda a: lax.while_loop(lambda y: y < 9, lambda y: y + a, a))(x[0] ** 2)",
     "[random.permutation(k := random.key(i[0]), 9), random.categorical(k, x), random.randint(k, (7,), -3, 1000)]",

@@ -130,6 +130,11 @@ def test_the_best_checkpoint_outlives_a_resumption_and_gives_the_weights():
     Path("state").unlink()
     train(f"{job} --epochs 4 --best-by max:loss")
     assert state("best")["w"] == 4
+    # A figure by another criterion, or of a file that is not there, is no bar to the later epochs.
+    assert "--best-by max:loss" in train(f"{job} --epochs 5").stderr
+    assert state("best")["w"] == 7.75
+    assert "'other' is missing" in train(f"{job.replace('best best', 'best other')} --epochs 6").stderr
+    assert state("other")["w"] == 7.875
 
 
 def test_the_weights_alone_have_no_other_state():

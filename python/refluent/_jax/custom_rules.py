@@ -66,6 +66,8 @@ def _try_rule(node: Node, moving: list[int]) -> _Traced | str:
     """The rule, or why there is none."""
     try:
         traced = _trace_rule(node, moving)
+    except (jax.errors.TracerArrayConversionError, jax.errors.UnexpectedTracerError):
+        return "its rule closes over a traced value. Pass that as an argument of the function, or as a residual"
     except Exception as error:  # A rule is the user's code, and JAX would not run it until a derivative was asked for.
         return f"JAX cannot reverse its rule. {type(error).__name__}: {str(error).strip().partition('\n')[0]}"
     missing = what_is_missing(traced.gradients)
@@ -94,6 +96,19 @@ def _source_of(node: Node) -> object:
     return node.name if jaxpr is None else jaxpr.jaxpr.debug_info.func_src_info
 
 
+def _has_rule(other: Node, traced: _Traced) -> bool:
+    """Whether a call of the same body has that rule too, which a static argument might have changed."""
+    if "call_jaxpr" not in other.params:
+        return True
+    own, signatures = _try_rule(other, traced.moving), Signatures()
+    if isinstance(own, str):
+        return False
+    for graph in (traced.gradients, own.gradients):
+        signatures.name_inputs(graph, signatures.all_of(traced.gradients.inputs))
+        signatures.add(graph.nodes)
+    return signatures.all_of(traced.gradients.outputs) == signatures.all_of(own.gradients.outputs)
+
+
 @dataclasses.dataclass
 class _Likeness:
     """How the values that a rule computes relate to those of its function."""
@@ -103,7 +118,7 @@ class _Likeness:
     repeats_body: bool
 
     @staticmethod
-    def of(node: Node, traced: _Traced, body: Graph | None) -> "_Likeness":
+    def of(node: Node, traced: _Traced, body: Graph | None, order: int) -> "_Likeness":
         signatures = Signatures()
         operands = signatures.all_of(node.inputs)
         signatures.add([node])
@@ -117,6 +132,8 @@ class _Likeness:
         results = signatures.all_of(node.outputs)
         alike = [other for other in traced.values.nodes if signatures.all_of(other.outputs) == results]
         own_calls = [other for other in alike if _source_of(other) == _source_of(node)]
+        # The call's own rule matters only from the second order on.
+        own_calls = [other for other in own_calls if order < 2 or _has_rule(other, traced)]
         calls_itself = len(own_calls) == len(alike) and gives_values(node.outputs)
         if calls_itself or body is None:
             return _Likeness(own_calls, calls_itself, False)
@@ -169,7 +186,7 @@ def with_jax_derivative(call: Call, given: Sequence[rf.Variable], body: Body, gr
     operands = _forbidding(given, reasons)
     if traced is None:
         return body(plain, operands)
-    likeness = node.kept("likeness", lambda: _Likeness.of(node, traced, graph))
+    likeness = node.kept(("likeness", importer.order), lambda: _Likeness.of(node, traced, graph, importer.order))
     lower = importer.at_order(importer.order - 1)
 
     def backward(operands: Variables, results: Variables, gradients: Variables) -> Variables:

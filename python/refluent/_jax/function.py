@@ -1,12 +1,15 @@
 """One call of an imported function: JAX traces it, and its jaxpr becomes ops."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 import refluent as rf
 from refluent import _core
+from refluent._given_types import given_type
 from refluent._jax import rules as rules
 from refluent._jax.containers import Key
 from refluent._jax.graph import flatten
@@ -16,11 +19,13 @@ from refluent._jax.private import generator_of
 from refluent._jax.sizes import Names, Symbols, guesses, named, symbolic_shapes
 from refluent._jax.types import holder_of, is_key
 from refluent._orders import orders_to_prepare
-from refluent._tracing import Function, anywhere, as_variable, is_array, named_like
+from refluent._tracing import Function, anywhere, as_variable, is_array, is_number, named_like
 
 
 class _Argument:
     """A leaf that JAX traces."""
+
+    is_weak = False
 
     def __init__(self, leaf: Any) -> None:
         if isinstance(leaf, jax.Array) and is_key(leaf):
@@ -32,9 +37,26 @@ class _Argument:
             self.dtype, self.shape = keys.dtype, self.variable.shape[: keys.ndim]
         else:
             given = as_variable(leaf, "from_jax", "an argument")
-            self.dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
+            self.is_weak = given_type(leaf) is int or given_type(leaf) is float
+            self.dtype = jax.dtypes.canonicalize_dtype(given.dtype if self.is_weak else np.dtype(given_type(leaf)))
             # This also settles the type of a weak float.
             self.variable, self.shape = rf.astype(given, holder_of(self.dtype) or given.dtype), given.shape
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(eq=False)
+class _Static:
+    """A result that is no array, such as a module's activation, on its way past JAX."""
+
+    value: Any
+
+
+def _kept_if_static(leaf: Any) -> Any:
+    return leaf if isinstance(leaf, jax.Array | rf.Variable) or is_array(leaf) or is_number(leaf) else _Static(leaf)
+
+
+def _unwrapped(leaf: Any) -> Any:
+    return leaf.value if isinstance(leaf, _Static) else leaf
 
 
 def _namings(arguments: list[_Argument], texts: list[object] | None) -> list[Names]:
@@ -47,7 +69,8 @@ def _trace(function: Function, arguments: list[_Argument], namings: list[Names])
     """The jaxpr and the nested results, by the first naming that serves."""
     failures = []
     for names in namings:
-        structs = map(jax.ShapeDtypeStruct, symbolic_shapes(names), (each.dtype for each in arguments))
+        shapes = zip(symbolic_shapes(names), arguments)
+        structs = [jax.ShapeDtypeStruct(shape, each.dtype, weak_type=each.is_weak) for shape, each in shapes]
         try:
             jaxpr, results = jax.make_jaxpr(function, return_shape=True)(*structs)
         except Exception as error:
@@ -81,7 +104,7 @@ def imported(fun: Function, shapes: Sequence[object] | None, order: int | None) 
         def on_leaves(*tracers: Any) -> Any:
             given = dict(zip(traced, tracers))
             args, kwargs = structure.unflatten(given.get(i, leaf) for i, leaf in enumerate(leaves))
-            return fun(*args, **kwargs)
+            return jax.tree.map(_kept_if_static, fun(*args, **kwargs))
 
         texts = None if shapes is None else _texts(shapes, args, kwargs)
         jaxpr, results, names = _trace(on_leaves, arguments, _namings(arguments, texts and [texts[i] for i in traced]))
@@ -91,8 +114,9 @@ def imported(fun: Function, shapes: Sequence[object] | None, order: int | None) 
         symbols = Symbols([each.variable for each in arguments], names)
         importer = Importer(symbols, orders_to_prepare() if order is None else order)
         outputs = map(symbols.checked, importer.run(graph, [symbols.checked(each.variable) for each in arguments]))
-        return jax.tree.structure(results).unflatten(
+        returned = jax.tree.structure(results).unflatten(
             Key(x, generator_of(atom.aval).name) if is_key(atom.aval) else x for x, atom in zip(outputs, graph.outputs)
         )
+        return jax.tree.map(_unwrapped, returned, is_leaf=lambda part: isinstance(part, _Static))
 
     return anywhere(named_like(fun, call))

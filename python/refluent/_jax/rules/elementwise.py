@@ -1,13 +1,14 @@
 """Arithmetic, comparisons and conversions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 import refluent as rf
-from refluent._jax.importer import RULES, Call, Rule, rule
-from refluent._jax.types import cast
+from refluent._jax.custom_rules import with_jax_derivative
+from refluent._jax.importer import RULES, Call, Importer, Rule, Variables, rule
+from refluent._jax.types import cast, is_key
 
 _SAME_NAMES = """
     acos acosh asin asinh atan atan2 atanh ceil cos cosh erf erfc exp expm1 floor log log1p nextafter sign sin sinh sqrt
@@ -19,9 +20,7 @@ _COUNTERPARTS: dict[str, Callable[..., rf.Variable]] = {
     "add_any": rf.add,
     "bessel_i0e": rf.special.i0e,
     "bessel_i1e": rf.special.i1e,
-    "cbrt": lambda x: rf.sign(x) * rf.abs(x) ** (1 / 3),
     "digamma": rf.special.digamma,
-    "eq": rf.equal,
     "erf_inv": rf.special.erfinv,
     "exp2": lambda x: 2**x,
     "ge": rf.greater_equal,
@@ -31,7 +30,6 @@ _COUNTERPARTS: dict[str, Callable[..., rf.Variable]] = {
     "lgamma": rf.special.gammaln,
     "logistic": rf.sigmoid,
     "lt": rf.less,
-    "ne": rf.not_equal,
     "neg": rf.negative,
     "polygamma": rf.special.polygamma,
     "pow": lambda x, y: rf.pow(x, cast(y, x.dtype)),
@@ -51,6 +49,24 @@ RULES.update({name: _ignoring_call(function) for name, function in _COUNTERPARTS
 def _multiply(call: Call, x: rf.Variable, y: rf.Variable) -> rf.Variable:
     # It may be asked for a wider product.
     return x * y if call.dtype == call.operand_dtype else _convert(call, x) * _convert(call, y)
+
+
+@rule("eq", "ne")
+def _equality(call: Call, x: rf.Variable, y: rf.Variable) -> rf.Variable:
+    if not is_key(call.node.inputs[0].aval):
+        return x == y if call.node.name == "eq" else x != y
+    differ = rf.any(x != y, axis=-1)
+    return ~differ if call.node.name == "eq" else differ
+
+
+@rule("cbrt")
+def _cube_root(call: Call, x: rf.Variable) -> Variables:
+    def root(_: Importer, given: Sequence[rf.Variable]) -> Variables:
+        # A third is not exact, so one step of Newton's method follows.
+        near = rf.copysign(rf.abs(given[0]) ** (1 / 3), given[0])
+        return [rf.where(rf.isfinite(near) & (near != 0), near - (near - given[0] / (near * near)) / 3, near)]
+
+    return with_jax_derivative(call, [x], root)
 
 
 @rule("abs")

@@ -9,7 +9,7 @@ from refluent._jax.custom_rules import defined_by, with_jax_derivative
 from refluent._jax.graph import Atom, Graph, Node
 from refluent._jax.importer import RULES, Call, Importer, Variables, rule
 from refluent._jax.rules.shapes import padded, sliced
-from refluent._jax.types import sizes_of
+from refluent._jax.types import is_known, sizes_of
 
 
 def _steps_below_diagonal(a: rf.Variable) -> rf.Variable:
@@ -54,6 +54,8 @@ def _triangular_solve(call: Call, a: rf.Variable, b: rf.Variable) -> rf.Variable
 
 def _swaps(order: rf.Variable, count: int | rf.Variable) -> rf.Variable:
     """LAPACK's form of a permutation: the row that each of the first rows was swapped with, in turn."""
+    if is_known(count, 0):
+        return order[..., :0]
     numbers = rf.broadcast_to(rf.arange(sizes_of(order)[-1], dtype=rf.int64), sizes_of(order))
 
     def step(carries: Variables, slices: Variables) -> tuple[Variables, Variables]:
