@@ -29,6 +29,11 @@ void visit_needed(const Variables& targets, const std::function<bool(Value*)>& v
   }
 }
 
+/// A scatter fuses with nothing, so repeating it would also repeat a pass over whatever it adds up.
+bool is_worth_keeping(OpKind kind) {
+  return has(kind, Trait::kCostly | Trait::kControlFlow) || kind == OpKind::kScatterAdd || kind == OpKind::kAddAt;
+}
+
 }  // namespace
 
 Variables worth_keeping(const Variables& earlier, const Variables& later) {
@@ -39,7 +44,7 @@ Variables worth_keeping(const Variables& earlier, const Variables& later) {
   });
   Variables kept;
   visit_needed(later, [&](Value* value) {
-    const bool keeps = computed.contains(value->op) && has(value->op->kind, Trait::kCostly | Trait::kControlFlow);
+    const bool keeps = computed.contains(value->op) && is_worth_keeping(value->op->kind);
     if (keeps) kept.push_back(Access::variable(later.front().program(), value));
     return !keeps;
   });

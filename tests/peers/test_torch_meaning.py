@@ -259,6 +259,14 @@ def test_branches_and_loops_nest_and_capture():
     assert_close([slope_at(function, [2, 3])], [np.array([16.0, 33.0])])  # Of x³ + x².
 
 
+def test_pytorchs_scan_is_a_loop():
+    def scanned(x):
+        return torch._higher_order_ops.scan(lambda total, row: (total * row, total + row), x[0].clone(), x)[1]
+
+    # Its outputs are 2a, a² + b and a²b + c.
+    assert_close([slope_at(scanned, [[2], [3], [5]])], [np.array([[18.0], [5.0], [1.0]])])
+
+
 def test_a_branch_on_a_size_serves_every_size():
     def function(x):
         return torch.cond(x.shape[0] > 2, lambda x: x * 2, lambda x: x * 3, (x,))
