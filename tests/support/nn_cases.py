@@ -254,7 +254,7 @@ def sampling():
     for aligned in (False, True):
         for mode, antialias in (("bicubic", False), ("bicubic", True), ("bilinear", True)):
             yield Case("interpolate", x, (3, 8), None, mode, aligned, antialias=antialias)
-            yield Case("interpolate", x, None, (1.4, 0.3), mode, aligned, antialias=antialias)
+            yield Case("interpolate", x, None, (1.4, 0.5), mode, aligned, antialias=antialias)
         for mode, padding in itertools.product(("bilinear", "bicubic"), ("zeros", "border", "reflection")):
             yield Case("grid_sample", x, normal(2, 2, 3, 2), mode, padding, aligned)
     yield Case("grid_sample", normal(1, 2, 3, 2, 4), normal(1, 2, 2, 3, 3), padding_mode="border", align_corners=False)
