@@ -56,7 +56,7 @@ class Sample {
       case kAsType:
         return make({x}, {{"dtype", "float64"}});
       case kBitcast:
-        return make({at}, {{"dtype", "float64"}});
+        return make({at + 0x4000000000000000}, {{"dtype", "float64"}});
       case kAcosh:
         return make({x + 1});
       case kInvert:
@@ -197,7 +197,7 @@ TEST_CASE("every op runs on each device, and has a gradient that is right to thi
     // A new version of a parameter is a leaf, so moving the stored value does not move it.
     if (!inputs.empty() && kind != kAssign) CHECK_NOTHROW(check_gradients(sample.program, target, inputs, sample.feed));
   }
-  CHECK(refused == std::set<std::string_view>{"ceil", "floor", "floor_divide", "random", "round", "sign",
+  CHECK(refused == std::set<std::string_view>{"bitcast", "ceil", "floor", "floor_divide", "random", "round", "sign",
                                               "stop_gradient", "trunc"});
 }
 

@@ -39,6 +39,9 @@ constexpr std::string_view kSample = R"ir(^(%x: f32[?,3], %"1": i64[2], %same~2:
   %27, %28, %29 = svd(%x) : f32[?], f32[?,?], f32[?,3]
   %30 = solve_triangular(%20, %x, transpose, unit, upper) : f32[3,3]
   %31 = solve(%20, %21, %22, %x) : f32[3,3]
+  %32 = bitcast(%"1", dtype=uint64) : u64[2]
+  %33 = constant(18446744073709551615) : u64[]
+  %34 = threefry(%32, %33) : u64[2]
   yield %8, %5
 )ir";
 

@@ -253,6 +253,13 @@ def test_unknown_sizes_are_taken_to_be_equal_only_if_they_must_be():
             run_with_rows(jnp.sum, a, shapes=shapes)
 
 
+def test_a_gradient_checks_the_sizes_too():
+    rows = rf.func.ShapeDtypeStruct((None,), "float64")
+    program = slope(lambda a, b: (a + b).sum()).program(rows, rows)
+    with pytest.raises(rf.Error, match="differ"):
+        rf.Executor().run(program, {"a": np.ones(3), "b": np.ones(1)}, "output")
+
+
 def test_one_error_lists_all_that_is_missing_with_the_users_lines():
     def function(x):
         jax.debug.print("{}", x)

@@ -61,7 +61,7 @@ template <Integer T> inline T op_shift_left(T a, T b) { return wrapping(b) < 8 *
 template <Integer T> inline T op_shift_right(T a, T b) { return a >> (wrapping(b) < 8 * sizeof(T) ? b : (8 * sizeof(T)) - 1); }
 inline int64_t op_fold_key(int64_t key, int64_t number) { return refluent::ir::fold_key(key, number); }
 inline int64_t op_threefry(int64_t key, int64_t counter) { return refluent::ir::threefry(key, counter); }
-template <typename To, typename From> inline To op_bitcast(From x) { To bits; memcpy(&bits, &x, sizeof(To)); return bits; }
+template <typename To, typename From> inline To op_bitcast(From x) { return __builtin_bit_cast(To, x); }
 
 inline bool op_invert(bool x) { return !x; }
 template <typename T> inline T op_and(T a, T b) { return a & b; }

@@ -9,6 +9,7 @@ import jax
 
 import refluent as rf
 from refluent import _core
+from refluent._jax.checks import guarded
 from refluent._jax.types import Size
 
 type Names = list[list[int | str]]  # For each array, each axis's size or its name.
@@ -76,7 +77,7 @@ class Symbols:
 
     def checked(self, x: rf.Variable) -> rf.Variable:
         for condition, reason in self._conditions:
-            x = rf.check(x, condition, reason)
+            x = guarded(x, condition, reason)
         return x
 
     def size(self, size: Any) -> Size:

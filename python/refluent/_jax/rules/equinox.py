@@ -4,6 +4,7 @@ import inspect
 from pathlib import PurePath
 
 import refluent as rf
+from refluent._jax.checks import guarded
 from refluent._jax.custom_rules import defined_by
 from refluent._jax.graph import Node
 from refluent._jax.importer import SPECIAL_CASES, Call, Rule, Variables, rule
@@ -48,22 +49,10 @@ def _error_if(call: Call, failed: rf.Variable, *operands: rf.Variable) -> Variab
             index = rf.check(index, index != number, message)
         return (index >= 0) & (index < len(messages))
 
-    def checked(x: rf.Variable, is_sound: rf.Variable) -> Variables:
-        return [rf.check(x, is_sound, "error_if was given the number of no message")]
-
-    def guarded(x: rf.Variable) -> Variables:
-        if x.dtype.kind != "f":
-            return checked(x, is_sound)
-        # A gradient is checked too, since a run that fetches only that may have no use for the value.
-        results: Variables = rf.custom_gradient(
-            lambda given: checked(*given),
-            lambda given, _, gradients: [*checked(gradients[0], given[1]), given[1]],
-            [x, is_sound],
-        )
-        return results
-
     is_sound = rf.cond(failed != 0, complain, lambda: rf.asarray(True))
-    return [guarded(x)[0] for x in call.importer.run(sound, operands)]
+    return [
+        guarded(x, is_sound, "error_if was given the number of no message") for x in call.importer.run(sound, operands)
+    ]
 
 
 def _special_case(node: Node) -> Rule | None:

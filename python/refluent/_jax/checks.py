@@ -1,0 +1,14 @@
+"""Checks that hold in a run which fetches only a gradient, and so may have no use for the value."""
+
+import refluent as rf
+
+
+def guarded(x: rf.Variable, condition: rf.Variable, message: str) -> rf.Variable:
+    if x.dtype.kind != "f":
+        return rf.check(x, condition, message)
+    checked: list[rf.Variable] = rf.custom_gradient(
+        lambda given: [rf.check(given[0], given[1], message)],
+        lambda given, _, gradients: [rf.check(gradients[0], given[1], message), given[1]],
+        [x, condition],
+    )
+    return checked[0]
