@@ -49,7 +49,8 @@ Variable interpolated_cofactors(const Variable& a, int lifted, bool only_if_sing
   const Variables factors = ir::emit_all(OpKind::kLu, {fixed}, {});
   const Variable pivots = abs(diagonal(factors[0]));
   const Variable level = level_at(pivots, lifted);
-  Variable is_tiny = pivots < level * std::pow(epsilon_of(a.dtype()), 0.2);
+  // A third derivative divides by the cube of a pivot that is left, and so keeps over half of its digits.
+  Variable is_tiny = pivots < level * std::pow(epsilon_of(a.dtype()), 0.15);
   if (only_if_singular) is_tiny = is_tiny & any(pivots == 0, {.axis = -1, .keepdims = true});
 
   const auto interpolated = [&] {

@@ -463,6 +463,8 @@ def test_every_function_is_swept():
     assert (ops | layers | listed("nn.md", "## Losses", "## Initialisers")) - swept == {
         "all",
         "any",
+        "bitcast",
         "dropout",
         "dropoutNd",
+        "is_training",
     }

@@ -81,7 +81,7 @@ def test_every_public_op_has_a_case():
         return "name: refluent.typing.Name" in getattr(rf, name, rf.sum).__doc__
 
     tested_elsewhere = {"all_reduce", "assign", "cond", "custom_gradient", "recompute", "scan", "while_loop"}
-    tested_elsewhere |= {"gradients", "hessian", "jacobian", "jvp"}
+    tested_elsewhere |= {"gradients", "hessian", "jacobian", "jvp", "bitcast", "forbid_gradient"}
     ops = set(filter(is_op, functions(rf) | functions(rf.linalg) | functions(rf.special))) - tested_elsewhere
     used = {name for case in CASES for name in re.findall(r"xp\.(?:linalg\.|special\.)?(\w+)", case.expression)}
     assert len(ops) > 100
@@ -180,7 +180,7 @@ REFUSALS = [
     ("rf.astype(x, 'int32') + 2**40", "1099511627776"),
     ("x + 2**70", "range of int64"),
     ("x + np.ones(3, complex)", "real numbers"),
-    ("rf.astype(x, 'float16')", "float32, float64, int32, int64 or bool, not 'float16'"),
+    ("rf.astype(x, 'float16')", "float32, float64, int32, int64, uint32, uint64 or bool, not 'float16'"),
     ("rf.reshape(x, (4, -1))", r"reshape"),
     ("rf.zeros((None, 2))", r"refluent\.shape"),
     ("rf.zeros((-1, 2))", "cannot be negative"),
