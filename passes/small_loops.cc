@@ -68,7 +68,8 @@ class Estimate {
   }
 
   void add(const Value* value, int64_t times) {
-    if (!(is_static_ &= value->type.is_static())) return;
+    is_static_ &= value->type.is_static();
+    if (!is_static_) return;
     const auto bytes = std::max<int64_t>(size_of(value->type.dtype), 4);
     work_ = sizes_.sum(work_, sizes_.product(sizes_.count(value->type.shape), bytes * times));
   }

@@ -209,8 +209,8 @@ std::vector<T> test_points() {
   const T greatest = std::log(Limits::max());
   for (const T edge : {greatest, greatest + std::log(T{2}), -std::log(Limits::denorm_min())})
     points.insert(points.end(), {edge * (1 - Limits::epsilon()), edge * (1 + Limits::epsilon()), edge + 1});
-  for (T quarters = 1; quarters < 1e10; quarters = std::ceil(quarters * T{1.02}))
-    points.push_back(quarters * std::numbers::pi_v<T> / 2);
+  for (int64_t quarters = 1; quarters < 10'000'000'000; quarters += (quarters + 49) / 50)
+    points.push_back(static_cast<T>(quarters) * std::numbers::pi_v<T> / 2);
   const auto infinite = std::bit_cast<Bits>(Limits::infinity());
   for (Bits bits = 1; bits < infinite; bits += infinite / 20011) points.push_back(std::bit_cast<T>(bits));
   for (int i = 0; i < 10000; ++i) points.insert(points.end(), {i * T{0.00031}, i * greatest / 8500});
