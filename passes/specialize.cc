@@ -264,7 +264,8 @@ class Specializer {
       stacks.emplace_back(loop.stacked(i), same - results.begin());
       if (same == results.end()) results.push_back(output);
     }
-    if (counted && parts.length == 0) {
+    const bool takes_no_step = counted && parts.length == 0;
+    if (takes_no_step && stacks.empty()) {
       for (size_t i = 0; i < originals.size(); ++i) copy(originals[i]) = parts.initial[i];
       return;
     }
@@ -281,7 +282,7 @@ class Specializer {
       Value* next = parts.body->results[i];
       const bool settles =
           counted && next->block != parts.body && next->type.is_static() && next->type == made->outputs[i]->type;
-      copy(originals[i]) = settles ? next : made->outputs[i];
+      copy(originals[i]) = takes_no_step ? parts.initial[i] : settles ? next : made->outputs[i];
     }
     for (const auto& [original, place] : stacks) copy(original) = made->outputs[place];
   }
@@ -353,8 +354,9 @@ class Specializer {
 
   Value* stacked_without_loop(Value* output, const LoopCopy& parts, bool counted) {
     if (counted && parts.length == 0) {
-      const Type type = without_unknown_sizes(output->type);
-      return emitter_.zeros({type.dtype, with_length(0, type.shape)});
+      // The loop stays if a size is open, since the values that it captures may tell it.
+      if (std::ranges::count(output->type.shape, kUnknown) > 0) return nullptr;
+      return emitter_.zeros({output->type.dtype, with_length(0, output->type.shape)});
     }
     if (output->block != parts.body) {
       if (!counted || !output->type.is_static()) return nullptr;

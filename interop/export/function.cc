@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "graph/dependencies.h"
-#include "graph/edits.h"
 #include "graph/messages.h"
 #include "graph/op_table.h"
 #include "passes/specialize.h"
@@ -46,34 +45,6 @@ void keep_whole(Op& call, bool narrows) {
   call.attributes = attributes;
   call.blocks.clear();
   call.captures.clear();
-}
-
-// Where specialisation sees that a scan takes no step, it takes each open size of its stacks for 0, as no run would. So
-// the length of such a scan gains a term that it cannot see through, which this returns.
-Value* hide_lengths(ir::Graph& graph) {
-  std::vector<Op*> scans;
-  ir::walk(*graph.root(), [&](Op& op) {
-    if (op.kind != kScan) return;
-    const ir::Loop loop(op);
-    const auto is_open = [](const Value* output) { return !output->type.is_static(); };
-    if (loop.length <= 0 && std::ranges::any_of(std::span(loop.body.results).subspan(loop.carries), is_open)) {
-      scans.push_back(&op);
-    }
-  });
-  Value* zero = graph.add_argument(graph.root(), {DType::kInt64, {}});
-  for (Op* scan : scans) {
-    if (scan->size_operands().empty()) {
-      scan->attributes.set("sizes", ir::Integers{ir::kFromOperand});
-      scan->inputs.push_back(zero);
-    } else {
-      ir::insert(*scan->parent, ir::place_of(*scan), [&] {
-        scan->inputs.back() = graph.append(scan->parent, kAdd, {scan->inputs.back(), zero}, {}, scan->source)->output();
-        return ir::Replacements();
-      });
-    }
-    ir::update_captures(scan);
-  }
-  return zero;
 }
 
 std::optional<std::string> obstacle_in(const Op& op) {
@@ -155,7 +126,6 @@ Function exportable_function(const Program& program, bool narrows) {
   ir::walk(*graph.root(), [&](Op& op) {
     if (op.kind == kCall) keep_whole(op, narrows);
   });
-  Value* zero = hide_lengths(graph);
 
   const ir::Liveness live(graph, graph.outputs);
   passes::Fragment fragment{.graph = &graph, .results = graph.outputs};
@@ -171,8 +141,6 @@ Function exportable_function(const Program& program, bool narrows) {
     facts.push_back({argument->type});
     function.arguments.push_back(&written.values[argument->id]);
   }
-  fragment.arguments.push_back(zero);
-  facts.push_back({zero->type});
   // The second round drops what the first made needless.
   function.graph = passes::specialize(*passes::specialize(fragment, facts));
   require_expressible(written, *function.graph);

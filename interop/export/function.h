@@ -8,7 +8,7 @@ namespace refluent::exporters {
 /// What a program's outputs need, with no unsigned types, and no calls but a kFused for each that ONNX has an op for.
 struct Function {
   passes::Function graph;
-  /// For each of its arguments but the last: the program's input or parameter. The last is an int64 zero.
+  /// For each of its arguments: the program's input or parameter.
   std::vector<const ir::Value*> arguments;
 };
 

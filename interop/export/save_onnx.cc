@@ -77,8 +77,7 @@ class ModelWriter {
   void declare_arguments(const Scope& scope) {
     std::map<std::string, Array> stored = execution::contents_of(scope);
     std::vector<std::string> missing;
-    values_.define(root_.arguments.back(), writer_.size(0));
-    for (const Value* inside : std::span(root_.arguments).first(function_.arguments.size())) {
+    for (const Value* inside : root_.arguments) {
       const Value* written = function_.arguments[inside->index];
       const std::string name = ir::name_of(written);
       const ir::Type type = edge_type(written, inside);

@@ -213,6 +213,19 @@ def test_a_loop_of_no_steps_knows_the_sizes_of_its_outputs():
     assert_close(got, [np.zeros((0, 5, 3)), np.zeros((0, 5, 2)), np.zeros((2, 3))])
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_loop_of_no_steps_knows_sizes_that_its_captured_values_decide(device, inside):
+    with rf.Program() as program:
+        xs, y = rf.data("xs", [None], "float64"), rf.data("y", [None], "float64")
+        chosen = y[y > 0]
+        (last,), (stack,) = rf.scan(lambda c, _: ([chosen[0]], [y[y > 0] if inside else chosen]), [y[0]], [xs])
+        total = rf.sum(stack, axis=0) + chosen
+        fetch = [last, stack, total, *rf.gradients(rf.sum(total * total), [y])]
+    got = rf.Executor(device).run(program, {"xs": np.zeros(0), "y": np.array([-1.0, 1, 2, 3])}, fetch)
+    assert_close(got, [-1, np.zeros((0, 3)), [1, 2, 3], [0, 2, 4, 6]])
+
+
 def test_a_while_loop_collects_more_steps_than_it_first_has_room_for():
     def build(w, limit):
         _, (seen,) = rf.while_loop(
