@@ -35,6 +35,7 @@ REFLUENT_0.1 {
     _ZN8refluent8Executor[!5]*; _ZN8refluent8Executor5[a-z]*;
     _ZNK8refluent8Executor[!5]*; _ZNK8refluent8Executor5[a-z]*;
     _ZN8refluent13GradientError*; _ZNK8refluent13GradientError*;
+    _ZN8refluent11NarrowFloat*; _ZNK8refluent11NarrowFloat*;
     _ZN8refluent7Profile*; _ZNK8refluent7Profile*;
     _ZN8refluent7Program*; _ZNK8refluent7Program*;
     _ZN8refluent5Scope[!5]*; _ZN8refluent5Scope5[a-z]*;

@@ -57,6 +57,7 @@ struct KernelRun {
   std::chrono::steady_clock::time_point start;
   std::chrono::steady_clock::duration duration;
   size_t plan_bytes = 0;  // What its plan holds while it runs: arguments, intermediate values and results.
+  std::string fallback;   // Why a much slower kernel stood in for the usual one, if one did.
 };
 
 struct RunOptions {

@@ -230,7 +230,8 @@ class Parser {
       elements.push_back(in_.takes("true"));
       if (!elements.back() && !in_.takes("false")) in_.expected("true or false");
     } else {
-      elements.push_back(in_.number<T>("an element of type " + refluent::to_string(dtype_of<T>())));
+      using Read = std::conditional_t<std::is_class_v<T>, double, T>;
+      elements.emplace_back(in_.number<Read>("an element of type " + refluent::to_string(dtype_of<T>())));
     }
   }
 

@@ -104,6 +104,8 @@ struct Compiled {
   /// may touch only the invariant inputs and the prepared memory.
   std::unique_ptr<Kernel> prepare = nullptr;
   size_t prepared_bytes = 0;
+  /// If the kernel is a much slower stand-in for the usual one: why. It is warned of once, and shows in a profile.
+  std::string fallback = {};
 };
 
 class Device {

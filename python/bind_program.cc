@@ -83,7 +83,9 @@ void bind_program(nb::module_& module) {
   bind_program_class(module);
   const nb::class_<Initializer> initializer(module, "Initializer",
                                             "A rule for a parameter's first value, as `refluent.init` makes.");
-  for (const ir::DTypeTraits& type : ir::kDTypes) module.attr(to_string(type.dtype).c_str()) = to_numpy(type.dtype);
+  for (const ir::DTypeTraits& type : ir::kDTypes) {
+    if (!is_narrow(type.dtype)) module.attr(to_string(type.dtype).c_str()) = to_numpy(type.dtype);
+  }
 
   define_function(module, "data",
                   "name, shape: collections.abc.Sequence[int | None], dtype: numpy.typing.DTypeLike | None = None",

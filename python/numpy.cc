@@ -152,7 +152,7 @@ DType Converter<DType>::from(const Argument& argument) {
   try {
     const auto name = nb::cast<std::string>(numpy().attr("dtype")(argument.value).attr("name"));
     for (const ir::DTypeTraits& type : ir::kDTypes) {
-      if (name == type.name) return type.dtype;
+      if (name == type.name && !is_narrow(type.dtype)) return type.dtype;
     }
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
@@ -164,7 +164,9 @@ nb::object to_numpy(DType dtype) { return numpy().attr("dtype")(to_string(dtype)
 
 nb::object to_numpy(const Array& array) {
   const std::vector<size_t> shape(array.shape().begin(), array.shape().end());
-  const nb::dlpack::dtype dtype = dispatch_any(array.dtype(), [](auto zero) { return nb::dtype<decltype(zero)>(); });
+  const nb::dlpack::dtype dtype = dispatch_any(array.dtype(), []<typename T>(T) {
+    return nb::dtype<std::conditional_t<std::is_class_v<T>, uint16_t, T>>();
+  });
   auto kept = std::make_unique<Array>(array);
   const nb::capsule owner(kept.get(), [](void* pointer) noexcept { delete static_cast<Array*>(pointer); });
   std::byte* elements = kept.release()->bytes();
