@@ -73,6 +73,7 @@ bool is_guarded(const Op& call) {
 }  // namespace
 
 bool passes_masks(const Op& op) {
+  if (is_product_call(op)) return false;
   return is_elementwise(op.kind) || !has(op.kind, Trait::kBilinear | Trait::kMatrix | Trait::kEffectful);
 }
 

@@ -9,6 +9,7 @@
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/support.h"
+#include "graph/calls.h"
 
 namespace refluent::ir {
 namespace {
@@ -54,7 +55,7 @@ class MaskedCopier {
     std::erase_if(masked, [&](const Value* value) { return !masked_.contains(value); });
     const auto masks_elements = [&](const Value* value) { return masked_.at(value).masks_elements(); };
     // A kernel that runs a call whole knows nothing of masks, so the body stands in for it.
-    if (op.kind == kCall && op.blocks.size() == 1 && !op.attributes.flag("recompute") &&
+    if (op.kind == kCall && op.blocks.size() == 1 && !op.attributes.flag("recompute") && !is_product_call(op) &&
         std::ranges::any_of(masked, masks_elements)) {
       for (const Value* argument : op.blocks[0]->arguments) map(argument, copy_of(op.inputs[argument->index]));
       const Cotangents results = inline_block(*op.blocks[0]);

@@ -4,6 +4,7 @@
 
 #include "graph/messages.h"
 #include "graph/type_rules.h"
+#include "graph/symbols.h"
 
 namespace refluent::ir {
 namespace {
@@ -45,6 +46,75 @@ Types norm(const Signature& call) {
   return results;
 }
 
+// Matrices of the given sizes, whose leading axes broadcast together.
+class Matrices {
+ public:
+  explicit Matrices(const Signature& call) : symbols_(or_numbers(call.symbols)), given_(call.symbols) {}
+
+  void add(const Type& type, DType dtype, int64_t rows, int64_t columns, bool broadcasts = false) {
+    const auto fits = [&](int64_t size, int64_t wanted) {
+      return (broadcasts && size == 1) || symbols_.equal(size, wanted);
+    };
+    if (type.dtype != dtype || !fits(type.shape.end()[-2], rows) || !fits(type.shape.back(), columns))
+      fail("{} does not fit the other operands", to_string(type));
+    batch_ = broadcast_shapes(batch_, {type.shape.begin(), type.shape.end() - 2}, given_);
+  }
+
+  Type of(DType dtype, int64_t rows, int64_t columns) const {
+    Type type{dtype, batch_};
+    type.shape.insert(type.shape.end(), {rows, columns});
+    return type;
+  }
+
+ private:
+  Symbols& symbols_;
+  Symbols* given_;
+  Shape batch_;
+};
+
+// query[..., m, d], key[..., n, d] and value[..., n, e]. If it is `masked`, bools or floats that broadcast to
+// [..., m, n] follow. With a `dropout` above 0, so does the key of a kRandom that draws float32 in the scores' shape.
+// It gives softmax(query @ key^T) @ value, and statistics[..., m, 2]: the weights are exp(score - first) * second.
+//
+// The gradient's call then takes the result's gradient, the result and the statistics. It gives the gradients of the
+// first three, not yet summed along the axes that they were broadcast along.
+template <bool kIsBackward>
+Types attention(const Signature& call) {
+  const bool is_masked = call.attributes.integer("masked") != 0;
+  const Array& dropout = call.attributes.array("dropout");
+  if (type_of(dropout) != Type{DType::kFloat64, {}}) fail("dropout must be a float64 scalar");
+  const bool drops = dropout.item<double>() > 0;
+  const size_t shared = 3 + (is_masked ? 1 : 0) + (drops ? 1 : 0);
+  const std::span<const Type> operands = call.operands;
+  if (operands.size() != shared + (kIsBackward ? 3 : 0)) fail("it cannot take {} arrays", operands.size());
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const bool is_key = drops && i == shared - 1;
+    if (is_key ? operands[i] != Type{DType::kInt64, {}} : operands[i].rank() < 2)
+      fail("operand {} cannot be {}", i, to_string(operands[i]));
+  }
+  rules::require(operands[0], rules::Accepts::kFloats);
+  const DType dtype = operands[0].dtype;
+  const int64_t queries = operands[0].shape.end()[-2];
+  const int64_t keys = operands[1].shape.end()[-2];
+  const int64_t width = operands[0].shape.back();
+  const int64_t value_width = operands[2].shape.back();
+
+  Matrices matrices(call);
+  matrices.add(operands[0], dtype, queries, width);
+  matrices.add(operands[1], dtype, keys, width);
+  if (is_masked) matrices.add(operands[3], operands[3].dtype == DType::kBool ? DType::kBool : dtype, queries, keys, true);
+  const Type scores = matrices.of(dtype, queries, keys);
+  matrices.add(operands[2], dtype, keys, value_width);
+  if (kIsBackward) {
+    matrices.add(operands[shared], dtype, queries, value_width);
+    matrices.add(operands[shared + 1], dtype, queries, value_width);
+    matrices.add(operands[shared + 2], dtype, queries, 2);
+  }
+  if (drops && scores != matrices.of(dtype, queries, keys)) fail("with dropout, the scores cannot be broadcast");
+  if (!kIsBackward) return {matrices.of(dtype, queries, value_width), matrices.of(dtype, queries, 2)};
+  return {matrices.of(dtype, queries, width), matrices.of(dtype, keys, width), matrices.of(dtype, keys, value_width)};
+}
+
 // A gradient's call is not named "..._gradient", as the reverse sweep names those that it makes.
 constexpr auto kCalls = std::to_array<CallInfo>({
     {"softmax", "axis", 1, along_axis<1>},               // (x)
@@ -56,6 +126,8 @@ constexpr auto kCalls = std::to_array<CallInfo>({
     {"layer_norm_backward", "eps", 2, norm<2, 1, 2>},    // (x, y's gradient, weight): the gradients of all three.
     {"rms_norm", "eps", 1, norm<1, 1, 0>},               // (x, weight)
     {"rms_norm_backward", "eps", 2, norm<2, 1, 1>},      // (x, y's gradient, weight): the gradients of both.
+    {"fused_attention", "masked causal dropout", 0, attention<false>, true},
+    {"fused_attention_backward", "masked causal dropout", 0, attention<true>, true},
 });
 
 }  // namespace
@@ -65,6 +137,12 @@ std::span<const CallInfo> known_calls() { return kCalls; }
 const CallInfo* find_call(std::string_view name) {
   const auto* found = std::ranges::find(kCalls, name, &CallInfo::name);
   return found == kCalls.end() ? nullptr : found;
+}
+
+bool is_product_call(const Op& op) {
+  if (op.kind != OpKind::kCall && op.kind != OpKind::kFused) return false;
+  const CallInfo* call = find_call(op.attributes.text("name"));
+  return call != nullptr && call->is_product;
 }
 
 Types rules::fused(const Signature& op) {

@@ -1,6 +1,7 @@
 #include "graph/dependencies.h"
 
 #include "graph/op_table.h"
+#include "graph/calls.h"
 
 namespace refluent::ir {
 namespace {
@@ -104,6 +105,8 @@ Liveness::Liveness(const Graph& graph, const Values& wanted) : values_(graph.val
     const Value* value = pending.back();
     pending.pop_back();
     for_each_source(value, need);
+    if (value->op == nullptr || !is_product_call(*value->op)) continue;
+    for (Value* input : value->op->inputs) need(input, Edge::kDiscrete, *value->op);
   }
 }
 

@@ -5,10 +5,12 @@ package(default_visibility = layers_above("kernels"))
 cc_library(
     name = "kernels",
     srcs = [
+        "attention_call.cc",
         "device.cc",
         "row_calls.cc",
     ],
     hdrs = [
+        "attention_call.h",
         "device.h",
         "matrix_errors.h",
         "row_calls.h",

@@ -5,9 +5,10 @@
 #include "control_flow/call.h"
 #include "nn/arguments.h"
 #include "nn/building.h"
-#include "nn/masked_softmax.h"
+#include "nn/softmax_parts.h"
 #include "ops/elementwise.h"
 #include "ops/reduction.h"
+#include "ops/manipulation.h"
 
 namespace refluent::nn {
 namespace {
@@ -34,6 +35,11 @@ struct Rows {
 using Forward = Variable (*)(const Rows& rows, const Variable& x);
 
 struct Backward {
+  Variable operator()(const Rows& rows, const Variable& y, const Variable& gradient) const {
+    const auto whole = [&](const Variables& inside) { return Variables{body(rows, inside[0], inside[1])}; };
+    return ir::call(y.program(), name, whole, {y, gradient}, {.attributes = {{"axis", rows.axis}}}).front();
+  }
+
   const char* name;
   Variable (*body)(const Rows& rows, const Variable& y, const Variable& gradient);
 };
@@ -42,40 +48,56 @@ struct Backward {
 Variable along_rows(const std::string& name, const Variable& x, int64_t axis, Forward forward, Backward backward) {
   internal::require_float("the input", x);
   const Rows rows{ir::normalize_axis(axis, x.rank())};
-  const ir::Attributes attributes = {{"axis", rows.axis}};
   const auto body = [&](const Variables& inside) { return Variables{forward(rows, inside[0])}; };
-  const auto backward_body = [&](const Variables& inside) {
-    return Variables{backward.body(rows, inside[0], inside[1])};
-  };
   const auto gradient = [&](const Variables& /*arguments*/, const Variables& outputs, const Variables& gradients) {
-    return ir::call(x.program(), backward.name, backward_body, {outputs[0], gradients[0]}, {.attributes = attributes});
+    return Variables{backward(rows, outputs[0], gradients[0])};
   };
-  return ir::call(x.program(), name, body, {x}, {.gradient = gradient, .attributes = attributes}).front();
+  return ir::call(x.program(), name, body, {x}, {.gradient = gradient, .attributes = {{"axis", rows.axis}}}).front();
 }
 
 Variable softmax_gradient(const Rows& rows, const Variable& y, const Variable& gradient) {
   return y * (gradient - rows.total(gradient * y));
 }
 
+constexpr Backward kSoftmaxBackward = {"softmax_backward", softmax_gradient};
+
+/// The softmax is weights * factor.
+struct Parts {
+  Parts(const Rows& rows, const Variable& scores, bool is_masked) : shift(rows.peak(scores)) {
+    const Variable hidden = is_masked ? shift == kMinusInfinity : Variable();
+    if (is_masked) shift = where(hidden, 0, shift);
+    weights = exp(scores - shift);
+    factor = reciprocal(rows.total(weights));
+    if (is_masked) factor = where(hidden, 0, factor);
+  }
+
+  Variable shift, weights, factor;
+};
+
+template <bool kIsMasked>
+Variable normalised(const Rows& rows, const Variable& scores) {
+  const Parts parts(rows, scores, kIsMasked);
+  return parts.weights * parts.factor;
+}
+
 }  // namespace
 
 Variable softmax(const Input& x, int64_t axis) {
   const ir::Site site("softmax", x.location);
-  const auto forward = [](const Rows& rows, const Variable& scores) {
-    const Variable weights = exp(scores - rows.peak(scores));
-    return weights * reciprocal(rows.total(weights));
-  };
-  return along_rows("softmax", x, axis, forward, {"softmax_backward", softmax_gradient});
+  return along_rows("softmax", x, axis, normalised<false>, kSoftmaxBackward);
 }
 
 Variable internal::masked_softmax(const Variable& x, int64_t axis) {
-  const auto forward = [](const Rows& rows, const Variable& scores) {
-    const Variable peak = rows.peak(scores);
-    const Variable hidden = peak == kMinusInfinity;
-    const Variable weights = exp(scores - where(hidden, 0, peak));
-    return weights * where(hidden, 0, reciprocal(rows.total(weights)));
-  };
-  return along_rows("masked_softmax", x, axis, forward, {"softmax_backward", softmax_gradient});
+  return along_rows("masked_softmax", x, axis, normalised<true>, kSoftmaxBackward);
+}
+
+Variable internal::softmax_backward(const Variable& y, const Variable& gradient) {
+  return kSoftmaxBackward({y.rank() - 1}, y, gradient);
+}
+
+Variable internal::softmax_statistics(const Variable& x, bool is_masked) {
+  const Parts parts({x.rank() - 1}, x, is_masked);
+  return concat({parts.shift, parts.factor}, -1);
 }
 
 Variable log_softmax(const Input& x, int64_t axis) {

@@ -106,9 +106,13 @@ void Batcher::run_call(const Op& op, bool sums_over_members) {
   // To a call that a device knows, the members are only more rows, as long as they share its weights.
   const CallInfo* known = find_call(name);
   const auto is_as_usual = [&](int64_t i) { return is_batched(op.inputs[i]) == std::cmp_less(i, known->arrays); };
-  const bool stays_known = known != nullptr && (op.outputs.size() == 1 || sums_over_members) &&
-                           std::ranges::all_of(axis_range(0, std::ssize(op.inputs)), is_as_usual);
-  if (stays_known) {
+  const bool is_of_rows = known != nullptr && !known->is_product && (op.outputs.size() == 1 || sums_over_members) &&
+                          std::ranges::all_of(axis_range(0, std::ssize(op.inputs)), is_as_usual);
+  // To a product they are one more leading axis, if that lines up. Its dropout would count them among its draws.
+  const auto lines_up = [&](Value* input) {
+    return !is_integer(input->type.dtype) && (!is_batched(input) || input->type.rank() == op.output()->type.rank());
+  };
+  if (is_of_rows || (is_product_call(op) && std::ranges::all_of(op.inputs, lines_up))) {
     options.attributes = op.attributes;
     if (op.attributes.has("axis")) options.attributes.set("axis", op.attributes.integer("axis") + 1);
   } else if (known != nullptr) {
@@ -132,7 +136,7 @@ void Batcher::run_call(const Op& op, bool sums_over_members) {
     options.gradient = [&](Variables all, const Variables& results, const Variables& gradients) {
       all.insert(all.end(), results.begin(), results.end());
       all.insert(all.end(), gradients.begin(), gradients.end());
-      return run_gradient_block(op, all, stays_known);
+      return run_gradient_block(op, all, is_of_rows);
     };
   }
   Variables arguments;

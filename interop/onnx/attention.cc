@@ -3,7 +3,7 @@
 #include "interop/convolution.h"
 #include "interop/onnx/node.h"
 #include "nn/activations.h"
-#include "nn/masked_softmax.h"
+#include "nn/softmax_parts.h"
 #include "nn/softmax.h"
 
 namespace refluent::importers::onnx {

@@ -31,6 +31,7 @@ std::optional<Compiled> compile_window_arg_max(const Request& request, const Poo
 /// For kFused.
 bool has_row_kernel(const ir::Signature& call);
 Compiled compile_rows(const Request& request, const Pool& pool);
+Compiled compile_attention(const Request& request, const Pool& pool);
 
 /// A kernel that calls a function with its pointers.
 template <typename Function>

@@ -10,6 +10,7 @@
 #include "kernels/cpu/machine/machine.h"
 #include "kernels/plugin.h"
 #include "kernels/reference/reference.h"
+#include "kernels/attention_call.h"
 
 namespace refluent::kernels {
 namespace cpu {
@@ -65,6 +66,10 @@ std::optional<Compiled> for_floats(const Request& request, const Pool& pool, con
   return for_any_type<kCompile>(request, pool, target);
 }
 
+Compiled compile_call(const Request& request, const Pool& pool) {
+  return request.attributes.has("causal") ? compile_attention(request, pool) : compile_rows(request, pool);
+}
+
 struct Entry {
   ir::OpKind kind;
   /// Gives nothing for a request that it leaves to the reference.
@@ -82,7 +87,7 @@ constexpr auto kKernels = std::to_array<Entry>({
     {kConvInputGradient, for_floats<compile_convolution>},
     {kConvFilterGradient, for_floats<compile_convolution>},
     {kWindowArgMax, for_floats<compile_window_arg_max>},
-    {kFused, for_floats<compile_rows>},
+    {kFused, for_floats<compile_call>},
 });
 
 class CpuDevice final : public Device {
@@ -100,7 +105,7 @@ class CpuDevice final : public Device {
     return compiled ? std::move(*compiled) : on_dense_arrays(request, std::make_unique<ReferenceKernel>(request));
   }
 
-  bool has_kernel(const ir::Signature& call) const override { return has_row_kernel(call); }
+  bool has_kernel(const ir::Signature& call) const override { return has_row_kernel(call) || is_attention_of_many(call); }
   bool reads_pieces() const override { return true; }
   native::Target native_target() const override { return target_; }
   std::unique_ptr<native::Code> assemble(const native::Routine& routine) override {

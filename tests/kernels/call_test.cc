@@ -1,5 +1,7 @@
 // The kernels of graph/calls.h, between guard bytes. tests/nn/test_norms.py compares them with the calls' bodies.
 #include <catch2/catch_test_macros.hpp>
+#include <functional>
+#include <ranges>
 
 #include "base/error.h"
 #include "graph/calls.h"
@@ -22,6 +24,8 @@ struct Call {
   }
 };
 
+auto calls_of_rows() { return ir::known_calls() | std::views::filter(std::not_fn(&ir::CallInfo::is_product)); }
+
 Call random_call(Draw& draw, std::string_view name, DType dtype, int64_t rows, int64_t length) {
   Call call{.attributes = {{"name", std::string(name)}}};
   for (int i = name.ends_with("backward") ? 2 : 1; i > 0; --i) call.inputs.push_back(draw.array(dtype, {rows, length}));
@@ -40,10 +44,10 @@ std::vector<Array> run_call(Device& device, Draw& draw, const Call& call) {
 
 }  // namespace
 
-TEST_CASE("Every known call has a kernel on each device, which treats each row by itself") {
+TEST_CASE("Every call of rows has a kernel on each device, which treats each row by itself") {
   Draw draw(0);
   for_each_device([&](Device& device) {
-    for (const ir::CallInfo& info : ir::known_calls()) {
+    for (const ir::CallInfo& info : calls_of_rows()) {
       for (int i = 0; i < thinned(20); ++i) {
         const int64_t rows = draw.pick<int64_t>({1, 5, 70});
         const int64_t length = draw.pick<int64_t>({1, 3, 8, 17, 32, 63, 1100});
@@ -68,7 +72,7 @@ TEST_CASE("Every known call has a kernel on each device, which treats each row b
 
 TEST_CASE("A call's type rule refuses what its kernel could not read") {
   Draw draw(0);
-  for (const ir::CallInfo& info : ir::known_calls()) {
+  for (const ir::CallInfo& info : calls_of_rows()) {
     INFO(info.name);
     const Call call = random_call(draw, info.name, DType::kFloat32, 2, 3);
     const auto is_refused = [&](const ir::Types& operands, const ir::Attributes& attributes) {

@@ -15,17 +15,9 @@ constexpr int64_t kMostBlockDepth = 768;
 // Rows of `b` that are read in place are as many streams, and the processor prefetches only so many.
 constexpr int64_t kStreamedDepth = 32;
 constexpr int64_t kGatheredRows = 8 * kStripRows;
-// Strips of fewer rows cannot fill the multipliers.
-constexpr int64_t kLeastStripRows = 4;
 // So many blocks of the depth add up in float32. Such runs add up in float64, so the error does not grow with the
 // depth.
 constexpr int64_t kRunBlocks = 128;
-
-/// How many of the remaining rows the next strip takes.
-int64_t strip_rows(int64_t remaining) {
-  if (remaining <= kStripRows) return remaining;
-  return std::clamp(remaining - kLeastStripRows, kLeastStripRows, kStripRows);
-}
 
 template <typename T>
 class Multiplier {

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <algorithm>
 
 #include "kernels/cpu/offsets.h"
 
@@ -58,5 +59,32 @@ struct ProductKernels {
 /// The kernels for a product of so many rows. The fewer there are, the wider a panel fits in registers.
 template <typename T>
 ProductKernels<T> product_kernels(int64_t rows);
+
+/// Strips of fewer rows cannot fill the multipliers.
+inline constexpr int64_t kLeastStripRows = 4;
+
+/// How many of the remaining rows the next strip takes.
+constexpr int64_t strip_rows(int64_t remaining) {
+  if (remaining <= kStripRows) return remaining;
+  return std::clamp(remaining - kLeastStripRows, kLeastStripRows, kStripRows);
+}
+
+/// Computes any number of evenly spaced rows. `strip` has all but the rows' places.
+template <typename T>
+void multiply_rows(const ProductKernels<T>& kernels, int64_t rows, const T* a, int64_t a_pitch, T* c, int64_t c_pitch,
+                   Strip<T> strip) {
+  for (int64_t row = 0; row < rows;) {
+    const int64_t height = strip_rows(rows - row);
+    for (int64_t i = 0; i < height; ++i) {
+      strip.a[i] = a + ((row + i) * a_pitch);
+      strip.c[i] = c + ((row + i) * c_pitch);
+    }
+    strip.count = std::max<int64_t>(1, (rows - row - kLeastStripRows) / kStripRows);
+    strip.a_step = height * a_pitch;
+    strip.c_step = height * c_pitch;
+    kernels.strips[height](strip);
+    row += height * strip.count;
+  }
+}
 
 }  // namespace refluent::kernels::cpu
