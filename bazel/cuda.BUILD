@@ -14,7 +14,6 @@ conda_library(
         "cudart",
         "nvrtc",
         "cublasLt",
-        "cudnn",
     ],
     prefix = "{prefix}",
 )

@@ -4,6 +4,7 @@
 
 #include "graph/messages.h"
 #include "graph/op_table.h"
+#include "lowering/fallback.h"
 #include "lowering/native/compiled_loop.h"
 
 namespace refluent::execution {
@@ -47,6 +48,11 @@ class Execution final : LoopHost {
         traced_ ? run(step.stretch->steps) : run_stretch(*step.stretch);
       }
     }
+  }
+
+  void commit() {
+    commits_ = true;
+    run(plan_.commit_steps);
   }
 
   // The steps that a stack holds, in memory that no other result shares.
@@ -94,8 +100,9 @@ class Execution final : LoopHost {
   }
 
   void trace(const ir::Source& source, std::span<const ir::OpKind> ops, std::string_view call, Clock::time_point start,
-             Clock::duration duration) const {
+             Clock::duration duration, std::string_view fallback = {}) const {
     KernelRun event{.source = describe(source), .start = start, .duration = duration, .plan_bytes = bytes_};
+    event.fallback = fallback;
     for (const ir::OpKind kind : ops) (event.ops += event.ops.empty() ? "" : ", ") += info(kind).name;
     if (!call.empty()) event.ops.append(" ").append(call);
     if (event.ops.empty()) event.ops = "copy";
@@ -108,7 +115,7 @@ class Execution final : LoopHost {
     call(step);
     if (stream_ != nullptr) stream_->wait();
     const Clock::duration duration = std::max(Clock::now() - start - time_to_read_clock(), Clock::duration(1));
-    if (step.compiled_loop == nullptr) return trace(*step.source, step.ops, step.call, start, duration);
+    if (step.compiled_loop == nullptr) return trace(*step.source, step.ops, step.call, start, duration, step.fallback);
 
     // Its lines are interleaved instruction by instruction, so no clock can part them.
     std::vector<double> cycles;
@@ -151,9 +158,15 @@ class Execution final : LoopHost {
       return;
     }
     if (!visit.recording) {
+      std::string failure;
       recording_ = true;
-      visit.recording = stream_->record([&] { run(stretch.steps); });
+      try {
+        visit.recording = stream_->record([&] { run(stretch.steps); });
+      } catch (const Error& error) {
+        failure = error.message();
+      }
       recording_ = false;
+      if (!visit.recording) return run_unrecorded(stretch, failure);
     }
     visit.recording->replay();
     // Later steps find a loop's last carries where the loop would have left them.
@@ -162,6 +175,14 @@ class Execution final : LoopHost {
       for (const LoopStep::Carry& carry : step.loop->carries)
         buffers_[carry.current] = at(step.loop->length % 2 == 0 ? carry.one_half : carry.other_half);
     }
+  }
+
+  // Another thread spoils a recording by waiting for the whole device, so the next visit tries again. A fault of the
+  // steps themselves comes up here once more.
+  void run_unrecorded(Stretch& stretch, const std::string& failure) {
+    run(stretch.steps);
+    // A warning may be turned into an error, and a commit must not fail.
+    if (!commits_) warn_of_fallback("its kernels could not be recorded, and are launched one by one (" + failure + ")");
   }
 
   int64_t checked_length(const LoopStep& loop, const std::shared_ptr<const ir::Source>& source) const {
@@ -232,6 +253,7 @@ class Execution final : LoopHost {
   bool traced_;
   size_t bytes_;
   bool recording_ = false;
+  bool commits_ = false;
   const Step* running_ = nullptr;  // The compiled loop that calls back.
   std::vector<std::byte*> addresses_;
 };
@@ -267,7 +289,7 @@ Arrays run_plan(Context& context, Plan& plan, const Arrays& arguments) {
   return arrays;
 }
 
-void commit_plan(Context& context, Plan& plan) { Execution(plan, context, plan.arena_bytes).run(plan.commit_steps); }
+void commit_plan(Context& context, Plan& plan) { Execution(plan, context, plan.arena_bytes).commit(); }
 
 struct Repetition::State {
   State(Context& context, Plan& bound) : plan(bound), execution(bound, context, bound.arena_bytes) {}

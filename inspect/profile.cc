@@ -124,8 +124,9 @@ Profile profile(const Program& program, const Feed& feed, const std::vector<Fetc
 
   std::map<std::pair<std::string, std::string>, size_t> places;
   run_options.trace = [&, origin = Clock::now()](const KernelRun& run) {
-    const auto [place, is_new] = places.try_emplace({run.ops, run.source}, result.kernels.size());
-    if (is_new) result.kernels.push_back({distinct_ops(run.ops), run.source});
+    const std::string mark = run.fallback.empty() ? "" : fmt::format(" (slow: {})", run.fallback);
+    const auto [place, is_new] = places.try_emplace({run.ops + mark, run.source}, result.kernels.size());
+    if (is_new) result.kernels.push_back({distinct_ops(run.ops) + mark, run.source});
     ++result.kernels[place->second].calls;
     result.kernels[place->second].time += seconds(run.duration);
     result.peak_bytes = std::max(result.peak_bytes, run.plan_bytes);

@@ -29,17 +29,19 @@ cc_library(
         "launch.cc",
         "launch.h",
         "meeting.cc",
-        "meeting.h",
         "transfers.cc",
         "transfers.h",
     ],
-    hdrs = ["communicator.h"],
-    implementation_deps = [
-        "//base:interruption",
-        "//kernels:mpi_plugin_interface",
+    hdrs = [
+        "communicator.h",
+        "meeting.h",
     ],
+    implementation_deps = ["//base:interruption"],
     linkopts = ["-ldl"],
-    deps = ["//graph"],
+    deps = [
+        ":mpi_plugin_interface",
+        "//graph",
+    ],
 )
 
 cc_library(

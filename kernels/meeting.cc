@@ -33,14 +33,14 @@ std::string describe(int64_t code) {
                      to_string(static_cast<DType>(code / kKinds % kTypes)));
 }
 
+}  // namespace
+
 double patience() {
   constexpr double kDefault = 30;
   const char* text = std::getenv("REFLUENT_PATIENCE");
   const double seconds = text != nullptr ? std::strtod(text, nullptr) : 0;
   return seconds > 0 ? seconds : kDefault;
 }
-
-}  // namespace
 
 Meetings::Meetings(const RefluentMpi& mpi, const RefluentPlace& place)
     : mpi_(mpi), place_(place), patience_(patience()), waiting_at_(place.size) {}

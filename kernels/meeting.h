@@ -21,6 +21,9 @@ struct Purpose {
   int64_t count = 0;
 };
 
+/// How many seconds a rank waits for the others before it says so.
+double patience();
+
 class Meetings {
  public:
   Meetings(const RefluentMpi& mpi, const RefluentPlace& place);

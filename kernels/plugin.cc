@@ -46,7 +46,7 @@ std::unique_ptr<Device> make_cuda_device(bool allow_tf32) {
           reason);
     }
     ir::fail(
-        "the device 'cuda' needs CUDA 13's runtime, NVRTC, cuBLASLt and cuDNN 9: {}\n  Install them, or add their "
+        "the device 'cuda' needs CUDA 13's runtime, NVRTC and cuBLASLt: {}\n  Install refluent[cuda], or add their "
         "folder to LD_LIBRARY_PATH.",
         reason);
   }

@@ -34,6 +34,7 @@ struct Step {
   /// If the kernel is a whole loop: the same again, and the plan's stacks that it reads and fills.
   const CompiledLoop* compiled_loop = nullptr;
   std::vector<int> stacks;
+  std::string_view fallback;  // The kernel's.
 };
 
 using Steps = std::vector<Step>;

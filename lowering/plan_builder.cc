@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "graph/symbols.h"
+#include "lowering/fallback.h"
 #include "lowering/stretch.h"
 
 namespace refluent::execution {
@@ -110,7 +111,9 @@ Step& PlanBuilder::append(const KernelCache::Shared& shared, std::span<const Vie
   Step step{.kernel = {shared, compiled.kernel.get()},
             .source = std::move(origin.source),
             .ops = std::move(origin.ops),
-            .call = origin.call};
+            .call = origin.call,
+            .fallback = compiled.fallback};
+  if (!compiled.fallback.empty()) warn_of_fallback(compiled.fallback, step.source.get());
   step.addresses.reserve(operands.size() + 2);
   for (const View* operand : operands) step.addresses.push_back(use(*operand));
   step.addresses.push_back(compiled.scratch_bytes > 0 ? use(bytes(compiled.scratch_bytes)) : step.addresses.back());

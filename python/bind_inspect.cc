@@ -33,7 +33,7 @@ Explanation explain_copy(const Program& program, nb::handle loss, nb::handle fee
 }
 
 Profile profile_copy(const Program& program, nb::handle feed, nb::handle fetch, const Scope* scope, int64_t steps,
-                     std::optional<int> threads) {
+                     std::optional<int> threads, const std::string& device) {
   const Call call("profile");
   const Feed arrays = call.get<Feed>(feed, "feed");
   const Argument listed{fetch, "fetch", call};
@@ -45,8 +45,9 @@ Profile profile_copy(const Program& program, nb::handle feed, nb::handle fetch, 
   } else {
     for (const Variable& output : program.outputs()) fetches.emplace_back(output);
   }
-  const ProfileOptions options{
-      .steps = steps, .scope = scope != nullptr ? *scope : Scope(), .executor = {.threads = threads.value_or(0)}};
+  const ProfileOptions options{.steps = steps,
+                               .scope = scope != nullptr ? *scope : Scope(),
+                               .executor = {.device = device, .threads = threads.value_or(0)}};
   const Program copy = program.clone();
   return unlocked([&] { return profile(copy, arrays, fetches, options); });
 }
@@ -123,10 +124,11 @@ void bind_profile(nb::module_& module) {
       .def("__repr__", table_of<Profile>);
   module.def(
       "profile", profile_copy, "program"_a, "feed"_a = nb::none(), "fetch"_a = nb::none(), "scope"_a = nb::none(),
-      nb::kw_only(), "steps"_a = ProfileOptions().steps, "threads"_a = nb::none(),
+      nb::kw_only(), "steps"_a = ProfileOptions().steps, "threads"_a = nb::none(), "device"_a = "cpu",
       nb::sig("def profile(program: refluent.Program, feed: refluent.typing.Feed | None = None, fetch: "
               "refluent.Variable | str | collections.abc.Sequence[refluent.Variable | str] | None = None, scope: "
-              "refluent.Scope | None = None, *, steps: int = 10, threads: int | None = None) -> refluent.Profile"),
+              "refluent.Scope | None = None, *, steps: int = 10, threads: int | None = None, device: str = 'cpu') -> "
+              "refluent.Profile"),
       "Runs the program, updates included, and times each kernel. The scope does not change.");
 }
 

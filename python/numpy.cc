@@ -164,9 +164,8 @@ nb::object to_numpy(DType dtype) { return numpy().attr("dtype")(to_string(dtype)
 
 nb::object to_numpy(const Array& array) {
   const std::vector<size_t> shape(array.shape().begin(), array.shape().end());
-  const nb::dlpack::dtype dtype = dispatch_any(array.dtype(), []<typename T>(T) {
-    return nb::dtype<std::conditional_t<std::is_class_v<T>, uint16_t, T>>();
-  });
+  const nb::dlpack::dtype dtype = dispatch_any(
+      array.dtype(), []<typename T>(T) { return nb::dtype<std::conditional_t<std::is_class_v<T>, uint16_t, T>>(); });
   auto kept = std::make_unique<Array>(array);
   const nb::capsule owner(kept.get(), [](void* pointer) noexcept { delete static_cast<Array*>(pointer); });
   std::byte* elements = kept.release()->bytes();

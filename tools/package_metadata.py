@@ -20,6 +20,7 @@ def entry_points() -> str:
 
 def render() -> str:
     """The text of METADATA and PKG-INFO."""
+    extras = PROJECT["optional-dependencies"]
     fields = [
         ("Metadata-Version", "2.4"),
         ("Name", PROJECT["name"]),
@@ -29,6 +30,8 @@ def render() -> str:
         *(("License-File", name) for name in PROJECT["license-files"]),
         ("Requires-Python", PROJECT["requires-python"]),
         *(("Requires-Dist", dependency) for dependency in PROJECT["dependencies"]),
+        *(("Provides-Extra", extra) for extra in extras),
+        *(("Requires-Dist", f'{needed}; extra == "{extra}"') for extra in extras for needed in extras[extra]),
         ("Description-Content-Type", "text/markdown"),
     ]
     readme = ROOT / PROJECT["readme"]

@@ -1,5 +1,7 @@
 #include "kernels/cuda/gpu.h"
 
+#include <bit>
+
 #include "kernels/cuda/runtime.h"
 
 namespace refluent::kernels::cuda {
@@ -23,6 +25,14 @@ int count_gpus() {
   return count;
 }
 
+int architecture_of(int gpu) {
+  int major = 0;
+  int minor = 0;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, gpu), "describe itself");
+  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, gpu), "describe itself");
+  return (10 * major) + minor;
+}
+
 // A plain cudaMemcpy may return before its bytes have reached the GPU, and an executor's stream would not wait for
 // them.
 void transfer(const Array& to, const Array& from, cudaMemcpyKind direction) {
@@ -40,12 +50,12 @@ Gpu& Gpu::open(int local_rank) {
   return *gpu;
 }
 
-Gpu::Gpu(int local_rank) : number_(local_rank % count_gpus()) {
-  int major = 0;
-  int minor = 0;
-  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, number_), "describe itself");
-  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, number_), "describe itself");
-  architecture_ = (10 * major) + minor;
+Gpu::Gpu(int local_rank) : number_(local_rank % count_gpus()), compiler_(architecture_of(number_)) {}
+
+std::array<int64_t, 2> Gpu::identity() const {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, number_), "describe itself");
+  return std::bit_cast<std::array<int64_t, 2>>(properties.uuid);
 }
 
 void Gpu::make_current() const { check(cudaSetDevice(number_), "start"); }

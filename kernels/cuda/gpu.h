@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <mutex>
 
+#include "kernels/cuda/nvrtc.h"
 #include "kernels/stream.h"
 
 namespace refluent::kernels::cuda {
@@ -16,8 +18,9 @@ class Gpu final : public Memory {
 
   /// CUDA's calls go to the GPU that their thread last chose.
   void make_current() const;
-  /// Such as 90, for sm_90.
-  int architecture() const { return architecture_; }
+  const Compiler& compiler() const { return compiler_; }
+  /// No other GPU has the same, on any machine.
+  std::array<int64_t, 2> identity() const;
 
   Array allocate(DType dtype, Shape shape) override;
   bool holds(const Array& array) const override;
@@ -30,7 +33,7 @@ class Gpu final : public Memory {
   void release(std::byte* start);
 
   int number_ = 0;
-  int architecture_ = 0;
+  Compiler compiler_;
   mutable std::mutex mutex_;
   std::map<const std::byte*, const std::byte*> starts_by_end_;
 };

@@ -35,17 +35,19 @@ GpuStream::GpuStream(Gpu& gpu) : gpu_(gpu), claimed_(gpu.upload(Array::scalar(in
   check(cudaHostAlloc(report_.place(), sizeof(Report), cudaHostAllocMapped), "pin memory");
   check(cudaHostGetDevicePointer(&report_on_gpu_, report_, 0), "map memory");
   new (report_) Report{};
-  store_ = &declare({"store", 1, "(int64_t* to, int64_t number) { *to = number; }\n"});
+  store_ = declare({"store", 1, "(int64_t* to, int64_t number) { *to = number; }\n"});
 }
 
 GpuStream::~GpuStream() { cudaStreamSynchronize(stream_); }
 
-const Function& GpuStream::add(const Function& function) { return *unloaded_.emplace_back(&declare(function)); }
+std::shared_ptr<const Function> GpuStream::add(const Function& function) {
+  return unloaded_.emplace_back(declare(function));
+}
 
 void GpuStream::load_kernels() {
   unloaded_.push_back(store_);
   // Emptied first, so that a kernel that does not compile fails only its own plan.
-  load(std::exchange(unloaded_, {}), gpu_.architecture());
+  load(std::exchange(unloaded_, {}), gpu_.compiler());
 }
 
 void GpuStream::launch(const Function& function, int64_t blocks, void** arguments) const {
@@ -136,7 +138,7 @@ std::unique_ptr<Recording> GpuStream::record(const std::function<void()>& queue)
   try {
     queue();
   } catch (...) {
-    cudaStreamEndCapture(stream_, graph.place());
+    if (cudaStreamEndCapture(stream_, graph.place()) != cudaSuccess) cudaGetLastError();
     throw;
   }
   check(cudaStreamEndCapture(stream_, graph.place()), "capture a graph");

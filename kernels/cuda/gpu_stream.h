@@ -22,10 +22,11 @@ class GpuStream final : public Stream {
   void abandon() noexcept override;
   std::unique_ptr<Recording> record(const std::function<void()>& queue) override;
 
+  Gpu& gpu() const { return gpu_; }
   cudaStream_t handle() const { return stream_; }
 
   /// The function may be launched after the next `load_kernels`.
-  const Function& add(const Function& function);
+  std::shared_ptr<const Function> add(const Function& function);
   void launch(const Function& function, int64_t blocks, void** arguments) const;
 
   /// The members of the prelude's `Failure`.
@@ -53,8 +54,8 @@ class GpuStream final : public Stream {
 
   Gpu& gpu_;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
-  std::vector<Function*> unloaded_;
-  Function* store_ = nullptr;
+  std::vector<std::shared_ptr<Function>> unloaded_;
+  std::shared_ptr<Function> store_;
 
   Owned<void*, cudaFreeHost> staging_;
   size_t staged_ = 0;

@@ -10,6 +10,8 @@ class LaunchSequence final : public Kernel {
  public:
   LaunchSequence(std::shared_ptr<GpuStream> stream, std::vector<std::function<void(std::byte* const*)>> steps)
       : stream_(std::move(stream)), steps_(std::move(steps)) {}
+  // The steps own code that the stream may still be running.
+  ~LaunchSequence() override { cudaStreamSynchronize(stream_->handle()); }
 
   void run(std::byte* const* pointers) override {
     for (const auto& step : steps_) step(pointers);
@@ -36,7 +38,7 @@ struct Launch {
   }
 
   const GpuStream* stream;
-  const Function* function;
+  std::shared_ptr<const Function> function;
   int64_t blocks;
   std::vector<Pointer> pointers;
   std::optional<GpuStream::Failure> failure;
@@ -100,13 +102,14 @@ void Launches::generated(const std::string& name, int64_t blocks, int threads, c
   for (size_t i = 0; i < pointers.size(); ++i)
     parameters += fmt::format("{}{}* p{}", i > 0 ? ", " : "", type_name(pointers[i].dtype), i);
   if (failure) parameters += ", int32_t* claimed, int64_t* report, int64_t site";
-  const Function& function = stream_->add({name, threads, fmt::format("({}) {{\n{}}}\n", parameters, body)});
-  steps_.emplace_back(Launch{stream_.get(), &function, blocks, pointers, failure});
+  const auto function = stream_->add({name, threads, fmt::format("({}) {{\n{}}}\n", parameters, body)});
+  steps_.emplace_back(Launch{stream_.get(), function, blocks, pointers, failure});
 }
 
 Compiled Launches::finish() {
   return {.kernel = std::make_unique<LaunchSequence>(stream_, std::move(steps_)),
-          .scratch_bytes = static_cast<size_t>(scratch_bytes_ > 0 ? scratch_bytes_ + kAlignment : 0)};
+          .scratch_bytes = static_cast<size_t>(scratch_bytes_ > 0 ? scratch_bytes_ + kAlignment : 0),
+          .fallback = std::move(fallback_)};
 }
 
 }  // namespace refluent::kernels::cuda

@@ -53,6 +53,9 @@ class Launches {
   /// It is given the kernel's pointers, and must only add work to the stream.
   void library(std::function<void(std::byte* const*)> call) { steps_.push_back(std::move(call)); }
 
+  /// Says why the launches are much slower than the usual ones.
+  void fall_back(std::string reason) { fallback_ = std::move(reason); }
+
   Compiled finish();
 
  private:
@@ -60,6 +63,7 @@ class Launches {
   std::shared_ptr<const ir::Source> source_;
   std::vector<Pointer> operands_;
   int64_t scratch_bytes_ = 0;
+  std::string fallback_;
   std::vector<std::function<void(std::byte* const*)>> steps_;
 };
 

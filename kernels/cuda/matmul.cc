@@ -20,11 +20,17 @@ constexpr int64_t kMostCalls = 2;
 // as long as their sums take no more memory than the factors do.
 constexpr int64_t kMostDepth = 1 << 16;
 constexpr int64_t kPieceDepth = 1 << 12;
+// Some algorithms lay a batch along an axis of the grid that ends at 65,535. A rounder number keeps each part aligned.
+constexpr int64_t kMostBatch = 63 << 10;
+// With fewer terms than this, a plain kernel takes no longer than its launch.
+constexpr int64_t kFewTerms = 1 << 20;
 
 void check(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   fail(status == CUBLAS_STATUS_ALLOC_FAILED, fmt::format("cuBLASLt failed: {}", cublasLtGetStatusString(status)));
 }
+
+cudaDataType_t type_of(DType dtype) { return float_name(dtype, CUDA_R_32F, CUDA_R_64F, CUDA_R_16BF, CUDA_R_16F); }
 
 /// Something of the left factor, the right factor and the product.
 template <typename T>
@@ -116,9 +122,10 @@ class Call {
  public:
   Call(std::shared_ptr<const Shared> shared, Product product, DType dtype)
       : shared_(std::move(shared)), product_(std::move(product)), dtype_(dtype) {
-    const cudaDataType_t type = float_name(dtype, CUDA_R_32F, CUDA_R_64F);
-    const cublasComputeType_t single = shared_->allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-    check(cublasLtMatmulDescCreate(operation_.place(), float_name(dtype, single, CUBLAS_COMPUTE_64F), type));
+    const bool rounds = dtype == DType::kFloat32 && shared_->allow_tf32;
+    const cublasComputeType_t single = rounds ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    check(cublasLtMatmulDescCreate(operation_.place(), dtype == DType::kFloat64 ? CUBLAS_COMPUTE_64F : single,
+                                   type_of(ir::widened(dtype))));
     for (size_t i = 0; i < 3; ++i) {
       Matrix stored = product_.matrices[i];
       if (!stored.is_column_major()) {
@@ -128,7 +135,8 @@ class Call {
                                              i == 0 ? CUBLASLT_MATMUL_DESC_TRANSA : CUBLASLT_MATMUL_DESC_TRANSB,
                                              &transposed, sizeof(transposed)));
       }
-      check(cublasLtMatrixLayoutCreate(layouts_[i].place(), type, stored.rows, stored.columns, stored.leading()));
+      check(cublasLtMatrixLayoutCreate(layouts_[i].place(), type_of(dtype), stored.rows, stored.columns,
+                                       stored.leading()));
       const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
         check(cublasLtMatrixLayoutSetAttribute(layouts_[i], attribute, &value, sizeof(value)));
       };
@@ -153,7 +161,7 @@ class Call {
           rest /= loop.size;
         }
       }
-      ir::dispatch_float(dtype_, [&]<typename T>(T) { multiply<T>(data); });
+      ir::dispatch_float(ir::widened(dtype_), [&]<typename T>(T) { multiply<T>(data); });
     }
   }
 
@@ -192,6 +200,9 @@ class Call {
     set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignments[1]);
     set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignments[2]);
     set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignments[2]);
+    // The other ways to add up the parts of a depth keep their sums in the product's type.
+    if (is_narrow(dtype_))
+      set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     cublasLtMatmulHeuristicResult_t best{};
     int found = 0;
     const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
@@ -258,13 +269,33 @@ class Cublas final : public Library {
       const std::vector<Pointer>& operands = launches.operands();
       if (add_in_pieces(launches, request) || add_call(launches, request, {operands[0], operands[1], operands[2]}))
         return;
+      launches.fall_back("cuBLASLt has no algorithm for it");
+    } else if (element_count(request.output().shape) >= kFewTerms / request.inputs[0].shape.back()) {
+      launches.fall_back(is_float(request.output().dtype) ? "cuBLASLt takes no array of 2^31 elements"
+                                                          : "cuBLASLt does not multiply such integers");
     }
     add_as_region(launches, request);
   }
 
  private:
   bool add_call(Launches& launches, const Request& request, const Three<Pointer>& operands) const {
-    const auto call = std::make_shared<Call>(shared_, Product(request), request.output().dtype);
+    const Product product(request);
+    if (product.batch.size <= kMostBatch) return add_call(launches, product, operands);
+    Product parts = product;
+    Product rest = product;
+    parts.batch.size = kMostBatch;
+    rest.batch.size %= kMostBatch;
+    Batch& loop = parts.loops.emplace_back(product.batch.size / kMostBatch);
+    Three<Pointer> later;
+    for (size_t i = 0; i < 3; ++i) {
+      loop.strides[i] = kMostBatch * product.batch.strides[i];
+      later[product.operands[i]] = operands[product.operands[i]] + (loop.size * loop.strides[i]);
+    }
+    return add_call(launches, parts, operands) && (rest.batch.size == 0 || add_call(launches, rest, later));
+  }
+
+  bool add_call(Launches& launches, const Product& product, const Three<Pointer>& operands) const {
+    const auto call = std::make_shared<Call>(shared_, product, operands[2].dtype);
     if (!call->is_possible()) return false;
     launches.library([call, operands](std::byte* const* pointers) {
       call->run(std::array{operands[0].in(pointers), operands[1].in(pointers), operands[2].in(pointers)}.data());

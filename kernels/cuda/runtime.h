@@ -18,9 +18,11 @@ namespace refluent::kernels::cuda {
 
 /// A library's name for a float type.
 template <typename Name>
-Name float_name(DType dtype, Name of_float32, Name of_float64) {
+Name float_name(DType dtype, Name of_float32, Name of_float64, Name of_bfloat16, Name of_float16) {
   if (dtype == DType::kFloat32) return of_float32;
   if (dtype == DType::kFloat64) return of_float64;
+  if (dtype == DType::kBFloat16) return of_bfloat16;
+  if (dtype == DType::kFloat16) return of_float16;
   ir::refuse_dtype(dtype);
 }
 

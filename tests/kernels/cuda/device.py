@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import subprocess
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +25,11 @@ def emulator_count(name: str) -> int:
     assert _count is not None
     _count.restype = ctypes.c_int64
     return int(_count(name.encode()))
+
+
+def python(code: str, **variables: str) -> subprocess.CompletedProcess[str]:
+    """In a process of its own, which has loaded nothing and heard no warning yet."""
+    return subprocess.run([sys.executable, "-c", code], env=os.environ | variables, capture_output=True, text=True)
 
 
 def thinned[T](cases: Sequence[T]) -> Sequence[T]:

@@ -1,7 +1,5 @@
 """What the back end asks of the driver, which the emulator counts."""
 
-import os
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +9,7 @@ import pytest
 import ranks
 import refluent as rf
 from backends import BACKENDS
-from device import RUNS_TO_REPLAY, assert_agree, emulator_count, on_emulator
+from device import RUNS_TO_REPLAY, assert_agree, emulator_count, on_emulator, python
 from workloads import long_scan, wdsr
 
 pytestmark = on_emulator
@@ -56,11 +54,13 @@ def test_cond_and_while_read_back_one_byte_for_each_choice() -> None:
 @pytest.mark.parametrize("allow_tf32", [False, True])
 def test_the_libraries_do_products_and_all_three_convolutions(allow_tf32: bool) -> None:
     with rf.Program() as program:
-        x, w = rf.data("x", [2, 4, 6, 6]), rf.data("w", [4, 4, 3, 3])
+        x, w = rf.data("x", [2, 32, 8, 8]), rf.data("w", [32, 32, 3, 3])
         fetch = [x @ x, *rf.gradients(rf.nn.conv2d(x, w) ** 2, [x, w])]
     feed = {"x": np.ones(x.shape), "w": np.ones(w.shape)}
     figures = cost(lambda: rf.Executor("cuda", allow_tf32=allow_tf32).run(program, feed, fetch))
-    assert (figures["library calls"], figures.get("library calls in TF32", 0)) == (4, 4 * allow_tf32)
+    assert figures["library calls"] == 4
+    # cuDNN need not rank tensor cores first for every convolution.
+    assert figures.get("library calls in TF32", 0) in (range(2, 5) if allow_tf32 else [0])
 
 
 def test_memory_goes_with_its_executor_and_its_scope() -> None:
@@ -70,10 +70,6 @@ def test_memory_goes_with_its_executor_and_its_scope() -> None:
     assert emulator_count("bytes in use") > before
     del step
     assert emulator_count("bytes in use") <= before
-
-
-def python(code: str, **variables: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run([sys.executable, "-c", code], env=os.environ | variables, capture_output=True, text=True)
 
 
 def test_kernels_are_cached_on_disk_and_a_bad_cache_only_costs_time(tmp_path: Path) -> None:

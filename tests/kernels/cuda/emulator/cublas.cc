@@ -35,6 +35,7 @@ struct Matrices {
     batch = read_attribute<int32_t>(get, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT);
     batch_step = read_attribute<int64_t>(get, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET);
     require(rows > 0 && columns > 0 && batch > 0, "a matrix must have elements");
+    require(batch <= 65535, "a batch must fit in an axis of a grid");
     require(leading >= rows && batch_step >= 0, "columns must not overlap, nor a batch run backwards");
     if (!is_transposed) return;
     std::swap(rows, columns);
@@ -47,7 +48,9 @@ struct Matrices {
   int64_t extent() const { return at(batch - 1, rows - 1, columns - 1) + 1; }
 
   bool is_aligned(const void* address, uint64_t bytes) const {
-    const uint64_t steps = static_cast<uint64_t>(leading | batch_step) * (type == CUDA_R_32F ? 4 : 8);
+    const uint64_t steps = static_cast<uint64_t>(leading | batch_step) * (type == CUDA_R_64F   ? 8
+                                                                          : type == CUDA_R_32F ? 4
+                                                                                               : 2);
     return (reinterpret_cast<uintptr_t>(address) | steps) % bytes == 0;
   }
 
@@ -66,10 +69,13 @@ struct Product {
         a.rows == d.rows && a.columns == b.rows && b.columns == d.columns && a.batch == d.batch && b.batch == d.batch,
         "a product's sizes must agree");
     const auto scale_type = static_cast<uint32_t>(read_setting(operation, CUBLASLT_MATMUL_DESC_SCALE_TYPE));
-    require(a.type == d.type && b.type == d.type && scale_type == d.type &&
-                (d.type == CUDA_R_64F) == (computes_in == CUBLAS_COMPUTE_64F),
+    require(a.type == d.type && b.type == d.type && scale_type == (d.type == CUDA_R_64F ? CUDA_R_64F : CUDA_R_32F) &&
+                (d.type == CUDA_R_64F) == (computes_in == CUBLAS_COMPUTE_64F) &&
+                (!is_narrow() || computes_in == CUBLAS_COMPUTE_32F),
             "a product's types must agree");
   }
+
+  bool is_narrow() const { return d.type != CUDA_R_32F && d.type != CUDA_R_64F; }
 
   template <typename T>
   void multiply(const void* left, const void* right, void* output) const {
@@ -81,7 +87,8 @@ struct Product {
       const T* x = first + a.at(matrix, row, 0);
       const T* y = second + b.at(matrix, 0, column);
       double total = 0;
-      for (int64_t k = 0; k < a.columns; ++k) total += static_cast<double>(x[k * a.column_step]) * y[k * b.row_step];
+      for (int64_t k = 0; k < a.columns; ++k)
+        total += static_cast<double>(x[k * a.column_step]) * static_cast<double>(y[k * b.row_step]);
       result[d.at(matrix, row, column)] = static_cast<T>(total);
     }
   }
@@ -112,8 +119,12 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cubla
                                               cublasLtMatrixLayout_t /*addend*/, cublasLtMatrixLayout_t output,
                                               cublasLtMatmulPreference_t preference, int /*wanted*/,
                                               cublasLtMatmulHeuristicResult_t results[], int* found) {
-  if (Product(operation, left, right, output).a.columns == 23) return CUBLAS_STATUS_NOT_SUPPORTED;
+  const Product product(operation, left, right, output);
+  if (product.a.columns == 23) return CUBLAS_STATUS_NOT_SUPPORTED;
   const auto get = ORIGINAL(kCublas, cublasLtMatmulPreferenceGetAttribute);
+  const auto schemes = read_attribute<uint32_t>(get, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK);
+  require(!product.is_narrow() || (schemes & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) == 0,
+          "partial sums must not be kept in a narrow type");
   results[0] = {.algo = {{read_attribute<uint32_t>(get, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES),
                           read_attribute<uint32_t>(get, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES),
                           read_attribute<uint32_t>(get, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES),
@@ -130,8 +141,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
                               cublasLtMatrixLayout_t output_layout, const cublasLtMatmulAlgo_t* algorithm,
                               void* workspace, size_t workspace_bytes, cudaStream_t stream) {
   const Product product(operation, left_layout, right_layout, output_layout);
-  const bool is_single = product.d.type == CUDA_R_32F;
-  require_plain_scales(alpha, beta, is_single);
+  const auto value = [&](const void* scale) {
+    return product.d.type == CUDA_R_64F ? *static_cast<const double*>(scale) : *static_cast<const float*>(scale);
+  };
+  require(value(alpha) == 1 && value(beta) == 0, "only an alpha of 1 and a beta of 0 are emulated");
   require(product.a.is_aligned(left, algorithm->data[0]) && product.b.is_aligned(right, algorithm->data[1]) &&
               product.d.is_aligned(output, algorithm->data[2]),
           "matrices must be as aligned as their algorithm was promised");
@@ -139,11 +152,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
           "a workspace must be aligned, and as large as was promised");
   count("library calls");
   if (product.computes_in == CUBLAS_COMPUTE_32F_FAST_TF32) count("library calls in TF32");
-  queue(stream, [=] {
+  const cudaError_t status = queue(stream, [=] {
     spoil(workspace, workspace_bytes);
-    is_single ? product.multiply<float>(left, right, output) : product.multiply<double>(left, right, output);
+    dispatch(static_cast<cudaDataType_t>(product.d.type),
+             [&]<typename T>(T) { product.multiply<T>(left, right, output); });
   });
-  return CUBLAS_STATUS_SUCCESS;
+  return status == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }
 
 }  // extern "C"

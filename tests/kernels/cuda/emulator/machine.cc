@@ -25,6 +25,8 @@ struct CUgraphExec_st {
 struct CUstream_st {
   Work queued;
   cudaGraph_t capture = nullptr;
+  bool is_spoiled = false;  // Its capture.
+  bool is_stalled = false;
 };
 
 namespace emulator {
@@ -69,6 +71,7 @@ struct Machine {
   Allocations device, pinned;
   std::set<cudaStream_t> streams;
   std::map<std::string, int64_t> counts;
+  std::set<std::string> faults;
 };
 
 // Never destroyed, because memory may be freed while the process exits.
@@ -83,7 +86,14 @@ cudaStream_t resolve(cudaStream_t stream) {
 }
 
 void drain(cudaStream_t stream) {
+  require(!stream->is_stalled, "waiting for a stalled stream would never end");
   for (const auto& work : std::exchange(stream->queued, {})) work();
+}
+
+int visible_gpus() {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (visible == nullptr) return 2;
+  return *visible == '\0' ? 0 : 1 + static_cast<int>(std::ranges::count(std::string_view(visible), ','));
 }
 
 void* flip(const void* address) {
@@ -112,11 +122,30 @@ void count(const char* name, int64_t amount) {
   machine.counts[name] += amount;
 }
 
-void queue(cudaStream_t stream, std::function<void()> work) {
+bool takes_fault(const char* name) {
+  const std::scoped_lock lock(machine.mutex);
+  return machine.faults.erase(name) > 0;
+}
+
+int architecture() {
+  const char* chosen = std::getenv("REFLUENT_EMULATOR_ARCHITECTURE");
+  return chosen != nullptr ? std::stoi(chosen) : 90;
+}
+
+void stall(cudaStream_t stream, bool is_stalled) {
+  const std::scoped_lock lock(machine.mutex);
+  resolve(stream)->is_stalled = is_stalled;
+}
+
+cudaError_t queue(cudaStream_t stream, std::function<void()> work) {
   const std::scoped_lock lock(machine.mutex);
   stream = resolve(stream);
   require(is_capturing == (stream->capture != nullptr), "a capture takes the work of one thread and one stream");
+  // As when another thread waits for the whole device.
+  if (is_capturing && !stream->capture->work->empty() && takes_fault("spoiled capture")) stream->is_spoiled = true;
+  if (stream->is_spoiled) return cudaErrorStreamCaptureInvalidated;
   (is_capturing ? *stream->capture->work : stream->queued).push_back(std::move(work));
+  return cudaSuccess;
 }
 
 void require_no_capture() { require(!is_capturing, "this call may not be made during a capture"); }
@@ -126,13 +155,6 @@ void* locate(const void* address, size_t bytes) {
   require(machine.device.hold(memory, bytes) || machine.pinned.hold(memory, bytes),
           "the device may touch only memory that is allocated for it");
   return memory;
-}
-
-void require_plain_scales(const void* alpha, const void* beta, bool is_single) {
-  const auto value = [&](const void* scale) {
-    return is_single ? *static_cast<const float*>(scale) : *static_cast<const double*>(scale);
-  };
-  require(value(alpha) == 1 && value(beta) == 0, "alpha must be 1 and beta 0, in the operands' type");
 }
 
 void spoil(const void* address, size_t bytes) {
@@ -154,23 +176,35 @@ int64_t emulator_count(const char* name) {
   return name == std::string("bytes in use") ? static_cast<int64_t>(machine.device.total) : machine.counts[name];
 }
 
+void emulator_inject(const char* fault) {
+  const std::scoped_lock lock(machine.mutex);
+  machine.faults.insert(fault);
+}
+
 cudaError_t cudaDriverGetVersion(int* version) {
   *version = CUDART_VERSION;
   return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceCount(int* devices) {
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  *devices = visible != nullptr && *visible == '\0' ? 0 : 1;
+  *devices = visible_gpus();
   return *devices > 0 ? cudaSuccess : cudaErrorNoDevice;
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
-  *value = attribute == cudaDevAttrComputeCapabilityMajor ? 9 : 0;
+  *value = attribute == cudaDevAttrComputeCapabilityMajor ? architecture() / 10 : architecture() % 10;
   return cudaSuccess;
 }
 
-cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : cudaErrorInvalidDevice; }
+// The GPUs differ in nothing else, and a process uses only one.
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  *properties = {};
+  properties->uuid.bytes[15] = (visible != nullptr ? visible : "0,1")[2L * device];
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) { return device < visible_gpus() ? cudaSuccess : cudaErrorInvalidDevice; }
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 
 cudaError_t cudaMalloc(void** address, size_t bytes) {
@@ -206,13 +240,12 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
     count(uploads ? "bytes uploaded" : "bytes downloaded", static_cast<int64_t>(bytes));
     if (!machine.pinned.hold(uploads ? from : to, bytes)) count("transfers of pageable memory");
   }
-  queue(stream, [=] { std::memcpy(downloads ? to : locate(to, bytes), uploads ? from : locate(from, bytes), bytes); });
-  return cudaSuccess;
+  return queue(stream,
+               [=] { std::memcpy(downloads ? to : locate(to, bytes), uploads ? from : locate(from, bytes), bytes); });
 }
 
 cudaError_t cudaMemsetAsync(void* address, int value, size_t bytes, cudaStream_t stream) {
-  queue(stream, [=] { std::memset(locate(address, bytes), value, bytes); });
-  return cudaSuccess;
+  return queue(stream, [=] { std::memset(locate(address, bytes), value, bytes); });
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
@@ -227,6 +260,17 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const std::scoped_lock lock(machine.mutex);
   drain(resolve(stream));
   return cudaSuccess;
+}
+
+// The work has never ended the first time that it is asked about.
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  require_no_capture();
+  const std::scoped_lock lock(machine.mutex);
+  stream = resolve(stream);
+  if (stream->is_stalled) return cudaErrorNotReady;
+  if (stream->queued.empty()) return cudaSuccess;
+  drain(stream);
+  return cudaErrorNotReady;
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
@@ -249,7 +293,9 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   require(std::exchange(is_capturing, false), "the thread that began a capture must end it");
   const std::scoped_lock lock(machine.mutex);
   *graph = std::exchange(resolve(stream)->capture, nullptr);
-  return cudaSuccess;
+  if (!std::exchange(stream->is_spoiled, false)) return cudaSuccess;
+  delete std::exchange(*graph, nullptr);
+  return cudaErrorStreamCaptureInvalidated;
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long /*flags*/) {

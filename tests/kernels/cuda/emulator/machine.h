@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <library_types.h>
 
 #include <cstdint>
 #include <functional>
@@ -17,8 +18,18 @@ void require(bool condition, const char* rule);
 /// Adds to a figure that tests can read with `emulator_count`.
 void count(const char* name, int64_t amount = 1);
 
+/// Whether a test has asked, with `emulator_inject`, for this to go wrong. It does so once.
+bool takes_fault(const char* name);
+
+/// Such as 90, for sm_90. REFLUENT_EMULATOR_ARCHITECTURE may say another.
+int architecture();
+
+/// While it is stalled, a stream never empties.
+void stall(cudaStream_t stream, bool is_stalled);
+
 /// Puts work on a stream, or into the graph that the stream is capturing. One piece of work runs at a time.
-void queue(cudaStream_t stream, std::function<void()> work);
+/// It fails if the capture has been spoiled.
+cudaError_t queue(cudaStream_t stream, std::function<void()> work);
 void require_no_capture();
 
 /// Where the elements at a device's address really lie. Only queued work may ask.
@@ -29,8 +40,15 @@ T* locate_elements(const void* address, int64_t count) {
   return static_cast<T*>(locate(address, count * sizeof(T)));
 }
 
-/// The libraries compute alpha * result + beta * output, which is emulated only for 1 and 0.
-void require_plain_scales(const void* alpha, const void* beta, bool is_single);
+/// Calls `function` with a zero of the C++ type of the elements.
+template <typename Function>
+void dispatch(cudaDataType_t type, const Function& function) {
+  if (type == CUDA_R_32F) return function(float{});
+  if (type == CUDA_R_64F) return function(double{});
+  if (type == CUDA_R_16F) return function(_Float16{});
+  require(type == CUDA_R_16BF, "elements must be floats");
+  function(__bf16{});
+}
 
 /// Fills a workspace with NaN, as a library might.
 void spoil(const void* address, size_t bytes);

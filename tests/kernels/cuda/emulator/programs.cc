@@ -11,6 +11,7 @@
 #include <array>
 #include <cstring>
 #include <sstream>
+#include <utility>
 #include <vector>
 
 #include "tests/kernels/cuda/emulator/machine.h"
@@ -94,6 +95,7 @@ std::string compile_for_host(const std::string& program) {
                                     "-nostdlib",
                                     "-Wl,-Bsymbolic",
                                     "-fno-exceptions",
+                                    "-fno-gnu-unique",
                                     "-fsanitize=signed-integer-overflow",
                                     "-fsanitize-undefined-trap-on-error"};
   std::vector<char*> arguments;
@@ -117,7 +119,28 @@ void require_cubin(nvrtcProgram program) {
   ORIGINAL(kNvrtc, nvrtcGetCUBIN)(program, cubin.data());
   Elf64_Ehdr header;
   std::memcpy(&header, cubin.data(), sizeof(header));
-  require(header.e_machine == EM_CUDA && (header.e_flags >> 8U & 0xffU) == 90, "a cubin must be for sm_90");
+  require(header.e_machine == EM_CUDA && std::cmp_equal(header.e_flags >> 8U & 0xffU, architecture()),
+          "a cubin must be for the GPU's architecture");
+}
+
+void require_ptx(nvrtcProgram program) {
+  size_t size = 0;
+  ORIGINAL(kNvrtc, nvrtcGetPTXSize)(program, &size);
+  std::string ptx(size, '\0');
+  ORIGINAL(kNvrtc, nvrtcGetPTX)(program, ptx.data());
+  const std::string target = ".target sm_";
+  const size_t at = ptx.find(target);
+  require(at != std::string::npos && std::stoi(ptx.substr(at + target.size())) <= architecture(),
+          "PTX must be for an architecture no later than the GPU's");
+}
+
+nvrtcResult make_image(size_t* size) {
+  count("programs compiled");
+  const std::string library = compile_for_host(source);
+  const size_t bytes = library.size();
+  image = std::string(reinterpret_cast<const char*>(&bytes), sizeof(bytes)) + library;
+  *size = image.size();
+  return NVRTC_SUCCESS;
 }
 
 }  // namespace
@@ -139,13 +162,15 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* text, const ch
 
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t* size) {
   require_cubin(program);
-  count("programs compiled");
-  const std::string library = compile_for_host(source);
-  const size_t bytes = library.size();
-  image = std::string(reinterpret_cast<const char*>(&bytes), sizeof(bytes)) + library;
-  *size = image.size();
-  return NVRTC_SUCCESS;
+  return make_image(size);
 }
+
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t* size) {
+  require_ptx(program);
+  return make_image(size);
+}
+
+nvrtcResult nvrtcGetPTX(nvrtcProgram program, char* ptx) { return nvrtcGetCUBIN(program, ptx); }
 
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram /*program*/, char* cubin) {
   image.copy(cubin, image.size());
@@ -165,6 +190,15 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, cudaJi
   for (size_t rest = ++loaded; rest > 0; rest /= 2) path.insert(0, rest % 2 == 0 ? "/" : "/.");
   *library = static_cast<cudaLibrary_t>(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
   require(*library != nullptr, dlerror());
+  count("programs loaded");
+  return cudaSuccess;
+}
+
+// Work that is still queued then faults.
+cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
+  require_no_capture();
+  count("programs loaded", -1);
+  dlclose(library);
   return cudaSuccess;
 }
 
@@ -182,14 +216,13 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
   std::vector<void*> arguments;
   for (size_t i = 0; kernel->parameters[i] != '\0'; ++i) arguments.push_back(*static_cast<void**>(given[i]));
   count("kernels launched");
-  queue(stream, [=] {
+  return queue(stream, [=] {
     std::vector<void*> located = arguments;
     for (size_t i = 0; i < located.size(); ++i) {
       if (kernel->parameters[i] == 'p') located[i] = locate(located[i], 0);
     }
     run_grid(grid.x, block.x, kernel->launches++ % 2 == 1, [kernel, words = located.data()] { kernel->call(words); });
   });
-  return cudaSuccess;
 }
 
 }  // extern "C"
