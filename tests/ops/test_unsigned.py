@@ -5,8 +5,8 @@ import operator
 import numpy as np
 import pytest
 import refluent as rf
+from programs import DEVICES
 
-DEVICES = ["reference", "cpu"]
 OPERATORS = ["add", "sub", "mul", "floordiv", "mod", "and_", "or_", "xor", "lshift", "rshift", "lt", "le", "gt", "eq"]
 TYPES = ["uint32", "uint64"]
 

@@ -1,9 +1,11 @@
 """Builds and runs small programs for the tests."""
 
+import os
+
 import numpy as np
 import refluent as rf
 
-DEVICES = ["cpu", "reference"]
+DEVICES = [os.environ.get("REFLUENT_DEVICE", "cpu"), "reference"]
 
 
 def declare(values, known=True):
