@@ -25,6 +25,7 @@ using ir::Value;
 constexpr int64_t kElementsWorthPlanning = 2048;
 
 constexpr size_t kRememberedShapes = 128;
+constexpr size_t kCachedRunners = 4;
 
 constexpr int kMostAttempts = 16;
 
@@ -64,6 +65,7 @@ PreparedRun::PreparedRun(Context& context, const Program& program, const std::ve
       graph_(clone_ ? *clone_ : written_),
       commits_(commits),
       checks_numerics_(checks_numerics),
+      runners_(kCachedRunners),
       stacks_evenly_(kRememberedShapes) {
   for (const ir::Values& parts : fetches) {
     for (Value* part : parts) wanted_.push_back(clone_ ? &clone_->values[part->id] : part);
@@ -81,7 +83,7 @@ PreparedRun::PreparedRun(Context& context, const Program& program, const std::ve
     rank_ = kernels::communicator().rank();
     communicates_ |= live.contains(&op) && kernels::communicator().size() > 1;
   });
-  if (context.device) prepare_runner(live);
+  if (context.device) prepare_fragment(live);
 }
 
 void PreparedRun::choose_arguments(const ir::Liveness& live) {
@@ -104,7 +106,7 @@ void PreparedRun::choose_arguments(const ir::Liveness& live) {
   }
 }
 
-void PreparedRun::prepare_runner(const ir::Liveness& live) {
+void PreparedRun::prepare_fragment(const ir::Liveness& live) {
   passes::Fragment fragment{.graph = &graph_, .arguments = given_, .results = wanted_};
   std::ranges::copy_if(graph_.root()->ops, std::back_inserter(fragment.ops),
                        [&](const ir::Op* op) { return live.contains(op) && !has(op->kind, ir::Trait::kGiven); });
@@ -118,21 +120,30 @@ void PreparedRun::prepare_runner(const ir::Liveness& live) {
     ordered_ = passes::order_collectives(fragment, context_.stream == nullptr);
     fragment = passes::fragment_of(*ordered_, *ordered_->root());
   }
-  Overwrites overwrites;
   // An update that is written in place could not be checked before it was too late.
   if (!checks_numerics_ && !context_.disabled_passes.contains("update_in_place")) {
+    const bool shares_counters = !exposed_.may_be_ragged && !context_.disabled_passes.contains("share_counters");
     size_t result = wanted_.size() - updated_.size();
     for (const Update& update : updated_) {
-      if (update.argument) overwrites[result] = fragment.arguments[*update.argument];
+      if (update.argument) overwrites_[result] = fragment.arguments[*update.argument];
+      if (update.argument && shares_counters) counters_.consider(*update.parameter, fragment, *update.argument, result);
       ++result;
     }
   }
-  runner_ = std::make_unique<Runner>(context_, std::move(fragment), std::move(overwrites));
+  fragment_ = std::move(fragment);
+}
+
+Runner& PreparedRun::choose_runner(const ScopeTransaction& transaction) {
+  return *runners_.get(counters_.choose_leaders(transaction), [&] {
+    passes::Fragment fragment = *fragment_;
+    counters_.apply_to(fragment);
+    return std::make_unique<Runner>(context_, std::move(fragment), overwrites_);
+  });
 }
 
 // A plan cannot stack a fetch whose steps may differ in shape.
 bool PreparedRun::is_planned(const Feed& feed) {
-  if (!runner_ || !exposed_.may_be_ragged) return runner_ != nullptr;
+  if (!fragment_ || !exposed_.may_be_ragged) return fragment_.has_value();
   check_feed_names(graph_, feed);
   std::vector<passes::Fact> facts;
   ir::Integers shapes;
@@ -168,7 +179,12 @@ Arrays PreparedRun::gather_arguments(const Feed& feed, ScopeTransaction& transac
     const ir::Parameter& parameter = graph_.parameters[i];
     const bool matters = needs_parameter_[i] || parameter.latest != parameter.initial;
     if (!matters && transaction.contains(parameter.name())) continue;
-    if (const Array* stored = transaction.find(parameter.name(), memory)) {
+    if (const auto leader = needs_parameter_[i] ? counters_.leader_of(arguments.size()) : std::nullopt) {
+      arguments.push_back(arguments[*leader]);
+      continue;
+    }
+    const int64_t names = needs_parameter_[i] ? counters_.names_of(arguments.size()) : 1;
+    if (const Array* stored = transaction.find(parameter.name(), memory, names)) {
       check_stored(parameter, *stored);
       if (needs_parameter_[i]) arguments.push_back(*stored);
     } else if (graph_.initializes && parameter.initial_value != InitialValue() && (commits_ || needs_parameter_[i])) {
@@ -181,6 +197,7 @@ Arrays PreparedRun::gather_arguments(const Feed& feed, ScopeTransaction& transac
                parameter.name(), graph_.for_test ? "a test clone" : "an imported model");
     }
   }
+  counters_.stage_aliases(transaction);
   return arguments;
 }
 
@@ -198,7 +215,8 @@ void PreparedRun::add_random_keys(Arrays& arguments, ScopeTransaction& transacti
 }
 
 std::optional<PreparedRun::SolePlan> PreparedRun::sole_plan(const Feed& feed, ScopeTransaction& transaction) {
-  if (!runner_ || context_.stream != nullptr || exposed_.function || communicates_ || checks_numerics_) return {};
+  if (!fragment_ || context_.stream != nullptr || exposed_.function || communicates_ || checks_numerics_) return {};
+  Runner& runner = choose_runner(transaction);
   SolePlan sole{nullptr, gather_arguments(feed, transaction, nullptr)};
   const std::string counter = random_counter_name(graph_);
   if (draws_) {
@@ -208,20 +226,20 @@ std::optional<PreparedRun::SolePlan> PreparedRun::sole_plan(const Feed& feed, Sc
     sole.key = sole.arguments.back().values<int64_t>().data();
   }
   for (size_t i = 0; i < given_.size(); ++i) {
-    if (!runner_->decides_sizes(i)) continue;
+    if (!runner.decides_sizes(i)) continue;
     if (given_[i]->op->kind == ir::OpKind::kRandomKey) return {};
     sole.deciders.push_back(sole.arguments[i]);
   }
-  sole.plan = runner_->sole_plan(sole.arguments);
+  sole.plan = runner.sole_plan(sole.arguments);
   if (sole.plan == nullptr) return {};
 
   transaction.commit();
   if (draws_) sole.draws = transaction.find(counter)->values<int64_t>().data();
   for (const Update& update : updated_) {
     const Plan::Result& result = sole.plan->results[part_counts_.size() + sole.updated.size()];
-    const Array* stored = transaction.find(update.parameter->name());
-    if (stored == nullptr || result.stack >= 0 || result.type != ir::type_of(*stored)) return {};
-    sole.updated.push_back(*stored);
+    const Stored* stored = transaction.peek(update.parameter->name());
+    if (stored == nullptr || result.stack >= 0 || result.type != ir::type_of(stored->host)) return {};
+    sole.updated.push_back(stored->host);
   }
   return sole;
 }
@@ -264,6 +282,7 @@ std::vector<Fetched> PreparedRun::try_run(const Feed& feed, const Scope& scope, 
 std::vector<Fetched> PreparedRun::run_in(ScopeTransaction& transaction, const Feed& feed, bool will_write,
                                          const Inspector& inspect) {
   const bool plans = is_planned(feed);
+  Runner* const runner = plans ? &choose_runner(transaction) : nullptr;
   // Where the run wants the parameters, if not on the host.
   kernels::Memory* memory = plans && context_.stream != nullptr ? &context_.stream->memory() : nullptr;
   Arrays arguments = gather_arguments(feed, transaction, memory);
@@ -273,7 +292,7 @@ std::vector<Fetched> PreparedRun::run_in(ScopeTransaction& transaction, const Fe
   const bool needs_them_later = checks_numerics_ || memory != nullptr;
   std::vector<Fetched> results;
   try {
-    if (plans) outcome = runner_->run(needs_them_later ? Arrays(arguments) : std::exchange(arguments, {}));
+    if (plans) outcome = runner->run(needs_them_later ? Arrays(arguments) : std::exchange(arguments, {}));
     results = plans ? collect(std::move(outcome.results)) : interpret(arguments);
   } catch (const Error& error) {
     transaction.require_current();

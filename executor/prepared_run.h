@@ -5,6 +5,7 @@
 #include "base/recent.h"
 #include "executor/runner.h"
 #include "executor/scope_transaction.h"
+#include "executor/shared_counters.h"
 #include "executor/steering_guards.h"
 #include "graph/dependencies.h"
 #include "passes/expose.h"
@@ -43,7 +44,8 @@ class PreparedRun {
 
  private:
   void choose_arguments(const ir::Liveness& live);
-  void prepare_runner(const ir::Liveness& live);
+  void prepare_fragment(const ir::Liveness& live);
+  Runner& choose_runner(const ScopeTransaction& transaction);
   bool writes(const Scope& scope) const;
   bool is_planned(const Feed& feed);
   Arrays gather_arguments(const Feed& feed, ScopeTransaction& transaction, kernels::Memory* memory) const;
@@ -80,11 +82,14 @@ class PreparedRun {
   int rank_ = 0;  // Decides the draws, if the program has an all_reduce.
   bool communicates_ = false;
 
-  // The runner runs the last of these that there is: the program, its exposed copy, and the ordered copy of either.
+  // The fragment is of the last of these that there is: the program, its exposed copy, and the ordered copy of either.
   passes::Exposed exposed_;
   passes::Function ordered_;
-  std::unique_ptr<Runner> runner_;            // Null if the program is always interpreted.
-  Recent<ir::Integers, bool> stacks_evenly_;  // By the shapes of the feeds.
+  std::optional<passes::Fragment> fragment_;  // Nothing if the program is always interpreted.
+  Overwrites overwrites_;
+  SharedCounters counters_;
+  Recent<ir::Integers, std::unique_ptr<Runner>> runners_;  // By the counters' leaders.
+  Recent<ir::Integers, bool> stacks_evenly_;               // By the shapes of the feeds.
   std::unordered_map<const ir::Op*, std::unique_ptr<Runner>> single_ops_;
 };
 

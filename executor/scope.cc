@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <set>
+#include <utility>
 
 #include "executor/scope_contents.h"
 #include "executor/scope_lock.h"
@@ -11,7 +12,7 @@
 namespace refluent {
 
 struct Scope::State {
-  Stored* find(const std::string& name) {
+  std::shared_ptr<Stored>* find(const std::string& name) {
     for (State* scope = this; scope != nullptr; scope = scope->parent.get()) {
       if (const auto found = scope->values.find(name); found != scope->values.end()) return &found->second;
     }
@@ -32,7 +33,7 @@ struct Scope::State {
     std::atomic<uint64_t> revision = 0;
   };
 
-  std::map<std::string, Stored> values;
+  std::map<std::string, std::shared_ptr<Stored>> values;  // Several names may have one.
   std::shared_ptr<State> parent;
   // One for the whole family, since a run in a child updates its parents.
   std::shared_ptr<Locks> locks = std::make_shared<Locks>();
@@ -59,7 +60,7 @@ Array Scope::get(const std::string& name) const {
 
 void Scope::set(const std::string& name, const Array& value) const {
   if (!value.valid()) ir::fail("'{}' cannot be set to an array that holds nothing", name);
-  Stored own{value.copy()};
+  auto own = std::make_shared<Stored>(value.copy());
   const ScopeTransaction writing(*this, true);
   state_->values[name] = std::move(own);
   ++state_->locks->revision;
@@ -78,8 +79,8 @@ void Scope::save(const std::filesystem::path& path) const {
 }
 
 void Scope::load(const std::filesystem::path& path) const {
-  std::map<std::string, Stored> loaded;
-  for (const auto& [name, array] : formats::read_state(path).arrays) loaded[name] = {array};
+  decltype(State::values) loaded;
+  for (const auto& [name, array] : formats::read_state(path).arrays) loaded[name] = std::make_shared<Stored>(array);
   const ScopeTransaction writing(*this, true);
   loaded.merge(state_->values);
   state_->values.swap(loaded);
@@ -103,9 +104,14 @@ uint64_t ScopeTransaction::revision() const { return state_.locks->revision; }
 
 bool ScopeTransaction::contains(const std::string& name) const { return state_.find(name) != nullptr; }
 
-const Array* ScopeTransaction::find(const std::string& name, kernels::Memory* memory) const {
-  Stored* stored = state_.find(name);
-  if (stored == nullptr) return nullptr;
+const Array* ScopeTransaction::find(const std::string& name, kernels::Memory* memory, int64_t names) const {
+  Slot* slot = state_.find(name);
+  if (slot == nullptr) return nullptr;
+  if (const Stored& shared = **slot; hold_.writes && slot->use_count() > names) {
+    *slot = std::make_shared<Stored>(shared.host.valid() ? shared.host.copy() : shared.memory->download(shared.remote));
+    ++state_.locks->revision;
+  }
+  Stored* stored = slot->get();
   std::unique_lock lock(state_.locks->transfers, std::defer_lock);
   if (!hold_.writes) lock.lock();
   Array& wanted = memory != nullptr ? stored->remote : stored->host;
@@ -125,20 +131,32 @@ const Array* ScopeTransaction::find(const std::string& name, kernels::Memory* me
   return &wanted;
 }
 
+const Stored* ScopeTransaction::peek(const std::string& name) const {
+  const Slot* slot = state_.find(name);
+  return slot != nullptr ? slot->get() : nullptr;
+}
+
+ScopeTransaction::Slot& ScopeTransaction::slot_for(const std::string& name) {
+  Slot* slot = state_.find(name);
+  return slot != nullptr ? *slot : additions_[name];
+}
+
 void ScopeTransaction::stage(const std::string& name, Array value, kernels::Memory* memory) {
-  Stored staged{.memory = memory};
-  (memory != nullptr ? staged.remote : staged.host) = std::move(value);
-  if (Stored* stored = state_.find(name)) {
-    replacements_.emplace_back(stored, std::move(staged));
-  } else {
-    additions_[name] = std::move(staged);
-  }
+  Slot staged = std::make_shared<Stored>(Stored{.memory = memory});
+  (memory != nullptr ? staged->remote : staged->host) = std::move(value);
+  replacements_.emplace_back(&slot_for(name), std::move(staged));
+}
+
+void ScopeTransaction::stage_alias(const std::string& name, const std::string& other) {
+  aliases_.emplace_back(&slot_for(name), &slot_for(other));
 }
 
 void ScopeTransaction::commit() noexcept {
-  if (!replacements_.empty() || !additions_.empty()) ++state_.locks->revision;
-  for (auto& [stored, value] : replacements_) *stored = std::move(value);
+  bool changes = !replacements_.empty();
+  for (auto& [slot, value] : replacements_) *slot = std::move(value);
+  for (const auto& [slot, other] : aliases_) changes |= std::exchange(*slot, *other) != *other;
   state_.values.merge(additions_);
+  if (changes) ++state_.locks->revision;
 }
 
 }  // namespace refluent

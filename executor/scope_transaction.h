@@ -44,18 +44,28 @@ class ScopeTransaction {
 
   bool contains(const std::string& name) const;
   /// The stored array itself, or null. It is first brought to a device's memory, or else to the host's, and stays there
-  /// for later runs. A transaction that writes may then overwrite it.
-  const Array* find(const std::string& name, kernels::Memory* memory = nullptr) const;
+  /// for later runs. A transaction that writes may then overwrite it, so if it has more than so many `names`, this one
+  /// is first given a copy.
+  const Array* find(const std::string& name, kernels::Memory* memory = nullptr, int64_t names = 1) const;
+  /// The value where it lies, or null. Only for a transaction that writes.
+  const Stored* peek(const std::string& name) const;
 
   /// Stages a value, which nothing else may share, for the scope that holds the name; or else for this one.
   void stage(const std::string& name, Array value, kernels::Memory* memory = nullptr);
+  /// Makes `name` one more name for the value that `other` has once all else is committed.
+  void stage_alias(const std::string& name, const std::string& other);
   void commit() noexcept;
 
  private:
+  using Slot = std::shared_ptr<Stored>;
+
+  Slot& slot_for(const std::string& name);
+
   Scope::State& state_;
   ScopeHold hold_;
-  std::vector<std::pair<Stored*, Stored>> replacements_;
-  std::map<std::string, Stored> additions_;
+  std::vector<std::pair<Slot*, Slot>> replacements_;
+  std::map<std::string, Slot> additions_;
+  std::vector<std::pair<Slot*, const Slot*>> aliases_;
 };
 
 }  // namespace refluent

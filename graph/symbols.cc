@@ -175,6 +175,13 @@ std::optional<Symbols::Binding> Symbols::bind(std::span<const int64_t> inputs) c
   return binding;
 }
 
+Symbols Symbols::with_examples(const Binding& numbers) const {
+  Symbols other = *this;
+  other.guards_.clear();
+  for (size_t i = 0; i < entries_.size(); ++i) other.entries_[i].example = numbers.numbers_[i];
+  return other;
+}
+
 Symbols& or_numbers(Symbols* symbols) {
   static Symbols none;
   return symbols != nullptr ? *symbols : none;

@@ -60,6 +60,8 @@ class Symbols {
   };
   /// Nothing, if a guard fails.
   std::optional<Binding> bind(std::span<const int64_t> inputs) const;
+  /// The same symbols with those numbers as their examples, and no guard yet.
+  Symbols with_examples(const Binding& numbers) const;
 
  private:
   static constexpr int64_t kFirst = kFromOperand + 2;

@@ -116,6 +116,7 @@ class CommitChoice {
     for (const auto& [place, argument] : overwrites) {
       const Value* result = schedule.results[place];
       if (result->type != argument->type || std::ranges::count(uses.of(result), nullptr) != 1) continue;
+      if (result == argument) schedule.overwritten[place] = argument;
       places_[result] = place;
       const Value* inner = behind_reshapes(result);
       if (inner != result && result->op->inputs[0] == inner && uses.count(inner) == 1) places_[inner] = place;

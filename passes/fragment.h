@@ -14,6 +14,9 @@ struct Fragment {
   std::vector<ir::Op*> ops;
   ir::Values arguments;
   ir::Values results;
+  /// Arguments, carries, and outputs of branches and loops, each with another of the same op that is sure to equal it.
+  /// Ops read that other instead. A result that is such an argument stays that argument.
+  std::unordered_map<const ir::Value*, const ir::Value*> twins = {};
 };
 
 /// A block as a function of its arguments, followed by its owner's captures.

@@ -52,7 +52,7 @@ Function tidy(Function function, bool simplifies) {
 
 const std::vector<std::string>& pass_names() {
   static const std::vector<std::string> kNames = [] {
-    std::vector<std::string> names = {"symbolic_sizes", "simplify"};
+    std::vector<std::string> names = {"share_counters", "symbolic_sizes", "simplify"};
     for (const Pass& pass : kPasses) names.emplace_back(pass.name);
     // These happen as the function is lowered.
     names.insert(names.end(), {"fuse", "update_in_place", "native"});

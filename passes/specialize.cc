@@ -40,7 +40,8 @@ Shape with_length(int64_t length, Shape shape) {
 class Specializer {
  public:
   Specializer(const Fragment& fragment, ir::Graph& function, const Options& options)
-      : live_(*fragment.graph, fragment.results),
+      : twins_(fragment.twins),
+        live_(*fragment.graph, fragment.results),
         copies_(fragment.graph->values.size()),
         uses_(live_ops(fragment.ops), fragment.results),
         function_(function),
@@ -50,18 +51,28 @@ class Specializer {
   void run(const Fragment& fragment, std::span<const Fact> facts) {
     static const auto kArgument = std::make_shared<const ir::Source>("an argument");
     emitter_.source = kArgument;
+    ir::Replacements unread;
     for (size_t i = 0; i < facts.size(); ++i) {
       Value* argument = function_.add_argument(function_.root(), facts[i].type);
       copy(fragment.arguments[i]) = facts[i].value.valid() ? emitter_.constant(facts[i].value)
                                     : facts[i].symbol      ? size_as(*facts[i].symbol, argument->type.dtype)
                                                            : argument;
+      if (twins_.contains(fragment.arguments[i])) unread[fragment.arguments[i]] = argument;
     }
+    prefer_twins(fragment.arguments);
     copy_ops(fragment.ops);
-    for (const Value* result : fragment.results) function_.root()->results.push_back(copy(result));
+    for (const Value* result : fragment.results)
+      function_.root()->results.push_back(unread.contains(result) ? unread[result] : copy(result));
   }
 
  private:
   Value*& copy(const Value* value) { return copies_[value->id]; }
+
+  void prefer_twins(const Values& values) {
+    for (const Value* value : values) {
+      if (const auto twin = twins_.find(value); twin != twins_.end()) copy(value) = copy(twin->second);
+    }
+  }
 
   std::vector<Op*> live_ops(std::vector<Op*> ops) const {
     std::erase_if(ops, [&](const Op* op) { return !live_.contains(op); });
@@ -122,6 +133,7 @@ class Specializer {
       } else {
         copy(op->output()) = copy_primitive(*op);
       }
+      if (!op->blocks.empty()) prefer_twins(op->outputs);
     }
   }
 
@@ -246,6 +258,7 @@ class Specializer {
     copy(loop.index()) = function_.add_argument(parts.body, loop.index()->type);
     if (counted) emitter_.ranges().note_index(copy(loop.index()), parts.length);
     begin_carries(loop, parts);
+    prefer_twins(loop.body.arguments);
     begin_slices(loop, parts, counted);
     end_body(loop, parts, try_copy(op, loop.body));
     emitter_.leave();
@@ -366,6 +379,7 @@ class Specializer {
     return output->op == nullptr && slice >= 0 ? parts.sequences[slice] : nullptr;
   }
 
+  const decltype(Fragment::twins)& twins_;
   const ir::Liveness live_;
   Values copies_;
   const ir::Uses uses_;

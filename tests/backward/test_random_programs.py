@@ -10,6 +10,7 @@ from random_programs import KINDS, random_program
 SEEDS = range(*map(int, os.environ.get("REFLUENT_SEEDS", "0:120").split(":")))
 FETCH = ["target", *(f"slope.{i}" for i in range(len(KINDS)))]
 PASSES = [
+    "share_counters",
     "symbolic_sizes",
     "simplify",
     "merge_loops",

@@ -1,6 +1,9 @@
 """Builds and runs small programs for the tests."""
 
+import json
 import os
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import refluent as rf
@@ -71,3 +74,11 @@ def evaluate_by_name(build, **feed):
     with rf.Program() as program:
         fetch = list(build(**{name: rf.data(name, [None] * v.ndim, v.dtype) for name, v in feed.items()}))
     return run(program, fetch, **feed)
+
+
+def kernels_of(program, feed=None):
+    """The kinds of op in each kernel that one run calls."""
+    with tempfile.TemporaryDirectory() as folder:
+        rf.profile(program, feed, steps=1).save_trace(Path(folder, "trace.json"))
+        events = json.loads(Path(folder, "trace.json").read_text())["traceEvents"]
+    return [event["name"].split(", ") for event in events if event["ph"] == "X"]
