@@ -13,6 +13,9 @@ namespace {
 constexpr size_t kCacheLine = 64;
 constexpr size_t kPage = 4096;
 constexpr size_t kMaxArenaBytes = size_t{1} << 56U;
+// Packing by size takes time in the square of the count.
+constexpr size_t kWorthPacking = size_t{32} << 20U;
+constexpr size_t kMostPacked = 1024;
 
 // Buffers a whole number of pages apart would compete for the same cache sets when a kernel streams through several.
 size_t padded(size_t bytes) {
@@ -70,26 +73,54 @@ class Gaps {
   size_t end_ = 0;
 };
 
-}  // namespace
-
-ArenaLayout lay_out_arena(std::span<const Lifetime> buffers) {
-  std::vector<size_t> order(buffers.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](size_t i) { return buffers[i].first; });
-
-  ArenaLayout layout{std::vector<size_t>(buffers.size())};
+// Places some of the buffers in the order in which they begin, after all that the layout has.
+void add_in_turn(std::span<const Lifetime> buffers, std::span<size_t> order, ArenaLayout& layout) {
+  std::ranges::sort(order, {}, [&](size_t i) { return std::pair(buffers[i].first, i); });
   Gaps gaps;
   std::multimap<int, size_t> alive;
   for (const size_t i : order) {
     for (; !alive.empty() && alive.begin()->first < buffers[i].first; alive.erase(alive.begin())) {
       const size_t ended = alive.begin()->second;
-      gaps.give_back(layout.offsets[ended], padded(buffers[ended].bytes));
+      gaps.give_back(layout.offsets[ended] - layout.bytes, padded(buffers[ended].bytes));
     }
-    layout.offsets[i] = gaps.take(padded(buffers[i].bytes));
+    layout.offsets[i] = layout.bytes + gaps.take(padded(buffers[i].bytes));
     alive.emplace(buffers[i].last, i);
   }
-  layout.bytes = gaps.end();
-  return layout;
+  layout.bytes += gaps.end();
+}
+
+// Each takes the lowest place that is free for all of its life.
+void add_lowest(std::span<const Lifetime> buffers, std::span<const size_t> order, ArenaLayout& layout) {
+  std::vector<size_t> placed;  // By offset.
+  for (const size_t i : order) {
+    const size_t bytes = padded(buffers[i].bytes);
+    size_t& offset = layout.offsets[i];
+    for (const size_t other : placed) {
+      if (layout.offsets[other] >= offset + bytes) break;
+      if (buffers[other].first <= buffers[i].last && buffers[i].first <= buffers[other].last)
+        offset = std::max(offset, layout.offsets[other] + padded(buffers[other].bytes));
+    }
+    placed.insert(std::ranges::upper_bound(placed, offset, {}, [&](size_t j) { return layout.offsets[j]; }), i);
+    layout.bytes = std::max(layout.bytes, offset + bytes);
+  }
+}
+
+}  // namespace
+
+ArenaLayout lay_out_arena(std::span<const Lifetime> buffers) {
+  std::vector<size_t> order(buffers.size());
+  std::iota(order.begin(), order.end(), 0);
+  ArenaLayout in_turn{std::vector<size_t>(buffers.size())};
+  add_in_turn(buffers, order, in_turn);
+  if (in_turn.bytes < kWorthPacking) return in_turn;
+
+  // A large gradient that comes last fits in none of the gaps that the activations leave, unless it is placed first.
+  std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return buffers[i].bytes; });
+  const size_t packed = std::min(order.size(), kMostPacked);
+  ArenaLayout by_size{std::vector<size_t>(buffers.size())};
+  add_lowest(buffers, std::span(order).first(packed), by_size);
+  add_in_turn(buffers, std::span(order).subspan(packed), by_size);
+  return by_size.bytes < in_turn.bytes ? by_size : in_turn;
 }
 
 }  // namespace refluent::execution

@@ -39,6 +39,7 @@ cc_library(
         "regions/tile_copies.cc",
         "regions/tile_reductions.cc",
         "rows/row_kernels.cc",
+        "windows/channel_kernels.cc",
     ],
     deps = [
         ":thread_pool",

@@ -6,6 +6,7 @@
 #include "kernels/cpu/compile.h"
 #include "kernels/cpu/products/product_kernels.h"
 #include "kernels/reference/reference.h"
+#include "kernels/cpu/windows/channel_kernels.h"
 
 namespace refluent::kernels::cpu {
 namespace {
@@ -236,6 +237,7 @@ Compiled add_up_slabs(const Picking& picking, const Pool& pool) {
 }  // namespace
 
 Compiled compile_gather(const Request& request, const Pool& pool) {
+  if (auto compiled = compile_picks_across_channels(request, pool)) return std::move(*compiled);
   const Picking picking(request, request.inputs[0].shape);
   const size_t bytes = picking.inner * size_of(request.output().dtype);
   if (bytes == 4) return on_dense_arrays(request, gather(picking, std::integral_constant<size_t, 4>(), pool));
@@ -243,6 +245,7 @@ Compiled compile_gather(const Request& request, const Pool& pool) {
 }
 
 Compiled compile_scatter_add(const Request& request, const Pool& pool) {
+  if (auto compiled = compile_picks_across_channels(request, pool)) return std::move(*compiled);
   const Picking picking(request, request.output().shape);
   const bool is_crowded = picking.inner < kLongRow && picking.picks > 1 && picking.size <= 8 * picking.picks;
   return on_dense_arrays(request, dispatch_addable(request.output().dtype, [&]<typename T>(T) {

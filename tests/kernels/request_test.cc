@@ -166,6 +166,26 @@ TEST_CASE("Convolutions by Winograd's method agree with the reference", "[cpu]")
   });
 }
 
+TEST_CASE("Convolutions whose filters outweigh their images agree with the reference", "[cpu]") {
+  const auto attributes = [](int64_t stride, int64_t padding) {
+    return ir::Attributes{{"strides", ir::Integers(2, stride)},
+                          {"dilations", ir::Integers{1, 1}},
+                          {"padding", ir::Integers(4, padding)},
+                          {"groups", 1}};
+  };
+  for_each_seed(2, [&](Device& device, Draw& draw) {
+    const DType dtype = float_type(draw);
+    check_convolutions(device, draw, draw.array(dtype, {2, 41, 5, 4}), draw.array(dtype, {70, 41, 3, 2}),
+                       attributes(draw.integer(1, 2), draw.integer(0, 2)));
+    check_convolutions(device, draw, draw.array(dtype, {2, 67, 5, 4}), draw.array(dtype, {9, 67, 1, 1}),
+                       attributes(draw.integer(1, 2), draw.integer(0, 1)));
+  });
+  for_each_seed(1, [&](Device& device, Draw& draw) {
+    check_convolutions(device, draw, draw.array(DType::kFloat32, {1, 65, 16, 16}),
+                       draw.array(DType::kFloat32, {66, 65, 3, 3}), attributes(1, 1));
+  });
+}
+
 TEST_CASE("Convolutions take padding, strides and dilations far larger than their images") {
   for_each_seed(2, [](Device& device, Draw& draw) {
     constexpr int64_t kHuge = 1 << 29;
@@ -184,7 +204,7 @@ TEST_CASE("The places of windows' maxima agree with the reference") {
   for_each_seed(60, [](Device& device, Draw& draw) {
     auto [input, extent, attributes] = random_geometry(draw, true);
     attributes.set("extent", extent);
-    const Array x = draw.array(draw.chance(0.1) ? DType::kInt32 : float_type(draw), joined({2, 9}, input), 0.3);
+    const Array x = draw.array(draw.chance(0.1) ? DType::kInt32 : float_type(draw), joined({2, 19}, input), 0.3);
     check_exactly(device, draw, kWindowArgMax, {x}, attributes);
   });
 }
@@ -210,6 +230,20 @@ TEST_CASE("Gathers and scatters agree with the reference") {
     check_exactly(device, draw, kAddAt, {table, updates, indices}, attributes);
     attributes.set("sizes", ir::Integers{size});
     check_sum_of_terms(device, make_request(draw, kScatterAdd, {updates, indices}, attributes), {updates, indices});
+  });
+}
+
+TEST_CASE("Gathers and scatters with places for each channel agree with the reference") {
+  for_each_seed(20, [](Device& device, Draw& draw) {
+    const Array images = draw.array(float_type(draw), {2, 19, 12});
+    const Array indices = draw.indices({2, 19, 3, 5}, 12);
+    ir::Attributes attributes = {{"axis", 2}, {"batch", 2}};
+    check_exactly(device, draw, kGather, {images, indices}, attributes);
+    attributes.set("sizes", ir::Integers{12});
+    const std::vector inputs = {draw.array(images.dtype(), indices.shape()), indices};
+    Request request = make_request(draw, kScatterAdd, inputs, attributes);
+    request.inputs[1].strides = {19 * 15, 1, 19 * 5, 19};
+    check_sum_of_terms(device, request, inputs);
   });
 }
 

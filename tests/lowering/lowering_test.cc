@@ -1,4 +1,5 @@
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <random>
 
 #include "graph/messages.h"
@@ -13,9 +14,11 @@ TEST_CASE("buffers that are alive together never overlap, and others share memor
   std::mt19937 random(1);  // NOLINT(cert-msc51-cpp, bugprone-random-generator-seed): the test must repeat.
   std::vector<execution::Lifetime> buffers;
   size_t total = 0;
-  for (int i = 0; i < 300; ++i) {
+  // The larger are packed by size.
+  const size_t most_bytes = GENERATE(5000, 5'000'000);
+  for (int i = 0; i < 1300; ++i) {
     const int first = static_cast<int>(random() % 200);
-    total += buffers.emplace_back(random() % 5000, first, first + static_cast<int>(random() % 10)).bytes;
+    total += buffers.emplace_back(random() % most_bytes, first, first + static_cast<int>(random() % 10)).bytes;
   }
   const auto [offsets, bytes] = execution::lay_out_arena(buffers);
   int clashes = 0;
@@ -29,6 +32,12 @@ TEST_CASE("buffers that are alive together never overlap, and others share memor
   }
   CHECK(clashes == 0);
   CHECK(bytes < total / 5);
+}
+
+TEST_CASE("a large buffer that comes last lies over the small ones before it") {
+  constexpr size_t kUnit = size_t{1} << 24U;
+  const std::vector<execution::Lifetime> buffers = {{kUnit, 0, 3}, {kUnit, 1, 5}, {kUnit, 2, 3}, {2 * kUnit, 4, 5}};
+  CHECK(execution::lay_out_arena(buffers).bytes < (3 * kUnit) + 1000);
 }
 
 void list_reuse(const std::vector<execution::Task>& tasks, std::string& text) {

@@ -49,6 +49,7 @@ std::optional<Compiled> compile_onednn_in_parts(Convolution& convolution, const 
 
 std::optional<Compiled> choose(Convolution& convolution, const Pool& pool, const native::Target& target) {
   if (auto compiled = compile_winograd(convolution, pool, target)) return compiled;
+  if (auto compiled = compile_unfolded_windows(convolution, pool)) return compiled;
   const bool is_single = convolution.x.dtype == DType::kFloat32;
   const int64_t width =
       convolution.kind == kConvInputGradient ? convolution.group_inputs() : convolution.group_outputs();
@@ -92,6 +93,12 @@ void make_channels_last(Layout& layout) {
   layout.strides[1] = 1;
   for (size_t axis = layout.shape.size(); axis-- > 2; stride *= layout.shape[axis]) layout.strides[axis] = stride;
   layout.strides[0] = stride;
+}
+
+Offsets spatial_offsets(const Layout& layout) {
+  std::vector<Offsets::Axis> axes;
+  for (size_t axis = 2; axis < layout.shape.size(); ++axis) axes.push_back({layout.shape[axis], layout.strides[axis]});
+  return Offsets(axes);
 }
 
 std::optional<Compiled> compile_convolution(const Request& request, const Pool& pool, const native::Target& target) {

@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/compile.h"
 #include "kernels/window.h"
+#include "kernels/cpu/offsets.h"
 
 namespace refluent::kernels::cpu {
 
@@ -26,6 +27,9 @@ struct Convolution {
 /// Gives [batch, channels, spatial...] dense strides with the channels innermost.
 void make_channels_last(Layout& layout);
 
+/// Where the pixels of one image lie.
+Offsets spatial_offsets(const Layout& layout);
+
 // Each of these changes the layouts of its convolution to those that the kernel takes, if it gives one.
 
 /// Products that read the windows in place. Gives nothing if the padded images would be out of all proportion.
@@ -34,6 +38,9 @@ std::optional<Compiled> compile_windowed_products(Convolution& convolution, cons
 /// With fewer multiplications. Gives nothing but for 3 x 3 filters that step by 1, or 4 x 4 ones by 2, on enough
 /// channels and pixels, and a target that has vectors.
 std::optional<Compiled> compile_winograd(Convolution& convolution, const Pool& pool, const native::Target& target);
+
+/// Products with a copy of the windows. Gives nothing but for one group, and a filter that outweighs that copy.
+std::optional<Compiled> compile_unfolded_windows(Convolution& convolution, const Pool& pool);
 
 /// An input gradient, as one product for all the taps of each window, whose results are then added into place.
 /// It suits images with too few channels to fill a vector. There must be one group.

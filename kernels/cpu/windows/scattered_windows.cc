@@ -42,12 +42,10 @@ Compiled compile_as(const Convolution& c, const Pool& pool) {
   const int64_t plane = c.window.inputs();
   const int64_t columns = channels * taps;
   const int64_t step = c.window.axes[2].stride;
-  std::vector<Offsets::Axis> pixels;
-  for (size_t axis = 2; axis < c.y.shape.size(); ++axis) pixels.push_back({c.y.shape[axis], c.y.strides[axis]});
 
   // Each image's terms are added up by the thread that made them, while they are in its cache.
   Compiled product = compile_product({.dtype = c.x.dtype,
-                                      .a_rows = Offsets(pixels),
+                                      .a_rows = spatial_offsets(c.y),
                                       .c_rows = {c.window.outputs(), columns},
                                       .a_depth = {c.group_outputs(), c.y.strides[1]},
                                       .b_depth = {c.group_outputs(), columns},

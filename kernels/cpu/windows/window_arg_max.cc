@@ -2,7 +2,8 @@
 #include <cmath>
 
 #include "kernels/cpu/compile.h"
-#include "kernels/window.h"
+#include "kernels/cpu/windows/channel_kernels.h"
+#include "kernels/cpu/windows/convolution.h"
 
 namespace refluent::kernels::cpu {
 namespace {
@@ -43,6 +44,27 @@ std::unique_ptr<Kernel> search(Windows windows, int64_t planes, int64_t plane_si
   });
 }
 
+/// For dense images whose channels are innermost.
+template <typename T>
+std::unique_ptr<Kernel> search_across_channels(Windows windows, const Layout& x, const Pool& pool) {
+  const int64_t count = std::ssize(windows.starts) - 1;
+  const int64_t all = x.shape[0] * count;
+  const int64_t channels = x.shape[1];
+  const double cycles = 0.3 * static_cast<double>(x.shape[0] * channels * std::ssize(windows.places));
+  const int64_t tasks = std::min(all, pool->tasks_for(cycles));
+  const auto find = channel_search<T>();
+  return make_kernel([=, windows = std::move(windows), image = x.strides[0]](std::byte* const* pointers) {
+    pool->run_parts(all, tasks, [&](int64_t begin, int64_t end, int64_t /*task*/) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t* const start = &windows.starts[i % count];
+        find(reinterpret_cast<const T*>(pointers[0]) + (i / count * image), channels,
+             std::span(windows.places).subspan(start[0], start[1] - start[0]),
+             reinterpret_cast<int64_t*>(pointers[1]) + (i * channels));
+      }
+    });
+  });
+}
+
 }  // namespace
 
 std::optional<Compiled> compile_window_arg_max(const Request& request, const Pool& pool) {
@@ -55,6 +77,14 @@ std::optional<Compiled> compile_window_arg_max(const Request& request, const Poo
     window.for_each_tap(i, [&](int64_t /*tap*/, int64_t place) { windows.places.push_back(place); });
     if (std::ssize(windows.places) == windows.starts.back()) return std::nullopt;
     windows.starts.push_back(std::ssize(windows.places));
+  }
+  if (runs_across_channels(input) && window.inputs() <= std::numeric_limits<int32_t>::max()) {
+    Layout x = input;
+    Layout places = request.output();
+    make_channels_last(x);
+    make_channels_last(places);
+    const auto compile = ir::dispatch_float(x.dtype, []<typename T>(T) { return &search_across_channels<T>; });
+    return Compiled{compile(std::move(windows), x, pool), 0, {x.strides}, {places.strides}};
   }
   const auto compile = ir::dispatch_float(input.dtype, []<typename T>(T) { return &search<T>; });
   return on_dense_arrays(

@@ -16,6 +16,7 @@ using Triple = std::array<int64_t, 3>;
 constexpr double kMostGrowth = 64;
 constexpr double kSmallImage = 1 << 20;
 constexpr int64_t kMostPhases = 4096;
+constexpr int64_t kLongRow = 64;
 
 /// An array as [outer, channels, depth, height, width].
 struct View {
@@ -140,8 +141,14 @@ class Builder {
       taps.slice(i, 0, axis.extent, axis.dilation);
     }
     if (!has_contiguous_channels(c.y)) make_channels_last(c.y);
+    if (!is_forward && c.window.taps() == 1 && x.channel_stride() == 1 && c.group_inputs() >= kLongRow) {
+      add_pointwise_filter_gradient(windows);
+      return true;
+    }
     if (!is_forward && c.filter.shape[0] > 1 && c.filter.strides[0] != 1) {
-      make_channels_last(c.filter);
+      // The transpose of the filter as a matrix, which is quick to turn back.
+      c.filter.strides = dense_strides(c.filter.shape);
+      c.filter.strides[0] = 0;
       for (int64_t& stride : c.filter.strides) stride *= c.filter.shape[0];
       c.filter.strides[0] = 1;
     }
@@ -166,6 +173,23 @@ class Builder {
     sequence_.append(compile_product(std::move(product), pool_),
                      {windows.address, Sequence::kSecond, Sequence::kOutput});
     return true;
+  }
+
+  /// With one tap, the pixels' channels are rows as the filter has them.
+  void add_pointwise_filter_gradient(const View& windows) {
+    Convolution& c = convolution_;
+    c.filter.strides = dense_strides(c.filter.shape);
+    Product product{.dtype = c.x.dtype,
+                    .a_batch = groups(c.group_outputs()),
+                    .b_batch = groups(c.group_inputs()),
+                    .c_batch = groups(c.group_outputs() * c.group_inputs()),
+                    .a_rows = {c.group_outputs(), 1},
+                    .c_rows = {c.group_outputs(), c.group_inputs()},
+                    .a_depth = View(c.y, {}).pixels(),
+                    .b_depth = windows.pixels(),
+                    .columns = c.group_inputs()};
+    sequence_.append(compile_product(std::move(product), pool_),
+                     {Sequence::kSecond, windows.address, Sequence::kOutput});
   }
 
   /// With a stride, the inputs fall into phases that different taps reach. Each is a convolution of the gradient.

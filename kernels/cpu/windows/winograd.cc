@@ -164,17 +164,18 @@ class Winograd {
         across_(to_.tiles_along(1)),
         tiles_in_image_(across_ * to_.tiles_along(0)),
         tiles_(tiles_in_image_ * c.images()),
-        block_(tiles_in_block()),
+        shares_block_(gives_filter_ && tiles_ * (from_.row() + to_.row()) <= 2 * from_.row() * to_.row()),
+        block_(shares_block_ ? tiles_ : tiles_in_block()),
         blocks_(ceil_divide(tiles_, block_)),
         of_inputs_(method_.for_inputs, false, c.x.dtype, from_.channels(), target),
         of_outputs_(gives_filter_ ? transposed(method_.for_outputs) : method_.for_outputs, !gives_filter_, c.x.dtype,
                     to_.channels(), target),
         of_filter_(gives_filter_ ? transposed(method_.for_filters) : method_.for_filters, gives_filter_, c.x.dtype,
                    to_.channels(), target),
-        inputs_(thread_bytes_, method_.planes(), block_, from_.row() * width_),
-        outputs_(thread_bytes_, method_.planes(), block_, to_.row() * width_),
+        inputs_(shares_block_ ? shared_bytes_ : thread_bytes_, method_.planes(), block_, from_.row() * width_),
+        outputs_(shares_block_ ? shared_bytes_ : thread_bytes_, method_.planes(), block_, to_.row() * width_),
         filter_(filter_bytes_, method_.planes(), from_.row(), to_.row() * width_),
-        product_(compile_product(describe_product(c.x.dtype), std::make_shared<ThreadPool>(1))) {
+        product_(compile_product(describe_product(c.x.dtype), shares_block_ ? pool_ : std::make_shared<ThreadPool>(1))) {
     // Each task sums a filter's gradient of its own, over so few blocks that float32 keeps its digits.
     constexpr int64_t kMostBlocksOfSum = 256;
     const double cycles = static_cast<double>(tiles_) * static_cast<double>(filter_bytes_) / 64;
@@ -189,7 +190,7 @@ class Winograd {
     table_ = take(block_ * from_.phases() * to_.phases() * 2 * method_.planes() * 8);
     frame_ = take(std::max({of_inputs_.frame_bytes(), of_outputs_.frame_bytes(), of_filter_.frame_bytes(),
                             static_cast<int64_t>(product_.scratch_bytes)}));
-    if (!gives_filter_ || tasks_ == 1) return;
+    if (!gives_filter_ || shares_block_ || tasks_ == 1) return;
     const Shape shape = {tasks_, method_.planes(), from_.row() * to_.row()};
     const int64_t pitch = filter_.pitch / width_;
     sum_ = compile_region({.shape = shape,
@@ -198,9 +199,11 @@ class Winograd {
                           pool_);
   }
 
-  /// Each thread's memory, then the transformed filter or the sum of its gradients, and then its packed form or those.
+  /// Each thread's memory, then the transformed filter or the sum of its gradients, and then its packed form, those
+  /// gradients or the shared block.
   size_t scratch_bytes() const {
-    const int64_t rest = gives_filter_ ? (tasks_ * filter_bytes_) + sum_.scratch_bytes : product_.prepared_bytes;
+    int64_t rest = gives_filter_ ? (tasks_ * filter_bytes_) + sum_.scratch_bytes : product_.prepared_bytes;
+    if (shares_block_) rest = shared_bytes_;
     return (pool_->threads() * thread_bytes_) + filter_bytes_ + rest;
   }
 
@@ -209,6 +212,11 @@ class Winograd {
     Flag failed = false;
     std::byte* const filter = pointers[3] + (pool_->threads() * thread_bytes_);
     std::byte* const rest = filter + filter_bytes_;
+    if (shares_block_) {
+      sum_shared_block(pointers, rest, filter, failed);
+      transform_filter(pointers[2], filter, pointers[3], failed);
+      return !failed;
+    }
     if (!gives_filter_) {
       transform_filter(pointers[1], filter, pointers[3], failed);
       if (product_.prepare) product_.prepare->run(std::array{rest, filter, rest, rest, rest}.data());
@@ -221,13 +229,14 @@ class Winograd {
       for (int64_t block = part_start(blocks_, tasks_, task); block < part_start(blocks_, tasks_, task + 1); ++block) {
         std::byte* const inputs = own + inputs_.start;
         std::byte* const outputs = own + outputs_.start;
-        transform_tiles(of_inputs_, from_, pointers[0], inputs_, block, own, true, failed);
+        const Tiles tiles{own, block * block_, 0, block_};
+        transform_tiles(of_inputs_, from_, pointers[0], inputs_, tiles, own, true, failed);
         if (gives_filter_) {
-          transform_tiles(of_outputs_, to_, pointers[1], outputs_, block, own, true, failed);
+          transform_tiles(of_outputs_, to_, pointers[1], outputs_, tiles, own, true, failed);
           product_.kernel->run(std::array{inputs, outputs, sum, own + frame_}.data());
         } else {
           product_.kernel->run(std::array{inputs, filter, outputs, own + frame_, rest}.data());
-          transform_tiles(of_outputs_, to_, pointers[2], outputs_, block, own, false, failed);
+          transform_tiles(of_outputs_, to_, pointers[2], outputs_, tiles, own, false, failed);
         }
       }
     });
@@ -237,6 +246,25 @@ class Winograd {
   }
 
  private:
+  /// Some rows of a block.
+  struct Tiles {
+    const std::byte* planes;
+    int64_t first_of_block, begin, end;
+  };
+
+  // Where the tiles are less than the filter, all threads work on one block of them, and none needs a sum of its own.
+  void sum_shared_block(std::byte* const* pointers, std::byte* planes, std::byte* sum, Flag& failed) const {
+    const int64_t tasks = std::min(tiles_, pool_->tasks_for(static_cast<double>(shared_bytes_) / 16));
+    pool_->run(tasks, [&](int64_t task, int thread) {
+      std::byte* const own = pointers[3] + (thread * thread_bytes_);
+      const Tiles tiles{planes, 0, part_start(tiles_, tasks, task), part_start(tiles_, tasks, task + 1)};
+      std::memset(own + zeros_, 0, discarded_ - zeros_);
+      transform_tiles(of_inputs_, from_, pointers[0], inputs_, tiles, own, true, failed);
+      transform_tiles(of_outputs_, to_, pointers[1], outputs_, tiles, own, true, failed);
+    });
+    product_.kernel->run(std::array{planes + inputs_.start, planes + outputs_.start, sum, pointers[3] + frame_}.data());
+  }
+
   // As many as fit in the cache, but enough to repay a pass over a filter that does not.
   int64_t tiles_in_block() const {
     constexpr int64_t kCachedBytes = 256 * 1024;
@@ -259,7 +287,7 @@ class Winograd {
                     .b_depth = {from_.row(), to_.row()},
                     .columns = to_.row(),
                     .b_is_invariant = !gives_filter_,
-                    .adds_to_c = gives_filter_};
+                    .adds_to_c = gives_filter_ && !shares_block_};
     if (gives_filter_) {
       std::swap(product.a_rows, product.a_depth);
       std::swap(product.c_rows, product.b_depth);
@@ -286,21 +314,21 @@ class Winograd {
   }
 
   void transform_tiles(const Transform& transform, const Images& images, const std::byte* first, const Planes& planes,
-                       int64_t block, std::byte* own, bool reads_images, Flag& failed) const {
+                       const Tiles& tiles, std::byte* own, bool reads_images, Flag& failed) const {
     auto** const table = reinterpret_cast<const std::byte**>(own + table_);
     const std::byte** end = table;
-    for (int64_t i = 0; i < block_; ++i) {
+    for (int64_t i = tiles.begin; i < tiles.end; ++i) {
       for (int64_t phase = 0; phase < images.phases(); ++phase) {
-        const std::byte* const channels = own + (phase * images.channels() * width_);
+        const std::byte* const channels = tiles.planes + (phase * images.channels() * width_);
         if (!reads_images) end = planes.list(channels, i, end);
-        end = list_pixels(images, first, (block * block_) + i, phase, own + (reads_images ? zeros_ : discarded_), end);
+        end = list_pixels(images, first, tiles.first_of_block + i, phase, own + (reads_images ? zeros_ : discarded_), end);
         if (reads_images) end = planes.list(channels, i, end);
       }
     }
     transform.run({table, end}, own + frame_, failed);
   }
 
-  /// The filter lies as [height, width, from channel, to channel].
+  /// The filter lies as [from channel, height, width, to channel].
   void transform_filter(const std::byte* filter, const std::byte* planes, std::byte* scratch, Flag& failed) const {
     const int64_t side = method_.taps();
     const int64_t taps = side * side;
@@ -318,7 +346,7 @@ class Winograd {
           for (int64_t tap = 0; tap < taps; ++tap) {
             const int64_t place = ((((tap / side * step) + (phase / 2)) * side + (tap % side)) * step) + (phase % 2);
             table[(gives_filter_ ? method_.planes() : 0) + (is_turned_ ? taps - 1 - tap : tap)] =
-                filter + (((place * rows) + row) * row_bytes);
+                filter + (((row * taps * step * step) + place) * row_bytes);
           }
           of_filter_.run(table, own + frame_, failed);
         }
@@ -330,9 +358,11 @@ class Winograd {
   const Method method_;
   const Pool pool_;
   const Images from_, to_;
-  const int64_t width_, across_, tiles_in_image_, tiles_, block_, blocks_;
+  const int64_t width_, across_, tiles_in_image_, tiles_;
+  const bool shares_block_;
+  const int64_t block_, blocks_;
   const Transform of_inputs_, of_outputs_, of_filter_;
-  int64_t thread_bytes_ = 0, filter_bytes_ = 0;
+  int64_t thread_bytes_ = 0, shared_bytes_ = 0, filter_bytes_ = 0;
   const Planes inputs_, outputs_, filter_;
   const Compiled product_;
   Compiled sum_;
@@ -363,9 +393,10 @@ std::optional<Compiled> compile_winograd(Convolution& c, const Pool& pool, const
     if (images->strides[1] != 1) make_channels_last(*images);
   }
   const bool is_turned = c.kind == ir::OpKind::kConvInputGradient;
-  const int64_t pairs = c.group_inputs() * c.group_outputs();
   const auto& [depth, height, width] = c.window.axes;
-  c.filter.strides = {is_turned ? c.group_inputs() : 1, is_turned ? 1 : c.group_outputs(), width.extent * pairs, pairs};
+  const int64_t row = is_turned ? c.group_inputs() : c.group_outputs();
+  const int64_t channel = c.window.taps() * row;
+  c.filter.strides = {is_turned ? channel : 1, is_turned ? 1 : channel, width.extent * row, row};
   const int64_t step = width.stride;
   const int64_t taps = width.extent / step;
   Images x{c.x, taps + 1, step, {-height.before, -width.before}};
