@@ -68,7 +68,11 @@ Array initial_value(const ir::Parameter& parameter, int64_t seed) {
   if (rule.kind == InitialValue::Kind::kArray) {
     const Array given = rule.array.astype(type.dtype);
     if (given.shape() == type.shape) return given.copy();
-    return kernels::reference::evaluate(ir::OpKind::kBroadcastTo, {&given, 1}, {{"sizes", type.shape}}).copy();
+    // With no copy on the way, which would leave a hole in the heap for each of an optimizer's moments.
+    Array filled = Array::uninitialized(type.dtype, type.shape);
+    if (filled.size() > 0)
+      kernels::reference::evaluate_into(ir::OpKind::kBroadcastTo, {&given, 1}, {{"sizes", type.shape}}, {&filled, 1});
+    return filled;
   }
   // A run's key folds in a counter that is never negative, so the two can never meet.
   int64_t key = ir::fold_key(seed, -1);

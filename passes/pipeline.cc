@@ -8,6 +8,7 @@
 #include "passes/narrow_slices.h"
 #include "passes/specialize.h"
 #include "passes/updates.h"
+#include "passes/repeat_elementwise.h"
 
 namespace refluent::passes {
 namespace {
@@ -32,6 +33,7 @@ constexpr std::array kPasses = {
     Pass{"sum_in_loops", on_any_device<sum_in_loops>},
     Pass{"narrow_slices", on_any_device<narrow_slices>},
     Pass{"sparse_updates", on_any_device<sparse_updates>},
+    Pass{"repeat_elementwise", on_any_device<repeat_elementwise>},
 };
 
 // Simplifying leaves dead ops, and dropping those can show that a carry never changes, which allows more of both.

@@ -186,6 +186,25 @@ TEST_CASE("Convolutions whose filters outweigh their images agree with the refer
   });
 }
 
+TEST_CASE("Depthwise convolutions agree with the reference") {
+  for_each_seed(12, [](Device& device, Draw& draw) {
+    auto [input, extent, attributes] = random_geometry(draw, true);
+    const int64_t groups = draw.pick<int64_t>({8, 27, 123});
+    attributes.set("groups", groups);
+    const DType dtype = float_type(draw);
+    check_convolutions(device, draw, draw.array(dtype, joined({2, groups}, input)),
+                       draw.array(dtype, joined({groups, 1}, extent)), attributes);
+  });
+  for_each_seed(1, [](Device& device, Draw& draw) {
+    const ir::Attributes attributes = {{"strides", ir::Integers{1, 1}},
+                                       {"dilations", ir::Integers{2, 1}},
+                                       {"padding", ir::Integers{2, 1, 2, 1}},
+                                       {"groups", 40}};
+    check_convolutions(device, draw, draw.array(DType::kFloat32, {1, 40, 45, 40}),
+                       draw.array(DType::kFloat32, {40, 1, 3, 3}), attributes);
+  });
+}
+
 TEST_CASE("Convolutions take padding, strides and dilations far larger than their images") {
   for_each_seed(2, [](Device& device, Draw& draw) {
     constexpr int64_t kHuge = 1 << 29;

@@ -1,6 +1,8 @@
 // Blocked matrix products. A block of `b` stays in the second-level cache while strips of `a` pass through the first.
 #include "kernels/cpu/products/product.h"
 
+#include <unistd.h>
+
 #include "kernels/cpu/products/product_kernels.h"
 #include "kernels/cpu/products/product_tasks.h"
 #include "kernels/cpu/regions/tile.h"
@@ -8,16 +10,24 @@
 namespace refluent::kernels::cpu {
 namespace {
 
-constexpr int64_t kBlockBytes = 192 * 1024;
 constexpr int64_t kFirstCacheBytes = 32 * 1024;
 constexpr int64_t kLeastBlockDepth = 256;
 constexpr int64_t kMostBlockDepth = 768;
 // Rows of `b` that are read in place are as many streams, and the processor prefetches only so many.
 constexpr int64_t kStreamedDepth = 32;
 constexpr int64_t kGatheredRows = 8 * kStripRows;
+// A smaller `b` is likely to be in a cache, and more lines at once would only wait for each other.
+constexpr int64_t kLeastLookaheadBytes = 512 * 1024;
+constexpr int64_t kMostLookaheadPace = 12;
 // So many blocks of the depth add up in float32. Such runs add up in float64, so the error does not grow with the
 // depth.
 constexpr int64_t kRunBlocks = 128;
+
+/// The second-level cache holds a block, and what the next is packed from.
+int64_t block_bytes() {
+  static const int64_t kBytes = std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 8 * 3, 192 * 1024, 384 * 1024);
+  return kBytes;
+}
 
 template <typename T>
 class Multiplier {
@@ -92,19 +102,21 @@ class Multiplier {
     const bool is_transposed = p.a_rows.is_contiguous() && p.rows() > 1 && p.a_depth.is_even();
     // Lines a large power of two apart evict each other, so a strip of such an `a` would not stay in the cache.
     gathers_a_ = is_transposed && p.a_depth.stride() * kSize > 256 && columns.size() > 2 * width && depth.size() > 64;
-    int64_t most_depth = std::clamp(kBlockBytes / kSize / columns.size(), kLeastBlockDepth, kMostBlockDepth);
+    int64_t most_depth = std::clamp(block_bytes() / kSize / columns.size(), kLeastBlockDepth, kMostBlockDepth);
     if (p.a_depth.size() > 1 && p.a_depth[1] != 1) most_depth = kLeastBlockDepth;
     const bool is_streamed = source_ == Source::kInPlace && !b_is_compact() && columns.size() > 2 * width;
     if (is_streamed) most_depth = kStreamedDepth;
     block_depth_ = even_blocks(depth.size(), most_depth);
     block_columns_ =
-        width * even_blocks(columns.size() / width, std::max<int64_t>(1, kBlockBytes / kSize / block_depth_ / width));
+        width * even_blocks(columns.size() / width, std::max<int64_t>(1, block_bytes() / kSize / block_depth_ / width));
     // The extra line keeps the panels from falling on the same sets of the cache.
     panel_pitch_ = round_up((source_ == Source::kPrepared ? p.depth() : block_depth_) * width, kLine) + kLine;
     if (p.a_depth.is_even()) {
       for (int64_t k = 0; k < block_depth_; ++k) even_depth_.push_back(gathers_a_ ? k * kGatheredRows : p.a_depth[k]);
     }
     if (std::is_same_v<T, float> && depth.size() > kRunBlocks * block_depth_) total_count_ = rows * block_columns_;
+    looks_ahead_ = source_ == Source::kPacked && p.b_depth.is_even() && (p.b_column_stride == 1 || p.b_depth.stride() == 1) &&
+                   p.depth() * p.columns * kSize >= kLeastLookaheadBytes;
     if (gathers_a_) copy_a_ = block_copy(kSize, {kGatheredRows, 1}, {p.a_depth.stride(), 1});
   }
 
@@ -143,6 +155,8 @@ class Multiplier {
           strip.depth = std::min(block_depth_, task.depth.end - k);
           strip.accumulates = product_.adds_to_c || (has_runs ? block % kRunBlocks : block) > 0;
           find_b(strip, pointers, own, batch, k, column);
+          Lookahead next = looks_ahead_ ? block_after(strip, task, pointers, batch, k, column) : Lookahead();
+          strip.lookahead = next.runs > 0 ? &next : nullptr;
           run_strips(strip, task, pointers, own, batch, k, column);
           const bool is_last = k + strip.depth == task.depth.end;
           if (!has_runs || (!is_last && (block + 1) % kRunBlocks != 0)) continue;
@@ -152,6 +166,25 @@ class Multiplier {
         }
       }
     }
+  }
+
+  /// The part of `b` that is packed after this one, spread over this one's arithmetic.
+  Lookahead block_after(const Strip<T>& strip, const ProductTask& task, std::byte* const* pointers, int64_t batch,
+                        int64_t k, int64_t column) const {
+    const Product& p = product_;
+    k += block_depth_;
+    if (k >= task.depth.end) k = task.depth.begin, column += block_columns_;
+    if (column >= task.columns.end) return {};
+    Offsets::Axis along{std::min(block_columns_, task.columns.end - column), p.b_column_stride};
+    Offsets::Axis across{std::min(block_depth_, task.depth.end - k), p.b_depth.stride()};
+    if (along.stride != 1) std::swap(along, across);
+    const int64_t steps = task.rows.size() / kStripRows * ceil_divide(strip.columns, kernels_.panel_width) *
+                          (strip.depth / kLookaheadDepth);
+    return {.run = pointers[1] + ((p.b_batch[batch] + p.b_depth[k] + (column * p.b_column_stride)) * kSize),
+            .runs = steps > 0 ? across.size : 0,
+            .run_bytes = along.size * kSize,
+            .run_pitch = across.stride * kSize,
+            .pace = std::min(kMostLookaheadPace, ceil_divide(across.size * ceil_divide(along.size, kLine), steps + 1))};
   }
 
   /// Adds the sums of a run to the totals. After the last, those take their place.
@@ -249,7 +282,7 @@ class Multiplier {
   std::vector<ProductTask> tasks_;
   int64_t block_depth_ = 0, block_columns_ = 0, panel_pitch_ = 0;
   int64_t total_count_ = 0;  // For each thread, if the depth has several runs.
-  bool gathers_a_ = false;
+  bool gathers_a_ = false, looks_ahead_ = false;
   BlockCopy copy_a_ = nullptr;
   std::vector<int64_t> even_depth_;  // The offsets in `a` within any one block.
 };

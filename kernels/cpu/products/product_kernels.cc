@@ -29,6 +29,17 @@ HWY_NOINLINE void store_edge(const Strip<T>& strip, int64_t place, const T* sums
   }
 }
 
+HWY_INLINE void look_ahead(Lookahead& ahead) {
+  constexpr int kIntoSecondCache = 2;
+  for (int64_t i = 0; i < ahead.pace && ahead.runs > 0; ++i) {
+    __builtin_prefetch(ahead.run + ahead.done, 0, kIntoSecondCache);
+    if ((ahead.done += 64) < ahead.run_bytes) continue;
+    ahead.run += ahead.run_pitch;
+    ahead.done = 0;
+    --ahead.runs;
+  }
+}
+
 /// The part of a strip that one panel gives, in registers.
 template <typename T, int kRows, int kVectors>
 class Sums {
@@ -47,6 +58,7 @@ class Sums {
         const int64_t next = *offset + strip.a_step;
         HWY_UNROLL(8)
         for (int i = 0; i < kRows; ++i) hwy::Prefetch(a[i] + next);
+        if (strip.lookahead != nullptr) look_ahead(*strip.lookahead);
         for (const int64_t* const stop = offset + kFloatsInLine; offset != stop; offset += 4) {
           HWY_UNROLL(4)
           for (int k = 0; k < 4; ++k, b += pitch) add_terms(a, offset[k], b);
@@ -74,7 +86,7 @@ class Sums {
   }
 
  private:
-  static constexpr int64_t kFloatsInLine = 16;
+  static constexpr int64_t kFloatsInLine = kLookaheadDepth;
 
   HWY_INLINE void add_terms(const T* const (&a)[kRows], int64_t offset, const T* b) {
     HWY_UNROLL(8)
@@ -105,7 +117,10 @@ HWY_NOINLINE void multiply_panels(const Strip<T>& strip, const T* panels, int64_
     for (int64_t column = first; column < end; column += kWidth, panel += strip.panel_pitch) {
       const int64_t place = (number * strip.c_step) + column;
       HWY_UNROLL(8)
-      for (int i = 0; i < kRows; ++i) hwy::Prefetch(strip.c[i] + place);
+      for (int i = 0; i < kRows; ++i) {
+        HWY_UNROLL(8)
+        for (int64_t j = 0; j < kWidth; j += 64 / sizeof(T)) hwy::Prefetch(strip.c[i] + place + j);
+      }
       Sums<T, kRows, kVectors> sums;
       sums.compute(strip, a, panel);
       sums.store(strip, place, strip.columns - column);

@@ -12,6 +12,15 @@ namespace refluent::kernels::cpu {
 /// The most rows of a product that are computed together, in registers.
 inline constexpr int64_t kStripRows = 6;
 
+/// Runs of memory that will be needed next. Strips ask for a few lines as they go, so the wait is hidden by arithmetic.
+struct Lookahead {
+  const std::byte* run = nullptr;
+  int64_t runs = 0, run_bytes = 0, run_pitch = 0;
+  int64_t done = 0;  // Bytes of this run.
+  int64_t pace = 0;  // Lines for each `kLookaheadDepth` of the depth.
+};
+inline constexpr int64_t kLookaheadDepth = 16;
+
 /// c[i][j] = the sum over k of a[i][a_depth[k]] * b(k, j), for a few rows i.
 /// `b` is in panels, each some vectors wide. Its rows can be read up to a whole number of vectors.
 template <typename T>
@@ -25,6 +34,7 @@ struct Strip {
   /// How many strips to compute. Each lies so much further than the last, and one more is prefetched.
   int64_t count, a_step, c_step;
   bool accumulates;  // Adds to `c`, where it would otherwise overwrite it.
+  Lookahead* lookahead = nullptr;
 };
 
 /// c[i * c_pitch] = the dot product of `vector` with row i of `matrix`. Both are contiguous in depth.

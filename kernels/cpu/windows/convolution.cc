@@ -50,6 +50,7 @@ std::optional<Compiled> compile_onednn_in_parts(Convolution& convolution, const 
 std::optional<Compiled> choose(Convolution& convolution, const Pool& pool, const native::Target& target) {
   if (auto compiled = compile_winograd(convolution, pool, target)) return compiled;
   if (auto compiled = compile_unfolded_windows(convolution, pool)) return compiled;
+  if (auto compiled = compile_depthwise_filter_gradient(convolution, pool)) return compiled;
   const bool is_single = convolution.x.dtype == DType::kFloat32;
   const int64_t width =
       convolution.kind == kConvInputGradient ? convolution.group_inputs() : convolution.group_outputs();
@@ -93,6 +94,12 @@ void make_channels_last(Layout& layout) {
   layout.strides[1] = 1;
   for (size_t axis = layout.shape.size(); axis-- > 2; stride *= layout.shape[axis]) layout.strides[axis] = stride;
   layout.strides[0] = stride;
+}
+
+std::pair<int64_t, int64_t> reach(const WindowGeometry::Axis& axis, int64_t tap) {
+  const int64_t first = ceil_divide(std::max<int64_t>(0, -axis.place(0, tap)), axis.stride);
+  const int64_t end = ceil_divide(std::max<int64_t>(0, axis.input - axis.place(0, tap)), axis.stride);
+  return {first, std::min(end, axis.output)};
 }
 
 Offsets spatial_offsets(const Layout& layout) {

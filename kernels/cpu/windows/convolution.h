@@ -30,6 +30,9 @@ void make_channels_last(Layout& layout);
 /// Where the pixels of one image lie.
 Offsets spatial_offsets(const Layout& layout);
 
+/// The windows along one axis that put one tap inside the image: the first, and the end.
+std::pair<int64_t, int64_t> reach(const WindowGeometry::Axis& axis, int64_t tap);
+
 // Each of these changes the layouts of its convolution to those that the kernel takes, if it gives one.
 
 /// Products that read the windows in place. Gives nothing if the padded images would be out of all proportion.
@@ -45,6 +48,9 @@ std::optional<Compiled> compile_unfolded_windows(Convolution& convolution, const
 /// An input gradient, as one product for all the taps of each window, whose results are then added into place.
 /// It suits images with too few channels to fill a vector. There must be one group.
 Compiled compile_scattered_windows(Convolution& convolution, const Pool& pool);
+
+/// A filter's gradient, with vectors across the channels. Gives nothing unless each of many channels is a group.
+std::optional<Compiled> compile_depthwise_filter_gradient(Convolution& convolution, const Pool& pool);
 
 /// Float32 only. Gives nothing unless oneDNN has fast code for it.
 std::optional<Compiled> compile_onednn_convolution(Convolution& convolution, const Pool& pool);

@@ -6,13 +6,6 @@
 namespace refluent::kernels::cpu {
 namespace {
 
-/// The windows along one axis that put one tap inside the image.
-std::pair<int64_t, int64_t> reach(const WindowGeometry::Axis& axis, int64_t tap) {
-  const int64_t first = ceil_divide(std::max<int64_t>(0, -axis.place(0, tap)), axis.stride);
-  const int64_t end = ceil_divide(std::max<int64_t>(0, axis.input - axis.place(0, tap)), axis.stride);
-  return {first, std::min(end, axis.output)};
-}
-
 /// Windows in a line that each add one tap to the image.
 struct Run {
   int64_t from, to, count;

@@ -52,7 +52,7 @@ std::unique_ptr<Kernel> search_across_channels(Windows windows, const Layout& x,
   const int64_t channels = x.shape[1];
   const double cycles = 0.3 * static_cast<double>(x.shape[0] * channels * std::ssize(windows.places));
   const int64_t tasks = std::min(all, pool->tasks_for(cycles));
-  const auto find = channel_search<T>();
+  const auto find = channel_kernels<T>().search;
   return make_kernel([=, windows = std::move(windows), image = x.strides[0]](std::byte* const* pointers) {
     pool->run_parts(all, tasks, [&](int64_t begin, int64_t end, int64_t /*task*/) {
       for (int64_t i = begin; i < end; ++i) {
