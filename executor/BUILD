@@ -31,6 +31,15 @@ cc_library(
 ]
 
 cc_library(
+    name = "device_arrays",
+    hdrs = ["device_arrays.h"],
+    deps = [
+        ":executor",
+        "//kernels:exchange",
+    ],
+)
+
+cc_library(
     name = "code",
     srcs = glob(
         [

@@ -5,6 +5,7 @@
 #include "base/interruption.h"
 #include "base/random.h"
 #include "executor/arguments.h"
+#include "executor/device_arrays.h"
 #include "executor/interpreter.h"
 #include "executor/nan_search.h"
 #include "executor/records.h"
@@ -15,6 +16,7 @@
 #include "passes/order_collectives.h"
 #include "passes/unsigned_types.h"
 #include "program/builder.h"
+#include "program/names.h"
 
 namespace refluent::execution {
 namespace {
@@ -43,6 +45,15 @@ std::shared_ptr<ir::Graph> signed_clone(const Program& program) {
 void restore_type(Fetched& fetched, DType dtype) {
   if (fetched.valid()) static_cast<Array&>(fetched) = fetched.bitcast(dtype);
   for (Fetched& step : fetched.steps) restore_type(step, dtype);
+}
+
+// A feed may lie on the device, but only the host converts types and interprets.
+Feed usable_feed(const Context& context, const ir::Graph& graph, Feed feed, bool plans) {
+  for (auto& [name, array] : feed) {
+    const Value* input = ir::find_declared(graph, name);
+    if (!plans || (input != nullptr && input->type.dtype != array.dtype())) array = context.on_host(array);
+  }
+  return feed;
 }
 
 int64_t draws_so_far(const std::string& name, const ScopeTransaction& transaction) {
@@ -285,7 +296,9 @@ std::vector<Fetched> PreparedRun::run_in(ScopeTransaction& transaction, const Fe
   Runner* const runner = plans ? &choose_runner(transaction) : nullptr;
   // Where the run wants the parameters, if not on the host.
   kernels::Memory* memory = plans && context_.stream != nullptr ? &context_.stream->memory() : nullptr;
-  Arrays arguments = gather_arguments(feed, transaction, memory);
+  Arrays arguments = context_.stream == nullptr
+                         ? gather_arguments(feed, transaction, memory)
+                         : gather_arguments(usable_feed(context_, written_, feed, plans), transaction, memory);
   if (draws_) add_random_keys(arguments, transaction);
 
   Runner::Outcome outcome;
@@ -336,12 +349,14 @@ std::vector<Fetched> PreparedRun::run_in(ScopeTransaction& transaction, const Fe
   return results;
 }
 
-// The fetches, on the host, and then the updates.
+// The fetches, as a rule on the host, and then the updates.
 std::vector<Fetched> PreparedRun::collect(Arrays results) const {
   const size_t parts = wanted_.size() - updated_.size();
   // This also waits for the kernels, so any failure comes before the commit.
   if (context_.stream != nullptr) {
-    std::ranges::move(context_.stream->download(std::span(results).first(parts)), results.begin());
+    const bool stay =
+        ResultsOnDevice::are_wanted(*context_.options) && !exposed_.function && parts == part_counts_.size();
+    std::ranges::move(context_.stream->download(std::span(results).first(stay ? 0 : parts)), results.begin());
   }
   std::vector<Fetched> collected;
   collected.reserve(part_counts_.size() + updated_.size());

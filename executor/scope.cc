@@ -60,10 +60,8 @@ Array Scope::get(const std::string& name) const {
 
 void Scope::set(const std::string& name, const Array& value) const {
   if (!value.valid()) ir::fail("'{}' cannot be set to an array that holds nothing", name);
-  auto own = std::make_shared<Stored>(value.copy());
-  const ScopeTransaction writing(*this, true);
-  state_->values[name] = std::move(own);
-  ++state_->locks->revision;
+  Stored own{value.copy()};
+  ScopeTransaction(*this, true).set(name, std::move(own));
 }
 
 std::vector<std::string> Scope::names() const {
@@ -139,6 +137,11 @@ const Stored* ScopeTransaction::peek(const std::string& name) const {
 ScopeTransaction::Slot& ScopeTransaction::slot_for(const std::string& name) {
   Slot* slot = state_.find(name);
   return slot != nullptr ? *slot : additions_[name];
+}
+
+void ScopeTransaction::set(const std::string& name, Stored value) {
+  state_.values[name] = std::make_shared<Stored>(std::move(value));
+  ++state_.locks->revision;
 }
 
 void ScopeTransaction::stage(const std::string& name, Array value, kernels::Memory* memory) {

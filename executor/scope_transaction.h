@@ -50,6 +50,9 @@ class ScopeTransaction {
   /// The value where it lies, or null. Only for a transaction that writes.
   const Stored* peek(const std::string& name) const;
 
+  /// At once, and in this scope itself, as `Scope::set` does.
+  void set(const std::string& name, Stored value);
+
   /// Stages a value, which nothing else may share, for the scope that holds the name; or else for this one.
   void stage(const std::string& name, Array value, kernels::Memory* memory = nullptr);
   /// Makes `name` one more name for the value that `other` has once all else is committed.

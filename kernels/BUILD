@@ -45,12 +45,19 @@ cc_library(
 )
 
 cc_library(
+    name = "exchange",
+    hdrs = ["exchange.h"],
+    deps = ["//base"],
+)
+
+cc_library(
     name = "plugin",
     srcs = ["plugin.cc"],
     hdrs = ["plugin.h"],
     linkopts = ["-ldl"],
     deps = [
         ":communicator",
+        ":exchange",
         ":kernels",
         "//graph",
     ],

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "graph/messages.h"
+#include "kernels/exchange.h"
 
 namespace refluent::kernels {
 namespace {
@@ -21,6 +22,25 @@ void* entry_of(const std::string& file, const char* name) {
   return library != nullptr ? dlsym(library, name) : nullptr;
 }
 
+void* entry_of_cuda(const char* name) {
+  const std::string file = file_of("REFLUENT_CUDA_PLUGIN", "librefluent_cuda.so");
+  void* entry = entry_of(file, name);
+  if (entry == nullptr) {
+    const std::string reason = dlerror();
+    if (reason.starts_with(file)) {
+      ir::fail(
+          "the device 'cuda' needs a plug-in, which cannot be loaded: {}\n  Only a build with the CUDA 13 toolkit has "
+          "it. See docs/gpu.md.",
+          reason);
+    }
+    ir::fail(
+        "the device 'cuda' needs CUDA 13's runtime, NVRTC and cuBLASLt: {}\n  Install refluent[cuda], or add their "
+        "folder to LD_LIBRARY_PATH.",
+        reason);
+  }
+  return entry;
+}
+
 }  // namespace
 
 Compiled compile_with_lapack(const Request& request, int threads) {
@@ -35,23 +55,16 @@ Compiled compile_with_lapack(const Request& request, int threads) {
 }
 
 std::unique_ptr<Device> make_cuda_device(bool allow_tf32) {
-  const std::string file = file_of("REFLUENT_CUDA_PLUGIN", "librefluent_cuda.so");
-  void* entry = entry_of(file, "refluent_make_device");
-  if (entry == nullptr) {
-    const std::string reason = dlerror();
-    if (reason.starts_with(file)) {
-      ir::fail(
-          "the device 'cuda' needs a plug-in, which cannot be loaded: {}\n  Only a build with the CUDA 13 toolkit has "
-          "it. See docs/gpu.md.",
-          reason);
-    }
-    ir::fail(
-        "the device 'cuda' needs CUDA 13's runtime, NVRTC and cuBLASLt: {}\n  Install refluent[cuda], or add their "
-        "folder to LD_LIBRARY_PATH.",
-        reason);
-  }
+  void* entry = entry_of_cuda("refluent_make_device");
   return std::unique_ptr<Device>(
       reinterpret_cast<decltype(&refluent_make_device)>(entry)({&communicator(), allow_tf32}));
+}
+
+Exchange& cuda_exchange() {
+  using Open = Exchange*(int local_rank);
+  static Exchange* const kExchange =
+      reinterpret_cast<Open*>(entry_of_cuda("refluent_open_exchange"))(communicator().local_rank());
+  return *kExchange;
 }
 
 }  // namespace refluent::kernels

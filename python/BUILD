@@ -5,6 +5,7 @@ cc_headers(
     deps = [
         "//:refluent",
         "//base:interruption",
+        "//executor:device_arrays",
         "//executor:scope_contents",
         "//graph",
         "//interop",

@@ -10,6 +10,7 @@
 #include "ops/manipulation.h"
 #include "ops/support.h"
 #include "program/weak_types.h"
+#include "python/device_arrays.h"
 
 namespace refluent::python {
 namespace {
@@ -284,7 +285,9 @@ Sizes Converter<Sizes>::from(const Argument& argument) {
   return sizes;
 }
 
-ArraysByName Converter<ArraysByName>::from(const Argument& argument) {
+ArraysByName Converter<ArraysByName>::from(const Argument& argument) { return feed_of(argument, keeping_unsigned); }
+
+ArraysByName feed_of(const Argument& argument, const std::function<Array(const Argument&)>& convert) {
   ArraysByName arrays;
   if (argument.value.is_none()) return arrays;
   const bool is_dict = nb::isinstance<nb::dict>(argument.value);
@@ -295,7 +298,7 @@ ArraysByName Converter<ArraysByName>::from(const Argument& argument) {
     const Variable* input = as_variable(key);
     const std::string name =
         input != nullptr ? input->name() : argument.call.get<std::string>(key, "each key of the feed");
-    if (!arrays.emplace(name, keeping_unsigned({value, "the feed for '" + name + "'", argument.call})).second) {
+    if (!arrays.emplace(name, convert({value, "the feed for '" + name + "'", argument.call})).second) {
       throw Error("'" + name + "' is fed twice: by its name, and by its variable");
     }
   }

@@ -1,18 +1,20 @@
 // Scopes and runs. Each releases the global interpreter lock before it takes any of its own: a run that holds one may
 // be waiting for Python's, to check for signals.
 #include "base/error.h"
+#include "executor/device_arrays.h"
 #include "executor/executor.h"
 #include "python/binding.h"
+#include "python/device_arrays.h"
 #include "python/running.h"
 
 namespace refluent::python {
 namespace {
 
-nb::object to_result(const Fetched& fetched) {
-  if (fetched.valid()) return to_numpy(fetched);
+nb::object to_result(const Fetched& fetched, bool is_on_device) {
+  if (fetched.valid()) return is_on_device ? to_device_array(fetched) : to_numpy(fetched);
   if (fetched.steps.empty()) return nb::none();
   nb::list steps;
-  for (const Fetched& step : fetched.steps) steps.append(to_result(step));
+  for (const Fetched& step : fetched.steps) steps.append(to_result(step, is_on_device));
   return steps;
 }
 
@@ -27,8 +29,9 @@ class FetchList {
 
   const std::vector<Fetch>& targets() const { return targets_; }
 
-  nb::object result(const std::vector<Fetched>& fetched) {
-    for (size_t i = 0; i < fetched.size(); ++i) places_[i].first[places_[i].second] = to_result(fetched[i]);
+  nb::object result(const std::vector<Fetched>& fetched, bool is_on_device) {
+    for (size_t i = 0; i < fetched.size(); ++i)
+      places_[i].first[places_[i].second] = to_result(fetched[i], is_on_device);
     return root_[0];
   }
 
@@ -67,15 +70,25 @@ class FetchList {
 };
 
 nb::object run(const Runner& self, const Program& program, nb::handle feed, nb::handle fetch, const Scope* scope,
-               bool commit, std::optional<int64_t> seed) {
+               bool commit, std::optional<int64_t> seed, bool on_device) {
+  if (on_device && !self.is_on_gpu) throw Error("on_device=True needs an executor of the device 'cuda'");
   const Call call;
-  const Feed arrays = call.get<Feed>(feed, "feed");
+  bool exchanges = on_device;
+  const Feed arrays = feed_of({feed, "feed", call}, [&](const Argument& argument) {
+    std::optional<Array> lent = self.is_on_gpu ? borrow_from_gpu(argument) : std::nullopt;
+    exchanges |= lent.has_value();
+    return lent ? *std::move(lent) : keeping_unsigned(argument);
+  });
   FetchList fetches(call, fetch);
   const Program copy = snapshot_of(program);
-  return fetches.result(unlocked([&] {
-    return self.executor.run(copy, arrays, fetches.targets(), scope != nullptr ? *scope : self.scope,
-                             {.commit = commit, .seed = seed});
-  }));
+  const RunOptions options{.commit = commit, .seed = seed};
+  std::optional<execution::ResultsOnDevice> wanted;
+  if (on_device) wanted.emplace(options);
+  const std::vector<Fetched> fetched = unlocked([&] {
+    if (exchanges) kernels::cuda_exchange().settle();
+    return self.executor.run(copy, arrays, fetches.targets(), scope != nullptr ? *scope : self.scope, options);
+  });
+  return fetches.result(fetched, on_device);
 }
 
 /// A name, or the parameter that has it.
@@ -107,11 +120,24 @@ void bind_scope(nb::module_& module) {
           [](const Scope& self, nb::handle key, nb::handle value) {
             const Call call;
             const std::string name = key_of(call, key);
-            const auto array = call.get<Array>(value, "the value for '" + name + "'");
+            const std::string role = "the value for '" + name + "'";
+            // No parameter is unsigned, and the host converts those.
+            if (const std::optional<Array> lent = borrow_from_gpu({value, role, call});
+                lent && !is_unsigned(lent->dtype()))
+              return unlocked([&] { execution::set_on_device(self, name, *lent); });
+            const auto array = call.get<Array>(value, role);
             unlocked([&] { self.set(name, array); });
           },
           nb::sig("def __setitem__(self, name: str | refluent.Variable, value: numpy.typing.ArrayLike, /) -> None"),
           "Stores a copy here, hiding any value in a parent.")
+      .def(
+          "on_device",
+          [](const Scope& self, nb::handle key) {
+            const std::string name = key_of({}, key);
+            return to_device_array(unlocked([&] { return execution::get_on_device(self, name); }));
+          },
+          nb::sig("def on_device(self, name: str | refluent.Variable, /) -> refluent.DeviceArray"),
+          "A copy of the value on the GPU.")
       .def(
           "__contains__",
           [](const Scope& self, nb::handle key) {
@@ -143,6 +169,7 @@ void bind_scope(nb::module_& module) {
 
 void bind_executor(nb::module_& module) {
   using nb::literals::operator""_a;
+  bind_device_arrays(module);
   bind_scope(module);
   nb::class_<Runner>(module, "Executor", "Compiles programs on first use, and runs them.")
       .def(
@@ -155,7 +182,7 @@ void bind_executor(nb::module_& module) {
                           .check_numerics = check_numerics,
                           .disabled_passes = Call().get<std::vector<std::string>>(disabled_passes, "disabled_passes"),
                           .allow_tf32 = allow_tf32}),
-                Scope()};
+                Scope(), device == "cuda"};
           },
           "device"_a = "cpu", "threads"_a = nb::none(), "check_numerics"_a = false, "disabled_passes"_a = nb::tuple(),
           "allow_tf32"_a = false,
@@ -166,19 +193,21 @@ void bind_executor(nb::module_& module) {
           "`disabled_passes` names optimisations to leave out, for tracking down a fault.\n"
           "`allow_tf32` lets a GPU round the factors of float32 products and convolutions to 10 bits.")
       .def_ro("scope", &Runner::scope, "The scope for runs that name none.")
-      .def("run", run, "program"_a, "feed"_a = nb::none(), "fetch"_a = nb::none(), "scope"_a = nb::none(),
-           nb::kw_only(), "commit"_a = true, "seed"_a = nb::none(),
-           nb::sig(
-               "def run(self, program: refluent.Program, feed: refluent.typing.Feed | None = None, fetch: "
-               "refluent.typing.Fetch | None = None, "
-               "scope: refluent.Scope | None = None, *, commit: bool = True, seed: int | None = None) -> typing.Any"),
-           "Computes the fetches and the program's updates, then stores all of the updates or, if it fails, none.\n\n"
-           "`fetch` is a variable, a name, or nested lists and dictionaries of those, and the result nests alike. A "
-           "value\n"
-           "from a loop's body has a leading axis for the loop, or is a list if its steps differ in shape. One from a\n"
-           "branch that did not run is None. With `commit=False` the scope stays as it is.\n\n"
-           "`seed` takes the place of the program's, so that parallel chains differ.\n\n"
-           "Other threads go on during the run, but must not change the fed arrays.");
+      .def(
+          "run", run, "program"_a, "feed"_a = nb::none(), "fetch"_a = nb::none(), "scope"_a = nb::none(), nb::kw_only(),
+          "commit"_a = true, "seed"_a = nb::none(), "on_device"_a = false,
+          nb::sig("def run(self, program: refluent.Program, feed: refluent.typing.Feed | None = None, fetch: "
+                  "refluent.typing.Fetch | None = None, "
+                  "scope: refluent.Scope | None = None, *, commit: bool = True, seed: int | None = None, on_device: "
+                  "bool = False) -> typing.Any"),
+          "Computes the fetches and the program's updates, then stores all of the updates or, if it fails, none.\n\n"
+          "`fetch` is a variable, a name, or nested lists and dictionaries of those, and the result nests alike. A "
+          "value\n"
+          "from a loop's body has a leading axis for the loop, or is a list if its steps differ in shape. One from a\n"
+          "branch that did not run is None. With `commit=False` the scope stays as it is.\n\n"
+          "`seed` takes the place of the program's, so that parallel chains differ. With `on_device=True` the results\n"
+          "are `DeviceArray`s, which stay on the GPU.\n\n"
+          "Other threads go on during the run, but must not change the fed arrays.");
 }
 
 }  // namespace refluent::python

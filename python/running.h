@@ -13,6 +13,7 @@ namespace refluent::python {
 struct Runner {
   Executor executor;
   Scope scope;
+  bool is_on_gpu = false;
 };
 
 /// Call it once, as the module loads.

@@ -1,1 +1,1 @@
-{ global: refluent_make_device; local: *; };
+{ global: refluent_make_device; refluent_open_exchange; local: *; };

@@ -83,9 +83,16 @@ void Gpu::release(std::byte* start) {
 }
 
 bool Gpu::holds(const Array& array) const {
-  const std::scoped_lock lock(mutex_);
-  const auto found = starts_by_end_.upper_bound(array.bytes());
-  return found != starts_by_end_.end() && !std::less()(static_cast<const std::byte*>(array.bytes()), found->second);
+  if (array.bytes() == nullptr) return false;
+  {
+    const std::scoped_lock lock(mutex_);
+    const auto found = starts_by_end_.upper_bound(array.bytes());
+    if (found != starts_by_end_.end() && !std::less()(static_cast<const std::byte*>(array.bytes()), found->second))
+      return true;
+  }
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, array.bytes()), "place an array");
+  return attributes.type == cudaMemoryTypeDevice && attributes.device == number_;
 }
 
 Array Gpu::upload(const Array& array) {

@@ -18,11 +18,13 @@ class Gpu final : public Memory {
 
   /// CUDA's calls go to the GPU that their thread last chose.
   void make_current() const;
+  int number() const { return number_; }
   const Compiler& compiler() const { return compiler_; }
   /// No other GPU has the same, on any machine.
   std::array<int64_t, 2> identity() const;
 
   Array allocate(DType dtype, Shape shape) override;
+  /// Also what another library has allocated on this GPU.
   bool holds(const Array& array) const override;
   Array upload(const Array& array) override;
   Array download(const Array& array) override;

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -14,7 +15,7 @@
 #include <utility>
 #include <vector>
 
-using Work = std::vector<std::function<void()>>;
+using Work = std::deque<std::function<void()>>;
 
 struct CUgraph_st {
   std::shared_ptr<Work> work = std::make_shared<Work>();
@@ -27,6 +28,10 @@ struct CUstream_st {
   cudaGraph_t capture = nullptr;
   bool is_spoiled = false;  // Its capture.
   bool is_stalled = false;
+};
+struct CUevent_st {
+  cudaStream_t stream = nullptr;
+  std::shared_ptr<bool> has_happened;
 };
 
 namespace emulator {
@@ -81,13 +86,21 @@ thread_local bool is_capturing = false;
 cudaStream_t resolve(cudaStream_t stream) {
   thread_local CUstream_st own;
   if (stream == cudaStreamPerThread) return &own;
+  static CUstream_st legacy;
+  if (stream == cudaStreamLegacy) return &legacy;
   require(machine.streams.contains(stream), "a stream must exist");
   return stream;
 }
 
+void run_next(cudaStream_t stream) {
+  const std::function<void()> work = std::move(stream->queued.front());
+  stream->queued.pop_front();
+  work();
+}
+
 void drain(cudaStream_t stream) {
   require(!stream->is_stalled, "waiting for a stalled stream would never end");
-  for (const auto& work : std::exchange(stream->queued, {})) work();
+  while (!stream->queued.empty()) run_next(stream);
 }
 
 int visible_gpus() {
@@ -205,6 +218,17 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
 }
 
 cudaError_t cudaSetDevice(int device) { return device < visible_gpus() ? cudaSuccess : cudaErrorInvalidDevice; }
+cudaError_t cudaGetDevice(int* device) {
+  *device = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
+  const std::scoped_lock lock(machine.mutex);
+  *attributes = {.type = machine.device.hold(flip(address), 0) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered};
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 
 cudaError_t cudaMalloc(void** address, size_t bytes) {
@@ -278,6 +302,33 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   drain(resolve(stream));
   machine.streams.erase(stream);
   delete stream;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  *event = new CUevent_st();
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  require_no_capture();
+  const std::scoped_lock lock(machine.mutex);
+  *event = {resolve(stream), std::make_shared<bool>(false)};
+  event->stream->queued.emplace_back([flag = event->has_happened] { *flag = true; });
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  require_no_capture();
+  const std::scoped_lock lock(machine.mutex);
+  resolve(stream)->queued.emplace_back([recorded = *event] {
+    while (!*recorded.has_happened) run_next(recorded.stream);
+  });
   return cudaSuccess;
 }
 
