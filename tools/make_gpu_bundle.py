@@ -19,6 +19,7 @@ SOURCES = [
     "benchmarks/*.py",
     "tests/acceptance/*.py",
     "tests/kernels/cuda/*.py",
+    "tests/ops/test_unsigned.py",
     "tests/support/*.py",
 ]
 # pytest and what it imports. All are plain Python.
@@ -26,7 +27,7 @@ TEST_RUNNER = ["pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "p
 
 
 def add_package(site: Path, cache: Path) -> None:
-    """Installs a wheel as `pip install --target` would, and the kernels' tests beside its binary."""
+    """Installs a wheel as `pip install --target` would, and the tests' binaries beside its own."""
     stage, wheel = ROOT / "build/stage", site.with_name(f"{package_metadata.stem()}-py3-none-any.whl")
     make_wheel(stage, wheel, cache, zipfile.ZIP_STORED)
     shutil.unpack_archive(wheel, site, "zip")
@@ -38,6 +39,8 @@ def add_package(site: Path, cache: Path) -> None:
     libraries = PrivateLibraries([stage / "refluent/lib/librefluent.so", stage / "librefluent_lapack.so"], cache)
     tests = ROOT / "bazel-bin/tests/kernels/kernels_test"
     libraries.relink(tests, site / "bin" / tests.name, ["$ORIGIN", "$ORIGIN/../refluent/lib"])
+    counter = ROOT / "bazel-bin/tests/kernels/cuda/counter/libcounter.so"
+    shutil.copyfile(counter, site / "bin" / counter.name)
     for name, path in dependencies([tests]).items():
         if name.startswith("libCatch2"):
             libraries.relink(path, site / "bin" / name, ["$ORIGIN", "$ORIGIN/../refluent/lib"])
