@@ -9,8 +9,8 @@ namespace refluent::execution {
 namespace {
 
 constexpr size_t kMostHostBytes = size_t{64} << 20U;
-// Freeing a device's memory waits for all of its work, so far more is kept.
-constexpr size_t kMostDeviceBytes = size_t{1} << 30U;
+// Freeing a device's memory waits for all of its work, so this share of it may be kept.
+constexpr size_t kSharesOfDevice = 4;
 constexpr size_t kMostArrays = 4096;
 
 // By size and then address: a run that repeats is given the addresses that it had, and so can replay its recordings.
@@ -31,7 +31,7 @@ struct ArrayPool::Shelf {
 };
 
 ArrayPool::ArrayPool(kernels::Memory* memory) : memory_(memory), shelf_(std::make_shared<Shelf>()) {
-  shelf_->most_bytes = memory != nullptr ? kMostDeviceBytes : kMostHostBytes;
+  shelf_->most_bytes = memory != nullptr ? memory->capacity() / kSharesOfDevice : kMostHostBytes;
 }
 
 Array ArrayPool::allocate(DType dtype, const Shape& shape) {

@@ -43,8 +43,9 @@ void Context::configure(const ExecutorOptions& chosen) {
   } else {
     ir::fail("there is no device '{}'. The devices are 'cpu', 'cuda' and 'reference'.", chosen.device);
   }
-  compiled = std::make_unique<KernelCache>(*device);
   stream = device->stream();
+  const bool composes = stream != nullptr && !disabled_passes.contains("native");
+  compiled = std::make_unique<KernelCache>(*device, composes ? &stream->composer() : nullptr);
   if (stream != nullptr) pool = ArrayPool(&stream->memory());
 }
 

@@ -115,7 +115,8 @@ class Execution final : LoopHost {
     call(step);
     if (stream_ != nullptr) stream_->wait();
     const Clock::duration duration = std::max(Clock::now() - start - time_to_read_clock(), Clock::duration(1));
-    if (step.compiled_loop == nullptr) return trace(*step.source, step.ops, step.call, start, duration, step.fallback);
+    if (step.compiled_loop == nullptr || stream_ != nullptr)
+      return trace(*step.source, step.ops, step.call, start, duration, step.fallback);
 
     // Its lines are interleaved instruction by instruction, so no clock can part them.
     std::vector<double> cycles;

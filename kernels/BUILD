@@ -11,6 +11,7 @@ cc_library(
     ],
     hdrs = [
         "attention_call.h",
+        "composer.h",
         "device.h",
         "matrix_errors.h",
         "row_calls.h",

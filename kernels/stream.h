@@ -10,6 +10,9 @@
 
 namespace refluent::kernels {
 
+class Composer;
+class Kernel;
+
 /// A device's memory. An array that it holds has a type, a shape and an address, but the host cannot touch its
 /// elements. It lasts as long as the process. Any thread may use it, and each call is done when it returns.
 class Memory {
@@ -17,6 +20,8 @@ class Memory {
   /// Aligned to at least 256 bytes. Exhausted memory is an `Error`.
   virtual Array allocate(DType dtype, Shape shape) = 0;
   virtual bool holds(const Array& array) const = 0;
+  /// In bytes, used or not.
+  virtual size_t capacity() const = 0;
 
   /// Copies to the device, and from it. No stream may be writing the array.
   virtual Array upload(const Array& array) = 0;
@@ -42,11 +47,12 @@ class Stream {
   virtual ~Stream() = default;
 
   virtual Memory& memory() const = 0;
+  virtual Composer& composer() = 0;
 
   /// Comes first in each run, on the run's thread.
   virtual void start() = 0;
-  /// Makes ready the kernels that were compiled since the last call, which is quicker for many at once.
-  virtual void load_kernels() = 0;
+  /// Must come before a kernel's first run. It is quicker for many at once.
+  virtual void load_kernels(std::span<const Kernel* const> kernels) = 0;
 
   /// The host's array may change as soon as this returns.
   virtual void upload(std::byte* to, const Array& from) = 0;

@@ -13,6 +13,14 @@ struct Lifetime {
   int last = 0;
 };
 
+/// What is known of one of a plan's buffers while its steps are made.
+struct BufferUse {
+  int home;  // Itself, or the buffer that it points into.
+  bool in_arena = false;
+  bool used = false;
+  Lifetime lifetime = {};
+};
+
 struct ArenaLayout {
   std::vector<size_t> offsets;  // Each aligned to a cache line.
   size_t bytes = 0;

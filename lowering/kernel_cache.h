@@ -6,6 +6,10 @@
 
 #include "kernels/device.h"
 
+namespace refluent::kernels {
+class Composer;
+}
+
 namespace refluent::execution {
 
 /// A device's kernels, by the work that they do. Layers that repeat share theirs, as do the parts of two plans that no
@@ -30,9 +34,12 @@ class KernelCache {
     std::string bytes_;
   };
 
-  explicit KernelCache(kernels::Device& device) : device_(device) {}
+  explicit KernelCache(kernels::Device& device, kernels::Composer* composer = nullptr)
+      : device_(device), composer_(composer) {}
 
   kernels::Device& device() const { return device_; }
+  /// Null unless plans should make one kernel of several.
+  kernels::Composer* composer() const { return composer_; }
   Shared compile(const kernels::Request& request);
 
   /// `describe` fills in a key. Only if that is new does `make` give the kernel, for which it may ask for others.
@@ -50,6 +57,7 @@ class KernelCache {
   Shared remember(std::string&& key, kernels::Compiled compiled);
 
   kernels::Device& device_;
+  kernels::Composer* composer_;
   Key key_;
   std::unordered_map<std::string, std::weak_ptr<const kernels::Compiled>> kernels_;
   size_t size_after_sweep_ = 0;

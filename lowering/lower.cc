@@ -361,7 +361,8 @@ class BlockLowering {
     }
     const int64_t count = element_count(type.shape);
     // The second half starts on a cache line too.
-    const int64_t half = (count + 63) / 64 * 64;
+    const auto in_line = static_cast<int64_t>(64 / size_of(type.dtype));
+    const int64_t half = (count + in_line - 1) / in_line * in_line;
     const View both = builder_.temporary({type.dtype, {2 * half}});
     View first = *both.sliced(0, 0, count).reshaped(type.shape);
     first.layout.strides = strides_of_carry(loop, type.shape);

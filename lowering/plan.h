@@ -124,4 +124,7 @@ struct Plan {
   std::vector<std::byte*> pointers;  // Room for any step's.
 };
 
+/// Those that it gives to its device's stream, at any depth.
+std::vector<const kernels::Kernel*> kernels_of(const Plan& plan);
+
 }  // namespace refluent::execution

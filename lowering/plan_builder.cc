@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "graph/symbols.h"
+#include "lowering/compose.h"
 #include "lowering/fallback.h"
 #include "lowering/stretch.h"
 
@@ -30,7 +31,7 @@ kernels::Region with_layouts(const RegionOfViews& given) {
 
 }  // namespace
 
-View PlanBuilder::add_buffer(const ir::Type& type, Buffer buffer) {
+View PlanBuilder::add_buffer(const ir::Type& type, BufferUse buffer) {
   const int id = static_cast<int>(buffers_.size());
   buffer.home = buffer.home < 0 ? id : buffers_[buffer.home].home;
   buffers_.push_back(buffer);
@@ -55,7 +56,7 @@ View PlanBuilder::constant(const Array& array) {
 }
 
 void PlanBuilder::note_use(int buffer) {
-  Buffer& home = buffers_[buffers_[buffer].home];
+  BufferUse& home = buffers_[buffers_[buffer].home];
   const int position = before_loop_ ? levels_.back().start : position_;
   home.lifetime.first = std::exchange(home.used, true) ? std::min(home.lifetime.first, position) : position;
   home.lifetime.last = position_;
@@ -165,9 +166,14 @@ void PlanBuilder::before_loop(const std::function<void()>& build) {
 }
 
 void PlanBuilder::finish() {
+  if (kernels::Composer* composer = kernels_.composer()) {
+    join_small_loops(*composer, plan_, buffers_);
+    join_neighbours(*composer, plan_, buffers_);
+  }
+
   std::vector<Lifetime> lifetimes;
   std::vector<int> ids;
-  for (const Buffer& buffer : buffers_) {
+  for (const BufferUse& buffer : buffers_) {
     if (!buffer.in_arena || !buffer.used) continue;
     lifetimes.push_back(buffer.lifetime);
     ids.push_back(buffer.home);
@@ -180,7 +186,7 @@ void PlanBuilder::finish() {
     upload_constants(stream->memory());
     gather_stretches(plan_.steps);
     gather_stretches(plan_.commit_steps);
-    stream->load_kernels();
+    stream->load_kernels(kernels_of(plan_));
   }
 }
 

@@ -61,12 +61,6 @@ class PlanBuilder {
   void finish();
 
  private:
-  struct Buffer {
-    int home;  // Itself, or the buffer that it points into.
-    bool in_arena = false;
-    bool used = false;
-    Lifetime lifetime = {};
-  };
   struct Level {
     Steps* outer;
     bool is_loop;
@@ -74,7 +68,7 @@ class PlanBuilder {
     std::vector<int> used = {};
   };
 
-  View add_buffer(const ir::Type& type, Buffer buffer);
+  View add_buffer(const ir::Type& type, BufferUse buffer);
   View bytes(size_t count) { return temporary({DType::kBool, {static_cast<int64_t>(count)}}); }
   void note_use(int buffer);
   void upload_constants(kernels::Memory& memory);
@@ -82,7 +76,7 @@ class PlanBuilder {
   KernelCache& kernels_;
   Plan& plan_;
   Steps* steps_;
-  std::vector<Buffer> buffers_;
+  std::vector<BufferUse> buffers_;
   std::vector<int> constant_buffers_;  // For each of the plan's constants.
   std::vector<Level> levels_;
   int position_ = 0;

@@ -15,6 +15,7 @@ constexpr int64_t kFewestRecordings = 4;
 std::optional<int64_t> launches(const Step& step) {
   // NCCL needs all ranks to record a collective together, but each rank's own addresses decide when it records.
   if (std::ranges::count(step.ops, ir::OpKind::kAllReduce) > 0) return std::nullopt;
+  if (step.compiled_loop != nullptr) return std::nullopt;
   if (step.kernel) return 1;
   if (!step.loop || step.loop->is_dynamic()) return std::nullopt;
   int64_t each = step.loop->index >= 0 ? 1 : 0;

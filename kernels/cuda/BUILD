@@ -8,10 +8,12 @@ embedded_text(
         "//base:random.h",
         "//base:special_functions.h",
         "prelude/elementwise.cuh",
+        "prelude/narrow.cuh",
         "prelude/along_axes.cuh",
         "prelude/rows.cuh",
         "prelude/indexing.cuh",
         "prelude/windows.cuh",
+        "prelude/loops.cuh",
     ],
 )
 

@@ -17,7 +17,15 @@ struct Lines {
   Lines(const Shape& shape, int64_t axis)
       : length(shape[axis]), step(extent(shape, axis + 1, std::ssize(shape))), count(extent(shape, 0, axis) * step) {}
 
-  std::string text() const { return fmt::format("Lines{{{}, {}, {}}}", count, length, step); }
+  std::string text(const Launches& launches) const {
+    return fmt::format("Lines{{{}, {}, {}}}", launches.number(count), launches.size(length), launches.size(step));
+  }
+
+  /// Into how many parts to cut each, for a block each.
+  int64_t parts(const Launches& launches) const {
+    constexpr int64_t kLeastPart = int64_t{16} * kBlockThreads;
+    return launches.is_in_loop() ? 1 : std::max<int64_t>(1, std::min(length / kLeastPart, 2 * kTickets / count));
+  }
 
   int64_t length, step, count;
 };
@@ -29,20 +37,22 @@ int64_t picking_attribute(const Request& request, std::string_view name) {
 
 // Only for a table and indices that have elements.
 struct Picking {
-  Picking(const Request& request, const Shape& table) : size(table[picking_attribute(request, "axis")]) {
+  Picking(const Launches& launches, const Request& request, const Shape& table)
+      : size(table[picking_attribute(request, "axis")]) {
     const int64_t axis = picking_attribute(request, "axis");
     const int64_t batch = picking_attribute(request, "batch");
     const Shape& indices = request.inputs.back().shape;
     batches = extent(indices, 0, batch);
     picks = extent(indices, batch, std::ssize(indices));
-    text = fmt::format("Picking{{{}, {}, {}, {}}}", extent(table, batch, axis), size,
-                       extent(table, axis + 1, std::ssize(table)), picks);
+    columns = element_count(table) / size;
+    text = fmt::format("Picking{{{}, {}, {}, {}}}", launches.size(extent(table, batch, axis)), launches.size(size),
+                       launches.size(extent(table, axis + 1, std::ssize(table))), launches.size(picks));
   }
 
   /// Whether a thread had better look at each pick than have them sorted.
   bool has_few() const { return picks <= 32; }
 
-  int64_t size, batches, picks;
+  int64_t size, batches, picks, columns;
   std::string text;
 };
 
@@ -50,7 +60,7 @@ struct Picking {
 void add_index_check(Launches& launches, const Request& request, const Shape& table) {
   const int64_t size = table[picking_attribute(request, "axis")];
   launches.for_each(element_count(request.inputs.back().shape),
-                    {"check_index", {launches.operands()[request.inputs.size() - 1]}, std::to_string(size), true});
+                    {"check_index", {launches.operands()[request.inputs.size() - 1]}, launches.number(size), true});
 }
 
 /// The stable order of a dense array along an axis.
@@ -58,14 +68,20 @@ void add_order(Launches& launches, Pointer values, Pointer order, const Shape& s
   constexpr int64_t kFirstWidth = 128;
   const Lines lines(shape, axis);
   const int64_t count = element_count(shape);
-  const auto arguments = [&](int64_t width) { return fmt::format("{}, {}, {}", lines.text(), descending, width); };
+  const auto step = [&](Pointer runs, Pointer into, int64_t width, bool merges) {
+    launches.for_each(count, {.function = "sort_step",
+                              .pointers = {values, runs, into},
+                              .arguments = fmt::format("{}, {}, {}, {}", lines.text(launches), descending,
+                                                       launches.size(width), launches.number(merges ? 1 : 0)),
+                              .steps = merges ? std::bit_width<uint64_t>(width) : std::min(width, lines.length)});
+  };
   // The merges go back and forth, and must end in `order`.
   const auto merges = std::bit_width<uint64_t>((lines.length - 1) / kFirstWidth);
   Pointer other = merges > 0 ? launches.scratch(DType::kInt64, count) : order;
   if (merges % 2 == 1) std::swap(order, other);
-  launches.for_each(count, {"sort_runs", {values, order}, arguments(kFirstWidth)});
+  step(order, order, kFirstWidth, false);
   for (int64_t width = kFirstWidth; width < lines.length; width *= 2) {
-    launches.for_each(count, {"merge_runs", {values, order, other}, arguments(width)});
+    step(order, other, width, true);
     std::swap(order, other);
   }
 }
@@ -75,16 +91,37 @@ std::pair<Pointer, Pointer> add_sorted_places(Launches& launches, Pointer indice
   const int64_t count = picking.batches * picking.picks;
   const Pointer places = launches.scratch(DType::kInt64, count);
   const Pointer order = launches.scratch(DType::kInt64, count);
-  launches.for_each(count, {"wrap_index", {indices, places}, std::to_string(picking.size), true});
+  launches.for_each(count, {"wrap_index", {indices, places}, launches.number(picking.size), true});
   add_order(launches, places, order, {picking.batches, picking.picks}, 1, false);
   return {places, order};
 }
 
-std::string text_of(const WindowGeometry& window) {
+/// Calls `function` of the prelude on so many threads, with the updates in the order of their rows, and the sums of
+/// their chunks. Both levels go through about the square root of the picks at most.
+void add_sums_by_row(Launches& launches, const std::string& function, int64_t count, Pointer updates, Pointer indices,
+                     Pointer table, const Picking& picking) {
+  const auto [places, order] = add_sorted_places(launches, indices, picking);
+  const int64_t width = int64_t{1} << ((std::bit_width<uint64_t>(picking.picks) + 1U) / 2U);
+  const int64_t chunks = picking.picks / width;
+  const Pointer sums = launches.scratch(DType::kInt64, chunks * picking.columns);
+  const std::string arguments =
+      fmt::format("{}, Chunks{{{}, {}}}", picking.text, launches.size(chunks), launches.size(width));
+  launches.for_each(chunks * picking.columns, {"sum_chunk", {updates, places, order, sums}, arguments});
+  launches.for_each(count, {.function = function,
+                            .pointers = {updates, places, order, sums, table},
+                            .arguments = arguments,
+                            .steps = std::bit_width<uint64_t>(picking.picks)});
+}
+
+// A window that covers a whole axis has that axis's size. Any other's is the layer's own, and worth unrolling.
+std::string text_of(const Launches& launches, const WindowGeometry& window) {
   std::string text;
   for (const WindowGeometry::Axis& axis : window.axes) {
-    text += fmt::format("{{{}, {}, {}, {}, {}, {}}},", axis.input, axis.output, axis.extent, axis.stride, axis.dilation,
-                        axis.before);
+    const bool is_whole = axis.extent == axis.input && axis.input > 1;
+    text += fmt::format("{{{}, {}, {}, {}, {}, {}}},", launches.size(axis.input), launches.size(axis.output),
+                        is_whole ? launches.number(axis.extent) : integer_literal(axis.extent),
+                        is_whole ? launches.number(axis.stride) : integer_literal(axis.stride), axis.dilation,
+                        launches.number(axis.before));
   }
   return "WindowGeometry{" + text + "}";
 }
@@ -93,21 +130,45 @@ std::string text_of(const WindowGeometry& window) {
 
 void add_arg_extreme(Launches& launches, const Request& request) {
   const Lines lines(request.inputs[0].shape, request.attributes.integer("axis"));
-  const int most_lanes = lines.count < kManyLines ? kBlockThreads : lines.step == 1 ? kWarp : 1;
-  const auto lanes = static_cast<int64_t>(std::bit_floor<uint64_t>(std::min<int64_t>(lines.length, most_lanes)));
-  launches.for_each(ceil_divide(lines.count * lanes, kBlockThreads) * kBlockThreads,
-                    {fmt::format("arg_extreme<{}, {}, {}>", kBlockThreads, lanes, request.kind == kArgMax),
-                     launches.operands(), lines.text()});
+  const int64_t most_lanes = launches.is_in_loop()      ? std::max<int64_t>(kBlockThreads / lines.count, 1)
+                             : lines.count < kManyLines ? kBlockThreads
+                             : lines.step == 1          ? kWarp
+                                                        : 1;
+  const auto lanes = static_cast<int64_t>(std::bit_floor<uint64_t>(std::min(lines.length, most_lanes)));
+  const int64_t parts = lines.parts(launches);
+  std::vector<Pointer> pointers = launches.operands();
+  pointers.push_back(launches.scratch(DType::kInt64, parts > 1 ? lines.count * parts : 1));
+  pointers.push_back(launches.tickets());
+  launches.for_each(
+      ceil_divide(lines.count * parts * lanes, kBlockThreads) * kBlockThreads,
+      {.function = fmt::format("arg_extreme<{}>", request.kind == kArgMax),
+       .pointers = pointers,
+       .arguments = fmt::format("{}, {}, {}", lines.text(launches), launches.size(lanes), launches.size(parts)),
+       .steps = lines.length / lanes});
 }
 
 void add_cumulative(Launches& launches, const Request& request) {
   const Lines lines(request.inputs[0].shape, request.attributes.integer("axis"));
   // Regrouped, a product may overflow where the running one does not.
-  const bool shares_lines =
-      request.kind == kCumulativeSum && lines.count < kManyLines && lines.length > 4 * kBlockThreads;
-  const int lanes = shares_lines ? kBlockThreads : 1;
-  launches.for_each(lines.count * lanes, {fmt::format("cumulate<{}, {}>", lanes, request.kind == kCumulativeProd),
-                                          launches.operands(), lines.text()});
+  if (request.kind == kCumulativeProd || lines.count >= kManyLines || lines.length <= 4 * kBlockThreads) {
+    return launches.for_each(lines.count, {.function = fmt::format("cumulate<{}>", request.kind == kCumulativeProd),
+                                           .pointers = launches.operands(),
+                                           .arguments = lines.text(launches),
+                                           .steps = lines.length});
+  }
+  const int64_t pieces = lines.parts(launches);
+  std::vector<Pointer> pointers = launches.operands();
+  pointers.push_back(launches.scratch(DType::kInt64, lines.count * pieces));
+  for (const int gives_totals : {1, 0}) {
+    if (gives_totals == 1 && pieces == 1) continue;
+    launches.for_each(
+        lines.count * pieces * kBlockThreads,
+        {.function = "cumulate_pieces",
+         .pointers = pointers,
+         .arguments = fmt::format("{}, {}, {}, {}", lines.text(launches), launches.size(pieces),
+                                  launches.number(ceil_divide(lines.length, pieces)), launches.number(gives_totals)),
+         .steps = 4 * lines.length / kBlockThreads});
+  }
 }
 
 void add_sort(Launches& launches, const Request& request) {
@@ -115,13 +176,14 @@ void add_sort(Launches& launches, const Request& request) {
   const int64_t axis = request.attributes.integer("axis");
   const std::vector<Pointer>& operands = launches.operands();
   add_order(launches, operands[0], operands[2], shape, axis, request.attributes.flag("descending"));
-  launches.for_each(element_count(shape), {"take_in_order", operands, Lines(shape, axis).text()});
+  launches.for_each(element_count(shape), {"take_in_order", operands, Lines(shape, axis).text(launches)});
 }
 
 void add_search_sorted(Launches& launches, const Request& request) {
-  launches.for_each(element_count(request.output().shape),
-                    {"search_sorted", launches.operands(),
-                     fmt::format("{}, {}", request.inputs[0].shape[0], request.attributes.flag("right"))});
+  launches.for_each(
+      element_count(request.output().shape),
+      {"search_sorted", launches.operands(),
+       fmt::format("{}, {}", launches.number(request.inputs[0].shape[0]), request.attributes.flag("right"))});
 }
 
 void add_iota(Launches& launches, const Request& request) {
@@ -131,7 +193,7 @@ void add_iota(Launches& launches, const Request& request) {
 void add_random(Launches& launches, const Request& request) {
   const int64_t count = element_count(request.output().shape);
   const int64_t each = count / element_count(request.inputs[0].shape);
-  launches.for_each(count, {"draw", launches.operands(), fmt::format("{}", each)});
+  launches.for_each(count, {"draw", launches.operands(), launches.size(each)});
 }
 
 void add_check(Launches& launches, const Request& request) {
@@ -147,7 +209,7 @@ void add_gather(Launches& launches, const Request& request) {
   const Shape& table = request.inputs[0].shape;
   const int64_t count = element_count(request.output().shape);
   if (count == 0 || element_count(table) == 0) return add_index_check(launches, request, table);
-  launches.for_each(count, {"gather", launches.operands(), Picking(request, table).text, true});
+  launches.for_each(count, {"gather", launches.operands(), Picking(launches, request, table).text, true});
 }
 
 void add_scatter(Launches& launches, const Request& request) {
@@ -157,10 +219,10 @@ void add_scatter(Launches& launches, const Request& request) {
     add_index_check(launches, request, request.output().shape);
     return add_fill(launches, operands[2], count, Array::scalar(0));
   }
-  const Picking picking(request, request.output().shape);
-  if (picking.has_few()) return launches.for_each(count, {"scatter_few", operands, picking.text, true});
-  const auto [places, order] = add_sorted_places(launches, operands[1], picking);
-  launches.for_each(count, {"scatter_sorted", {operands[0], places, order, operands[2]}, picking.text});
+  const Picking picking(launches, request, request.output().shape);
+  if (!picking.has_few())
+    return add_sums_by_row(launches, "scatter_sorted", count, operands[0], operands[1], operands[2], picking);
+  launches.for_each(count, {"scatter_few", operands, picking.text, true, {}, picking.picks});
 }
 
 void add_update(Launches& launches, const Request& request) {
@@ -168,15 +230,19 @@ void add_update(Launches& launches, const Request& request) {
   const Shape& table = request.output().shape;
   const int64_t count = element_count(request.inputs[1].shape);
   if (count == 0 || element_count(table) == 0) return add_index_check(launches, request, table);
-  const Picking picking(request, table);
+  const Picking picking(launches, request, table);
   const bool adds = request.kind == kAddAt;
   if (picking.has_few()) {
-    return launches.for_each(
-        count, {fmt::format("update_few<{}>", adds), {operands[1], operands[2], operands[3]}, picking.text, true});
+    return launches.for_each(count, {fmt::format("update_few<{}>", adds),
+                                     {operands[1], operands[2], operands[3]},
+                                     picking.text,
+                                     true,
+                                     {},
+                                     picking.picks});
   }
+  if (adds) return add_sums_by_row(launches, "add_sorted", count, operands[1], operands[2], operands[3], picking);
   const auto [places, order] = add_sorted_places(launches, operands[2], picking);
-  launches.for_each(count,
-                    {fmt::format("update_sorted<{}>", adds), {operands[1], places, order, operands[3]}, picking.text});
+  launches.for_each(count, {"set_sorted", {operands[1], places, order, operands[3]}, picking.text});
 }
 
 void add_wrap_index(Launches& launches, const Request& request) {
@@ -186,24 +252,26 @@ void add_wrap_index(Launches& launches, const Request& request) {
 void add_last_occurrence(Launches& launches, const Request& request) {
   const int64_t count = element_count(request.output().shape);
   add_fill(launches, launches.operands()[1], count, Array::scalar(-1));
-  launches.for_each(request.inputs[0].shape[0], {"last_occurrence", launches.operands(), std::to_string(count), true});
+  launches.for_each(request.inputs[0].shape[0], {"last_occurrence", launches.operands(), launches.number(count), true});
 }
 
 void add_window_arg_max(Launches& launches, const Request& request) {
   const WindowGeometry window(request.attributes, request.inputs[0].shape, request.attributes.integers("extent"),
                               request.output().shape);
-  launches.for_each(element_count(request.output().shape), {.function = "window_argmax",
-                                                            .pointers = launches.operands(),
-                                                            .arguments = text_of(window),
-                                                            .error = Error(kWindowInPadding)});
+  launches.for_each(element_count(request.output().shape),
+                    {.function = "window_argmax",
+                     .pointers = launches.operands(),
+                     .arguments = text_of(launches, window),
+                     .error = Error(kWindowInPadding),
+                     .steps = element_count(request.attributes.integers("extent"))});
 }
 
 void add_plain_convolution(Launches& launches, const Request& request) {
   const auto [x, filter, y] = convolution_shapes(request);
   const int64_t groups = request.attributes.integer("groups");
   const std::string arguments =
-      fmt::format("{}, Channels{{{}, {}, {}, {}}}", text_of({request.attributes, x, filter, y}), x[0], groups,
-                  filter[1], filter[0] / groups);
+      fmt::format("{}, Channels{{{}, {}, {}, {}}}", text_of(launches, {request.attributes, x, filter, y}),
+                  launches.number(x[0]), groups, filter[1], filter[0] / groups);
   launches.for_each(element_count(request.output().shape),
                     {std::string(ir::info(request.kind).name), launches.operands(), arguments});
 }

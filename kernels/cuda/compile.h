@@ -13,6 +13,8 @@ void add_region(Launches& launches, const Region& region, const std::vector<Poin
 void add_fill(Launches& launches, Pointer to, int64_t count, const Array& value);
 void add_copy(Launches& launches, const Shape& shape, Pointer from, const Strides& from_strides, Pointer to,
               const Strides& to_strides);
+/// A kMatmul with no library, of any strides.
+void add_plain_product(Launches& launches, const Request& request);
 
 void add_arg_extreme(Launches& launches, const Request& request);
 void add_cumulative(Launches& launches, const Request& request);

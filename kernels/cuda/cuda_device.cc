@@ -68,6 +68,28 @@ constexpr auto kKernels = std::to_array<Entry>({
     {kFused, generated<add_rows>},
 });
 
+// One block might be as quick at it as a library.
+bool is_small_product(const Request& request) {
+  constexpr int64_t kFewTerms = 1 << 18;
+  const int64_t depth = request.kind == kMatmul ? request.inputs[0].shape.back() : 0;
+  return depth > 0 && element_count(request.output().shape) <= kFewTerms / depth;
+}
+
+// `request` has the strides that its own `launches` chose.
+Recipe recipe_for(const Entry& entry, const Request& request, const Launches& launches) {
+  if (is_small_product(request)) return [request](Launches& again) { add_plain_product(again, request); };
+  // A product with an empty operand is the only one that needs no library.
+  const auto is_empty = [](const Layout& input) { return element_count(input.shape) == 0; };
+  if (!launches.is_all_work() ||
+      (has(request.kind, ir::Trait::kBilinear) && std::ranges::none_of(request.inputs, is_empty)))
+    return nullptr;
+  return [add = entry.add, request](Launches& again) {
+    Request same = request;
+    Libraries none;
+    add(again, same, none);
+  };
+}
+
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(const PluginOptions& options)
@@ -82,7 +104,8 @@ class CudaDevice final : public Device {
     for (const Region::Output& output : region.outputs) operands.push_back(output.layout);
     Launches launches(stream_, operands);
     add_region(launches, region, launches.operands());
-    return launches.finish();
+    return launches.finish(region.inputs.size(),
+                           [region](Launches& again) { add_region(again, region, again.operands()); });
   }
 
   Compiled compile(const Request& given) override {
@@ -92,8 +115,11 @@ class CudaDevice final : public Device {
     Launches launches(stream_, operands, request.source);
     const auto* found = std::ranges::find(kKernels, request.kind, &Entry::kind);
     if (found == kKernels.end()) ir::fail("the device 'cuda' has no kernel for {}", ir::info(request.kind).name);
+    // It is copied once, before the loop, so that neighbouring threads read neighbours at every step.
+    if (is_small_product(request) && request.invariant.size() > 1 && request.invariant[1])
+      request.inputs[1].strides = dense_strides(request.inputs[1].shape);
     found->add(launches, request, libraries_);
-    Compiled compiled = launches.finish();
+    Compiled compiled = launches.finish(request.inputs.size(), recipe_for(*found, request, launches));
     for (const Layout& input : request.inputs) compiled.input_strides.push_back(input.strides);
     for (const Layout& output : request.outputs) compiled.output_strides.push_back(output.strides);
     return compiled;

@@ -50,7 +50,11 @@ Gpu& Gpu::open(int local_rank) {
   return *gpu;
 }
 
-Gpu::Gpu(int local_rank) : number_(local_rank % count_gpus()), compiler_(architecture_of(number_)) {}
+Gpu::Gpu(int local_rank) : number_(local_rank % count_gpus()), compiler_(architecture_of(number_)) {
+  make_current();
+  size_t unused = 0;
+  check(cudaMemGetInfo(&unused, &capacity_), "describe itself");
+}
 
 std::array<int64_t, 2> Gpu::identity() const {
   cudaDeviceProp properties{};

@@ -26,6 +26,7 @@ class Gpu final : public Memory {
   Array allocate(DType dtype, Shape shape) override;
   /// Also what another library has allocated on this GPU.
   bool holds(const Array& array) const override;
+  size_t capacity() const override { return capacity_; }
   Array upload(const Array& array) override;
   Array download(const Array& array) override;
 
@@ -36,6 +37,7 @@ class Gpu final : public Memory {
 
   int number_ = 0;
   Compiler compiler_;
+  size_t capacity_ = 0;
   mutable std::mutex mutex_;
   std::map<const std::byte*, const std::byte*> starts_by_end_;
 };

@@ -40,14 +40,14 @@ GpuStream::GpuStream(Gpu& gpu) : gpu_(gpu), claimed_(gpu.upload(Array::scalar(in
 
 GpuStream::~GpuStream() { cudaStreamSynchronize(stream_); }
 
-std::shared_ptr<const Function> GpuStream::add(const Function& function) {
-  return unloaded_.emplace_back(declare(function));
-}
-
-void GpuStream::load_kernels() {
-  unloaded_.push_back(store_);
-  // Emptied first, so that a kernel that does not compile fails only its own plan.
-  load(std::exchange(unloaded_, {}), gpu_.compiler());
+void GpuStream::load_kernels(std::span<const Kernel* const> kernels) {
+  std::vector<std::shared_ptr<Function>> functions = {store_};
+  for (const Kernel* kernel : kernels) {
+    const auto& own = dynamic_cast<const OnStream&>(*kernel);
+    functions.insert(functions.end(), own.functions.begin(), own.functions.end());
+    own.is_loaded = true;
+  }
+  load(functions, gpu_.compiler());
 }
 
 void GpuStream::launch(const Function& function, int64_t blocks, void** arguments) const {

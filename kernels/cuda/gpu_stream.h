@@ -2,6 +2,7 @@
 
 #include "kernels/cuda/functions.h"
 #include "kernels/cuda/gpu.h"
+#include "kernels/cuda/gpu_composer.h"
 #include "kernels/cuda/runtime.h"
 
 namespace refluent::kernels::cuda {
@@ -13,8 +14,9 @@ class GpuStream final : public Stream {
   ~GpuStream() override;
 
   Memory& memory() const override { return gpu_; }
+  GpuComposer& composer() override { return composer_; }
   void start() override { gpu_.make_current(); }
-  void load_kernels() override;
+  void load_kernels(std::span<const Kernel* const> kernels) override;
   void upload(std::byte* to, const Array& from) override;
   void copy(std::byte* to, const Array& from) override;
   void store(std::byte* to, int64_t number) override;
@@ -25,8 +27,6 @@ class GpuStream final : public Stream {
   Gpu& gpu() const { return gpu_; }
   cudaStream_t handle() const { return stream_; }
 
-  /// The function may be launched after the next `load_kernels`.
-  std::shared_ptr<const Function> add(const Function& function);
   void launch(const Function& function, int64_t blocks, void** arguments) const;
 
   /// The members of the prelude's `Failure`.
@@ -54,7 +54,6 @@ class GpuStream final : public Stream {
 
   Gpu& gpu_;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
-  std::vector<std::shared_ptr<Function>> unloaded_;
   std::shared_ptr<Function> store_;
 
   Owned<void*, cudaFreeHost> staging_;
@@ -66,6 +65,20 @@ class GpuStream final : public Stream {
   void* report_on_gpu_ = nullptr;
   Array claimed_;
   std::vector<Error> sites_;
+
+  GpuComposer composer_{*this};
+};
+
+/// What every kernel on a stream keeps.
+struct OnStream {
+  /// Comes before it is destroyed, since the stream may still be running its code.
+  void wait() const {
+    if (is_loaded) cudaStreamSynchronize(stream->handle());
+  }
+
+  std::shared_ptr<GpuStream> stream;
+  std::vector<std::shared_ptr<Function>> functions = {};
+  mutable bool is_loaded = false;  // One that has only become part of another never is.
 };
 
 }  // namespace refluent::kernels::cuda

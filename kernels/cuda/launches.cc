@@ -1,114 +1,111 @@
 #include "kernels/cuda/launches.h"
 
-#include <array>
-#include <limits>
+#include <bit>
 
 namespace refluent::kernels::cuda {
 namespace {
 
-class LaunchSequence final : public Kernel {
- public:
-  LaunchSequence(std::shared_ptr<GpuStream> stream, std::vector<std::function<void(std::byte* const*)>> steps)
-      : stream_(std::move(stream)), steps_(std::move(steps)) {}
-  // The steps own code that the stream may still be running.
-  ~LaunchSequence() override { cudaStreamSynchronize(stream_->handle()); }
-
-  void run(std::byte* const* pointers) override {
-    for (const auto& step : steps_) step(pointers);
-  }
-
- private:
-  std::shared_ptr<GpuStream> stream_;  // The steps point to it.
-  std::vector<std::function<void(std::byte* const*)>> steps_;
-};
-
-struct Launch {
-  void operator()(std::byte* const* given) {
-    addresses.resize(pointers.size());
-    arguments.clear();
-    for (size_t i = 0; i < pointers.size(); ++i) {
-      addresses[i] = pointers[i].in(given);
-      arguments.push_back(static_cast<void*>(&addresses[i]));
-    }
-    if (failure) {
-      arguments.insert(arguments.end(),
-                       {static_cast<void*>(&failure->claimed), static_cast<void*>(&failure->report), &failure->site});
-    }
-    stream->launch(*function, blocks, arguments.data());
-  }
-
-  const GpuStream* stream;
-  std::shared_ptr<const Function> function;
-  int64_t blocks;
-  std::vector<Pointer> pointers;
-  std::optional<GpuStream::Failure> failure;
-  // Kept only so that a launch allocates nothing.
-  std::vector<std::byte*> addresses = {};
-  std::vector<void*> arguments = {};
-};
+// Gives the body `claimed`, `report` and `site`.
+Work with_failure(Work work, const GpuStream::Failure& failure) {
+  work.body =
+      fmt::format("  int32_t* const claimed = p{};\n  int64_t* const report = p{};\n  const int64_t site = {};\n{}",
+                  work.pointers.size(), work.pointers.size() + 1, argument(failure.site), work.body);
+  work.pointers.push_back({.dtype = DType::kInt32, .fixed = failure.claimed});
+  work.pointers.push_back({.dtype = DType::kInt64, .fixed = static_cast<std::byte*>(failure.report)});
+  work.can_fail = true;
+  return work;
+}
 
 }  // namespace
 
-std::byte* Pointer::in(std::byte* const* pointers) const {
-  const auto address = reinterpret_cast<intptr_t>(pointers[slot]);
-  return pointers[slot] + (is_scratch ? aligned(address) - address : 0) + bytes;
-}
-
-Pointer Pointer::operator+(int64_t elements) const {
-  return {slot, dtype, is_scratch, bytes + (elements * static_cast<int64_t>(size_of(dtype)))};
-}
-
-const char* type_name(DType dtype) {
-  constexpr std::array kNames = {"bool", "int32_t", "int64_t", "float", "double"};
-  return kNames.at(static_cast<size_t>(dtype));
-}
-
 Launches::Launches(std::shared_ptr<GpuStream> stream, const std::vector<Layout>& operands,
-                   std::shared_ptr<const ir::Source> source)
-    : stream_(std::move(stream)), source_(std::move(source)) {
+                   std::shared_ptr<const ir::Source> source) {
+  kernel_->stream = std::move(stream);
+  kernel_->operands = operands;
+  kernel_->source = std::move(source);
   for (const Layout& operand : operands) operands_.push_back({operands_.size(), operand.dtype});
 }
 
+std::optional<std::vector<Work>> Launches::in_loop(const LaunchSequence& kernel) {
+  if (!kernel.recipe) return std::nullopt;
+  Launches launches(kernel.stream, kernel.operands, kernel.source);
+  launches.is_in_loop_ = true;
+  kernel.recipe(launches);
+  if (!launches.is_all_work_ || launches.kernel_->scratch_bytes > kernel.scratch_bytes) return std::nullopt;
+  return std::move(launches.works_);
+}
+
 Pointer Launches::scratch(DType dtype, int64_t count) {
-  const Pointer pointer{operands_.size(), dtype, true, scratch_bytes_};
-  scratch_bytes_ += aligned(count * static_cast<int64_t>(size_of(dtype)));
+  const Pointer pointer{operands_.size(), dtype, true, kernel_->scratch_bytes};
+  kernel_->scratch_bytes += aligned(count * static_cast<int64_t>(size_of(dtype)));
   return pointer;
 }
 
+Pointer Launches::tickets() const { return {.dtype = DType::kInt32, .fixed = stream().composer().tickets()}; }
+
+// Division by multiplying, as Granlund and Montgomery give it.
+std::string Launches::size(int64_t value) const {
+  const auto divisor = static_cast<uint64_t>(std::max<int64_t>(value, 1));
+  const auto shift = static_cast<unsigned>(std::bit_width(divisor - 1));
+  const auto excess = static_cast<unsigned __int128>((uint64_t{1} << shift) - divisor);
+  const auto multiplier = static_cast<int64_t>((excess << 64U) / divisor);
+  return fmt::format("Size{{{}, {}, {}}}", number(value), number(multiplier), number(shift));
+}
+
 void Launches::for_each(int64_t count, const Call& call) {
+  constexpr int64_t kCyclesOfCall = 100;
+  constexpr int64_t kCyclesOfStep = 40;
   if (count == 0) return;
   std::string arguments = "i";
   for (size_t i = 0; i < call.pointers.size(); ++i) arguments += fmt::format(", p{}", i);
   if (!call.arguments.empty()) arguments += ", " + call.arguments;
-  std::optional<GpuStream::Failure> failure;
-  if (call.checks_indices || call.error) {
-    failure = stream_->failure(call.error.value_or(Error(ErrorKind::kIndex, "")).at(source_));
-    arguments += ", Failure{claimed, report, site}";
-  }
-  const int64_t threads = std::min<int64_t>(kBlockThreads, ceil_divide(count, kWarp) * kWarp);
-  generated(
-      call.function.substr(0, call.function.find('<')), ceil_divide(count, threads), static_cast<int>(threads),
-      call.pointers,
-      fmt::format("  const int64_t i = thread_number();\n  if (i < {}) {}({});\n", count, call.function, arguments),
-      failure);
+  const bool can_fail = call.checks_indices || call.error;
+  if (can_fail) arguments += ", Failure{claimed, report, site}";
+  Work work{.name = call.function.substr(0, call.function.find('<')),
+            .blocks = ceil_divide(count, kBlockThreads),
+            .pointers = call.pointers,
+            .body = fmt::format("  const int64_t i = (int64_t{{block}} * kBlockThreads) + threadIdx.x;\n"
+                                "  if (i < {}) {}({});\n",
+                                number(count), call.function, arguments),
+            .cycles_of_block = kCyclesOfCall + (kCyclesOfStep * call.steps)};
+  if (!can_fail) return add(std::move(work));
+  const Error error = call.error.value_or(Error(ErrorKind::kIndex, "")).at(kernel_->source);
+  add(with_failure(std::move(work), stream().failure(error)));
+}
+
+void Launches::add(Work work) {
+  if (!is_in_loop_) launch(work, kBlockThreads);
+  works_.push_back(std::move(work));
 }
 
 void Launches::generated(const std::string& name, int64_t blocks, int threads, const std::vector<Pointer>& pointers,
                          const std::string& body, std::optional<GpuStream::Failure> failure) {
-  if (blocks > std::numeric_limits<int32_t>::max()) {
-    fail(true, fmt::format("a kernel would need {} threads, which is more than a GPU can start", blocks * threads));
-  }
-  std::string parameters;
-  for (size_t i = 0; i < pointers.size(); ++i)
-    parameters += fmt::format("{}{}* p{}", i > 0 ? ", " : "", type_name(pointers[i].dtype), i);
-  if (failure) parameters += ", int32_t* claimed, int64_t* report, int64_t site";
-  const auto function = stream_->add({name, threads, fmt::format("({}) {{\n{}}}\n", parameters, body)});
-  steps_.emplace_back(Launch{stream_.get(), function, blocks, pointers, failure});
+  is_all_work_ = false;
+  const Work work{name, blocks, pointers, body};
+  if (!is_in_loop_) launch(failure ? with_failure(work, *failure) : work, threads);
 }
 
-Compiled Launches::finish() {
-  return {.kernel = std::make_unique<LaunchSequence>(stream_, std::move(steps_)),
-          .scratch_bytes = static_cast<size_t>(scratch_bytes_ > 0 ? scratch_bytes_ + kAlignment : 0),
+void Launches::library(std::function<void(std::byte* const*)> call) {
+  is_all_work_ = false;
+  kernel_->steps.push_back(std::move(call));
+}
+
+void Launches::launch(const Work& work, int threads) {
+  Source source{.pointers = work.pointers};
+  source.body = "  const uint32_t block = blockIdx.x;\n" +
+                declare_pointers(work.pointers, [](size_t i) { return fmt::format("given.pointers[{}]", i); }) +
+                take_arguments(work.body, source.numbers);
+  kernel_->steps.emplace_back(Launch(*kernel_, work.name, work.blocks, threads, std::move(source)));
+}
+
+Compiled Launches::finish(size_t inputs, Recipe recipe) {
+  kernel_->inputs = inputs;
+  kernel_->recipe = std::move(recipe);
+  if (is_all_work_ && works_.size() == 1 && !works_[0].can_fail && fallback_.empty())
+    kernel_->sole = std::move(works_[0]);
+  const int64_t scratch_bytes = kernel_->scratch_bytes;
+  return {.kernel = std::move(kernel_),
+          .scratch_bytes = static_cast<size_t>(scratch_bytes > 0 ? scratch_bytes + kAlignment : 0),
           .fallback = std::move(fallback_)};
 }
 

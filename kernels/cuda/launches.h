@@ -3,26 +3,34 @@
 #include <optional>
 
 #include "kernels/cuda/gpu_stream.h"
+#include "kernels/cuda/source.h"
 #include "kernels/device.h"
 
 namespace refluent::kernels::cuda {
 
-/// An array in the memory that a kernel is given: one of its operands, or a part of its scratch memory.
-struct Pointer {
-  std::byte* in(std::byte* const* pointers) const;
-  Pointer operator+(int64_t elements) const;
+class Launches;
+/// Adds a kernel's launches once more, for a loop that runs in one block.
+using Recipe = std::function<void(Launches&)>;
 
-  size_t slot = 0;
-  DType dtype = DType::kFloat32;
-  bool is_scratch = false;
-  int64_t bytes = 0;
+/// Each of the GPU's own kernels.
+class LaunchSequence final : public Kernel, public OnStream {
+ public:
+  ~LaunchSequence() override { wait(); }
+
+  void run(std::byte* const* pointers) override {
+    for (const auto& step : steps) step(pointers);
+  }
+
+  std::vector<std::function<void(std::byte* const*)>> steps;
+
+  // The rest is for making it part of another.
+  std::vector<Layout> operands;
+  size_t inputs = 0;
+  int64_t scratch_bytes = 0;
+  std::shared_ptr<const ir::Source> source;
+  std::optional<Work> sole;  // If that is all that it does, and it cannot fail.
+  Recipe recipe;             // If it has one.
 };
-
-/// The name of an element type in generated source.
-const char* type_name(DType dtype);
-
-inline constexpr int kWarp = 32;
-inline constexpr int kBlockThreads = 256;
 
 /// Builds one `Kernel` out of launches of generated source and calls of libraries.
 class Launches {
@@ -30,10 +38,22 @@ class Launches {
   Launches(std::shared_ptr<GpuStream> stream, const std::vector<Layout>& operands,
            std::shared_ptr<const ir::Source> source = nullptr);
 
-  GpuStream& stream() const { return *stream_; }
+  /// What the kernel does as a step of a loop that runs in one block; or nothing, if it cannot.
+  static std::optional<std::vector<Work>> in_loop(const LaunchSequence& kernel);
+  bool is_in_loop() const { return is_in_loop_; }
+
+  GpuStream& stream() const { return *kernel_->stream; }
   const std::vector<Pointer>& operands() const { return operands_; }
   /// Aligned to `kAlignment`.
   Pointer scratch(DType dtype, int64_t count);
+  /// `kTickets` counters for the prelude's `is_last_block`.
+  Pointer tickets() const;
+
+  /// A size, in source. It is an argument, so that another size needs no other kernel; but not in a loop's step, whose
+  /// time goes on just such arithmetic.
+  std::string number(int64_t value) const { return is_in_loop_ ? integer_literal(value) : argument(value); }
+  /// Likewise, as the prelude's `Size`, by which it is quick to divide.
+  std::string size(int64_t value) const;
 
   /// A function of the prelude. It takes the thread's number, the pointers, the arguments, and a `Failure` if it fails.
   struct Call {
@@ -42,29 +62,36 @@ class Launches {
     std::string arguments = {};
     bool checks_indices = false;
     std::optional<Error> error = {};  // If it can fail in some other way.
+    int64_t steps = 1;                // About how many elements each thread goes through.
   };
-  /// Calls it on so many threads, in blocks of `kBlockThreads` or, if there are fewer, in one.
+  /// Calls it on so many threads, in blocks of `kBlockThreads`.
   void for_each(int64_t count, const Call& call);
 
-  /// Launches `body`, to which the pointers are p0, p1 and so on.
+  void add(Work work);
+  /// Launches `body`, to which the pointers are p0, p1 and so on. It is never made part of another kernel.
   void generated(const std::string& name, int64_t blocks, int threads, const std::vector<Pointer>& pointers,
                  const std::string& body, std::optional<GpuStream::Failure> failure = {});
 
   /// It is given the kernel's pointers, and must only add work to the stream.
-  void library(std::function<void(std::byte* const*)> call) { steps_.push_back(std::move(call)); }
+  void library(std::function<void(std::byte* const*)> call);
 
   /// Says why the launches are much slower than the usual ones.
   void fall_back(std::string reason) { fallback_ = std::move(reason); }
 
-  Compiled finish();
+  /// Whether it holds only `Work`.
+  bool is_all_work() const { return is_all_work_; }
+  /// The first `inputs` of the operands are only read.
+  Compiled finish(size_t inputs, Recipe recipe);
 
  private:
-  std::shared_ptr<GpuStream> stream_;
-  std::shared_ptr<const ir::Source> source_;
+  void launch(const Work& work, int threads);
+
+  std::unique_ptr<LaunchSequence> kernel_ = std::make_unique<LaunchSequence>();
   std::vector<Pointer> operands_;
-  int64_t scratch_bytes_ = 0;
+  std::vector<Work> works_;
   std::string fallback_;
-  std::vector<std::function<void(std::byte* const*)>> steps_;
+  bool is_in_loop_ = false;
+  bool is_all_work_ = true;
 };
 
 }  // namespace refluent::kernels::cuda

@@ -222,26 +222,6 @@ class Call {
   std::map<Three<uint32_t>, cublasLtMatmulAlgo_t> algorithms_;
 };
 
-// The sum over the last axis of [batch..., rows, columns, depth].
-void add_as_region(Launches& launches, const Request& request) {
-  Shape shape = request.output().shape;
-  shape.push_back(request.inputs[0].shape.back());
-  const auto spread = [&](const Layout& layout, int64_t missing) {
-    Strides strides = layout.strides;
-    for (size_t axis = 0; axis < strides.size(); ++axis) strides[axis] *= layout.shape[axis] > 1 ? 1 : 0;
-    strides.insert(strides.end() - missing, 0);
-    return Layout{layout.dtype, shape, strides};
-  };
-  Layout right = spread(request.inputs[1], 2);
-  std::swap(right.strides.end()[-2], right.strides.back());
-  add_region(launches,
-             {shape,
-              {spread(request.inputs[0], 1), right},
-              {{kMultiply, request.output().dtype, {0, 1, -1}}},
-              {{2, kSum, spread(request.output(), 0)}}},
-             launches.operands());
-}
-
 void choose_strides(Request& request) {
   for (Layout* layout : {request.inputs.data(), &request.inputs[1], &request.output()}) {
     const bool goes_backwards = std::ranges::any_of(layout->strides, [](int64_t stride) { return stride < 0; });
@@ -274,7 +254,7 @@ class Cublas final : public Library {
       launches.fall_back(is_float(request.output().dtype) ? "cuBLASLt takes no array of 2^31 elements"
                                                           : "cuBLASLt does not multiply such integers");
     }
-    add_as_region(launches, request);
+    add_plain_product(launches, request);
   }
 
  private:

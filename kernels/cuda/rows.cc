@@ -13,6 +13,8 @@ using enum ir::OpKind;
 
 // A longer row takes a whole block.
 constexpr int64_t kLongestForWarp = 1024;
+constexpr int64_t kCyclesOfRow = 600;
+constexpr int64_t kCyclesOfElement = 150;
 
 void add_launch(Launches& launches, const Request& request, const std::string& function,
                 const std::vector<Pointer>& pointers) {
@@ -20,13 +22,14 @@ void add_launch(Launches& launches, const Request& request, const std::string& f
   const auto lanes = call.length > kLongestForWarp
                          ? kBlockThreads
                          : static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(call.length, kWarp)));
-  std::string arguments =
-      fmt::format("Row<{}, {}>(thread_number(), {}, {})", kBlockThreads, lanes, call.rows, call.length);
+  std::string arguments = fmt::format("Row((int64_t{{block}} * kBlockThreads) + threadIdx.x, {}, {}, {})",
+                                      launches.size(lanes), launches.number(call.rows), launches.number(call.length));
   for (size_t i = 0; i < pointers.size(); ++i) arguments += fmt::format(", p{}", i);
   if (request.attributes.has("eps"))
-    arguments += fmt::format(", __longlong_as_double({}LL)", std::bit_cast<int64_t>(call.eps + 0.0));
-  launches.generated("rows", ceil_divide(call.rows * lanes, kBlockThreads), kBlockThreads, pointers,
-                     fmt::format("  {}({});\n", function, arguments));
+    arguments += fmt::format(", from_bits<double>({})", integer_literal(std::bit_cast<int64_t>(call.eps + 0.0)));
+  launches.add({"rows", ceil_divide(call.rows * lanes, kBlockThreads), pointers,
+                fmt::format("  {}({});\n", function, arguments),
+                kCyclesOfRow + (kCyclesOfElement * ceil_divide(call.length, lanes))});
 }
 
 void add_by_name(Launches& launches, const Request& request) {

@@ -47,6 +47,7 @@ class CompiledLoop final : public kernels::Kernel {
   }
 
   std::unique_ptr<kernels::native::Code> code;
+  const kernels::Kernel* driven = nullptr;  // On a stream, the code only drives this kernel of the device's.
   size_t operands = 0;
   /// The type of one step of each stack that it fills, and the place of the output that the stack is, or -1.
   std::vector<std::pair<ir::Type, int>> stacks;

@@ -85,7 +85,7 @@ class Buffer {
 
 void run_on_stream(Stream& stream, Kernel& kernel, std::vector<Buffer>& buffers, const std::vector<size_t>& owners,
                    bool records) {
-  stream.load_kernels();
+  stream.load_kernels(std::array<const Kernel*, 1>{&kernel});
   std::vector<std::byte*> sent;
   for (Buffer& buffer : buffers) sent.push_back(buffer.send(stream));
   std::vector<std::byte*> pointers;

@@ -134,7 +134,7 @@ inline T op_pow(T base, T exponent) {
 inline void iota(int64_t i, int64_t* numbers) { numbers[i] = i; }
 
 template <typename T>
-inline void draw(int64_t i, const int64_t* keys, T* values, int64_t each) {
+inline void draw(int64_t i, const int64_t* keys, T* values, Size each) {
   values[i] = refluent::ir::random_element<T>(keys[i / each], i % each);
 }
 

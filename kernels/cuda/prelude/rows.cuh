@@ -1,24 +1,23 @@
 // Softmax, the norms and their gradients, under their names in graph/calls.cc.
 
-/// A row of a dense matrix, which `kLanes` neighbouring threads share: a warp at most, or else the whole block.
-template <int kThreads, int kLanes>
+/// A row of a dense matrix, which so many neighbouring threads share: a warp at most, or else the whole block.
 struct Row {
   // Threads past the last row have no elements, but must reach the barriers.
-  Row(int64_t thread, int64_t rows, int64_t length)
-      : number(thread / kLanes), lane(thread % kLanes), length(number < rows ? length : 0) {}
+  Row(int64_t thread, Size lanes, int64_t rows, int64_t length)
+      : number(thread / lanes), length(number < rows ? length : 0), lane(thread % lanes), lanes(lanes) {}
 
   /// Calls `visit(element, column)` for this thread's share.
   template <typename Visit>
   void for_each(Visit visit) const {
-    for (int64_t column = lane; column < length; column += kLanes) visit((number * length) + column, column);
+    for (int64_t column = lane; column < length; column += lanes) visit((number * length) + column, column);
   }
 
   /// Gives every thread the result.
   template <typename T, typename Operation>
   T across(T value, Operation operation) const {
-    value = combine<kThreads, 1, kLanes>(value, operation);
-    if constexpr (kLanes > kWarp) {
-      T* const values = shared_values<kThreads, T>();
+    value = combine(value, 1, lanes, operation);
+    if (lanes > kWarp) {
+      T* const values = shared_values<T>();
       __syncthreads();
       if (lane == 0) values[0] = value;
       __syncthreads();
@@ -39,10 +38,11 @@ struct Row {
     return across(own, [](T a, T b) { return op_maximum(a, b); });
   }
 
-  int64_t number, lane, length;
+  int64_t number, length;
+  int lane, lanes;
 };
 
-template <typename Row, typename T>
+template <typename T>
 inline void softmax_about(const Row& row, const T* x, T* y, T shift) {
   double own = 0;
   row.for_each([&](int64_t i, int64_t) { own += y[i] = op_exp(x[i] - shift); });
@@ -51,18 +51,18 @@ inline void softmax_about(const Row& row, const T* x, T* y, T shift) {
   row.for_each([&](int64_t i, int64_t) { y[i] *= factor; });
 }
 
-template <typename Row, typename T>
+template <typename T>
 inline void softmax(const Row& row, const T* x, T* y) {
   softmax_about(row, x, y, row.peak(x));
 }
 
-template <typename Row, typename T>
+template <typename T>
 inline void masked_softmax(const Row& row, const T* x, T* y) {
   const T peak = row.peak(x);
   softmax_about(row, x, y, peak == lowest<T>() ? T{0} : peak);
 }
 
-template <typename Row, typename T>
+template <typename T>
 inline void log_softmax(const Row& row, const T* x, T* y) {
   const T peak = row.peak(x);
   double own = 0;
@@ -71,7 +71,7 @@ inline void log_softmax(const Row& row, const T* x, T* y) {
   row.for_each([&](int64_t i, int64_t) { y[i] = (x[i] - peak) - logarithm; });
 }
 
-template <typename Row, typename T>
+template <typename T>
 inline void softmax_backward(const Row& row, const T* y, const T* gradient, T* result) {
   double own = 0;
   row.for_each([&](int64_t i, int64_t) { own += gradient[i] * y[i]; });
@@ -79,7 +79,7 @@ inline void softmax_backward(const Row& row, const T* y, const T* gradient, T* r
   row.for_each([&](int64_t i, int64_t) { result[i] = y[i] * (gradient[i] - total); });
 }
 
-template <typename Row, typename T>
+template <typename T>
 inline void log_softmax_backward(const Row& row, const T* y, const T* gradient, T* result) {
   double own = 0;
   row.for_each([&](int64_t i, int64_t) { own += gradient[i]; });
@@ -90,7 +90,6 @@ inline void log_softmax_backward(const Row& row, const T* y, const T* gradient, 
 /// As `Moments` in nn/normalization.cc, which explains them.
 template <typename T>
 struct Moments {
-  template <typename Row>
   Moments(const Row& row, const T* x, double eps, bool centres) {
     constexpr double kLeastSpread = sizeof(T) == 4 ? 0x1p-126 : 0x1p-1022;
     const double share = 1 / static_cast<double>(row.length);
@@ -124,20 +123,20 @@ struct Moments {
   T pivot = 0, scale, residue, inverse;
 };
 
-template <typename Row, typename T>
+template <typename T>
 inline void layer_norm(const Row& row, const T* x, const T* weight, const T* bias, T* y, double eps) {
   const Moments<T> moments(row, x, eps, true);
   row.for_each([&](int64_t i, int64_t column) { y[i] = (moments.standardised(x[i]) * weight[column]) + bias[column]; });
 }
 
-template <typename Row, typename T>
+template <typename T>
 inline void rms_norm(const Row& row, const T* x, const T* weight, T* y, double eps) {
   const Moments<T> moments(row, x, eps, false);
   row.for_each([&](int64_t i, int64_t column) { y[i] = moments.standardised(x[i]) * weight[column]; });
 }
 
 /// Gives x's gradient, and keeps each row's four moments for the kernel that adds up those of the weights.
-template <bool kCentres, typename Row, typename T>
+template <bool kCentres, typename T>
 inline void norm_backward(const Row& row, const T* x, const T* gradient, const T* weight, T* result, T* kept,
                           double eps) {
   const Moments<T> moments(row, x, eps, kCentres);

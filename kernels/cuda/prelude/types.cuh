@@ -6,10 +6,60 @@ using int64_t = long long;
 using uint32_t = unsigned;
 using uint64_t = unsigned long long;
 
+constexpr int kWarp = 32;
+constexpr int kBlockThreads = 256;
+
+/// A kernel's one parameter.
+template <int kPointers, int kNumbers>
+struct Given {
+  char* pointers[kPointers];
+  int64_t numbers[kNumbers];
+};
+
+/// The element whose bits are the last of a number's.
 template <typename T>
-concept Float = sizeof(T) > 1 && static_cast<T>(0.5) != 0;
+inline T from_bits(int64_t bits) {
+  if constexpr (sizeof(T) == 1) {
+    return bits != 0;
+  } else if constexpr (sizeof(T) == 2) {
+    return __builtin_bit_cast(T, static_cast<unsigned short>(bits));
+  } else if constexpr (sizeof(T) == 4) {
+    return __builtin_bit_cast(T, static_cast<uint32_t>(bits));
+  } else {
+    return __builtin_bit_cast(T, bits);
+  }
+}
+
+/// A number, with what makes it quick to divide by. What is divided must not be negative, nor a uint32 reach 2^31.
+struct Size {
+  operator int64_t() const { return value; }
+
+  int64_t value, multiplier, shift;
+};
+
+inline uint32_t operator/(uint32_t x, Size by) {
+  const uint32_t multiplier = static_cast<uint32_t>(static_cast<uint64_t>(by.multiplier) >> 32) + 1;
+  return (static_cast<uint32_t>((uint64_t{x} * multiplier) >> 32) + x) >> by.shift;
+}
+inline uint64_t operator/(uint64_t x, Size by) {
+  return (__umul64hi(x, static_cast<uint64_t>(by.multiplier) + 1) + x) >> by.shift;
+}
+inline int64_t operator/(int64_t x, Size by) { return static_cast<uint64_t>(x) / by; }
+inline int64_t operator%(int64_t x, Size by) { return x - (x / by * by.value); }
+
+/// Neighbours that one instruction loads or stores.
+template <typename T, int kLength>
+struct alignas(sizeof(T) * kLength) Run {
+  static bool may_start_at(const T* address) { return reinterpret_cast<uint64_t>(address) % sizeof(Run) == 0; }
+
+  T elements[kLength];
+};
+
+// Neither is true of bool, or of a narrow float.
 template <typename T>
-concept Integer = sizeof(T) > 1 && !Float<T>;
+concept Float = sizeof(T) > 2 && static_cast<T>(0.5) != 0;
+template <typename T>
+concept Integer = sizeof(T) > 2 && !Float<T>;
 
 /// What sums and products of `T` are kept in. Unsigned integers wrap around, which signed ones need not.
 template <typename T>

@@ -1,7 +1,8 @@
 // Pooling's search, and plain convolutions for the geometries that cuDNN does not take.
 
 struct WindowAxis {
-  int64_t input, output, extent, stride, dilation, before;
+  Size input, output;
+  int64_t extent, stride, dilation, before;
 };
 
 /// Places, windows and taps all count row-major over three axes.

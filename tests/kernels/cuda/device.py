@@ -47,10 +47,15 @@ def assert_agree(got: np.ndarray, want: np.ndarray, label: str = "", tolerance: 
 
 
 def compare(
-    program: rf.Program, feed: Any, fetch: Sequence[tuple[str, Any]], runs: int = 1, tolerance: float | None = None
+    program: rf.Program,
+    feed: Any,
+    fetch: Sequence[tuple[str, Any]],
+    runs: int = 1,
+    tolerance: float | None = None,
+    disabled_passes: Sequence[str] = (),
 ) -> None:
     """Each of so many runs in one scope must give the reference's results. `fetch` has a label for each."""
-    device, reference = rf.Executor(DEVICE), rf.Executor("reference")
+    device, reference = rf.Executor(DEVICE, disabled_passes=disabled_passes), rf.Executor("reference")
     values = [value for _, value in fetch]
     for run in range(runs):
         results = zip(fetch, device.run(program, feed, values), reference.run(program, feed, values), strict=True)

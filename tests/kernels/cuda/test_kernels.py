@@ -91,6 +91,41 @@ def test_lines_that_warps_and_blocks_share(build: Callable[[rf.Variable, int], l
     compare(program, declare.feed, fetch, runs=2, tolerance=0)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_a_whole_array_is_searched_and_added_up_by_many_blocks(dtype: str) -> None:
+    x = RNG.integers(-50, 50, 30_011).astype(dtype)
+    x[[9000, 29_000]], x[[30_005, 30_010]] = 99, -99
+    with rf.Program() as program:
+        declare = Inputs()
+        line, columns = declare(x), declare(x[1:].reshape(-1, 2))
+        fetch = [(f.__name__, f(line)) for f in (rf.argmax, rf.argmin, rf.cumulative_sum, rf.sum)]
+        fetch += [(f"{f.__name__} of columns", f(columns, axis=0)) for f in (rf.argmax, rf.cumulative_sum, rf.sum)]
+    compare(program, declare.feed, fetch, runs=2, tolerance=0)
+
+
+def test_many_duplicates_of_an_index() -> None:
+    indices = RNG.choice([0, 1, 3, -1], (2, 1000), p=[0.01, 0.8, 0.03, 0.16])
+    with rf.Program() as program:
+        declare = Inputs()
+        table, at = declare(RNG.integers(-9, 9, (2, 6, 3)).astype("float32")), declare(indices)
+        updates = declare(RNG.integers(-9, 9, (2, 1000, 3)).astype("float32"))
+        picked = rf.take_along_axis(table, at[:, :, None], axis=1)
+        fetch = [("add", table[0].at[at[0]].add(updates[0])), ("set", table[0].at[at[0]].set(updates[0]))]
+        fetch += [("scatter", rf.gradients(y * updates, table)[0]) for y in (picked, table[:, at[1]])]
+    compare(program, declare.feed, fetch, runs=2, tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_large_arrays_are_loaded_in_runs_only_where_they_allow_it(dtype: str) -> None:
+    with rf.Program() as program:
+        declare = Inputs()
+        x, row = declare(RNG.standard_normal((260, 264)).astype(dtype)), declare(np.arange(264, dtype=dtype))
+        odd = declare(RNG.standard_normal((260, 263)).astype(dtype))
+        fetch = [("whole", x * x), ("rows", x + row), ("columns", x > x[:, :1]), ("shifted", -x[:, 1:261])]
+        fetch += [("odd strides", -odd[:, :256]), ("odd size", -x[:, :259])]
+    compare(program, declare.feed, fetch, tolerance=0)
+
+
 def test_a_region_of_many_reductions_fits_in_shared_memory() -> None:
     with rf.Program() as program:
         declare = Inputs()

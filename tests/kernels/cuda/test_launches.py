@@ -31,19 +31,20 @@ def steady_cost(step: Callable[[], object]) -> dict[str, int]:
 
 
 @pytest.mark.parametrize("work", [long_scan(9, 2, 4), wdsr(2, 6, 4, 1)], ids=["scan", "convolutions"])
-def test_a_training_step_is_two_graphs_and_moves_only_its_feeds_and_its_loss(work: object) -> None:
+def test_a_training_step_is_two_calls_and_moves_only_its_feeds_and_its_loss(work: object) -> None:
     step, _ = BACKENDS["refluent"](work, "cuda")
     fed = sum(array.nbytes for array in work.batch.values())
-    assert steady_cost(step) == {"graphs launched": 2, "waits": 2, "bytes uploaded": fed, "bytes downloaded": 4}
+    calls = {"graphs launched": 1, "kernels launched": 1}  # One computes, and the other commits every update.
+    assert steady_cost(step) == calls | {"waits": 2, "bytes uploaded": fed, "bytes downloaded": 4}
 
 
-def test_cond_and_while_read_back_one_byte_for_each_choice() -> None:
+def test_cond_and_while_on_the_host_read_back_one_byte_for_each_choice() -> None:
     with rf.Program() as program:
         x = rf.data("x", [100])
         step = lambda i, y: [i + 1, rf.cond(i % 2 == 0, lambda: y / rf.sum(y), lambda: y + rf.max(y))]  # noqa: E731
         _, y = rf.while_loop(lambda i, y: i < rf.data("steps", [], "int64"), step, [rf.asarray(0), x])
         total = rf.sum(y)
-    executor = rf.Executor("cuda")
+    executor = rf.Executor("cuda", disabled_passes=["native"])
     figures = steady_cost(lambda: executor.run(program, {"x": np.ones(100), "steps": 6}, total))
     branches, loop_tests, result = 6, 7, 4
     assert figures["bytes downloaded"] == branches + loop_tests + result

@@ -22,12 +22,16 @@ SMALL = {
     "mlp": (4, 8),
 }
 
+# Without "native", the host drives even a small loop, as it does any large one.
+BOTH_WAYS = pytest.mark.parametrize("disabled", [[], ["native"]], ids=["whole", "driven"])
+
 
 @pytest.mark.parametrize("seed", thinned(range(200)))
 def test_a_random_program_trains_as_on_the_reference(seed: int) -> None:
     program, feed = random_program(seed, trains=True)
     names = ["target", *(f"slope.{i}" for i in range(len(KINDS)))]
-    compare(program, feed, [(name, name) for name in names], RUNS_TO_REPLAY + 1, tolerance=1e-9)
+    disabled = ["native"] if seed % 3 == 2 else []
+    compare(program, feed, [(name, name) for name in names], RUNS_TO_REPLAY + 1, 1e-9, disabled)
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -40,7 +44,8 @@ def test_a_workload_of_the_benchmark(name: str) -> None:
     assert_agree(*results, tolerance=1e-4)
 
 
-def test_recordings_follow_changing_flags_lengths_and_feeds() -> None:
+@BOTH_WAYS
+def test_recordings_follow_changing_flags_lengths_and_feeds(disabled: list[str]) -> None:
     with rf.Program() as program:
         xs, limit = rf.data("xs", [-1, 3], "float64"), rf.data("limit", [], "float64")
 
@@ -55,7 +60,7 @@ def test_recordings_follow_changing_flags_lengths_and_feeds() -> None:
         _, (trail,) = rf.while_loop(lambda y: y < limit, grow, [rf.sin(total)], collect=True)
         fetch = [hs, total, trail, *rf.gradients(rf.sum(trail) + total, [xs])]
     rng = np.random.default_rng(0)
-    device, reference = rf.Executor(DEVICE), rf.Executor("reference")
+    device, reference = rf.Executor(DEVICE, disabled_passes=disabled), rf.Executor("reference")
     for run in range(24):
         feed = {"xs": rng.uniform(-1, 1, (4 + run % 2, 3)), "limit": [-2.0, 40.0, 40.0][run % 3]}
         for got, want in zip(device.run(program, feed, fetch), reference.run(program, feed, fetch), strict=True):
@@ -63,13 +68,15 @@ def test_recordings_follow_changing_flags_lengths_and_feeds() -> None:
 
 
 @pytest.mark.parametrize("recompute", [False, True])
-def test_each_step_of_a_recorded_scan_draws_its_own_mask(recompute: bool) -> None:
+@BOTH_WAYS
+def test_each_step_of_a_recorded_scan_draws_its_own_mask(recompute: bool, disabled: list[str]) -> None:
     with rf.Program() as program:
         xs = rf.data("xs", [7, 20], "float64")
         step = lambda h, x: ([rf.nn.dropout(rf.sin(h[0] + x[0]), 0.3)], h)  # noqa: E731
         _, (hs,) = rf.scan(step, [xs[0]], [xs], recompute=recompute)
         fetch = [("steps", hs), ("gradient", rf.gradients(hs * hs, xs)[0])]
-    compare(program, {"xs": np.random.default_rng(0).uniform(-1, 1, (7, 20))}, fetch, RUNS_TO_REPLAY + 1)
+    feed = {"xs": np.random.default_rng(0).uniform(-1, 1, (7, 20))}
+    compare(program, feed, fetch, RUNS_TO_REPLAY + 1, disabled_passes=disabled)
 
 
 def test_rows_of_a_carry_and_of_a_parameter_are_updated_in_place() -> None:

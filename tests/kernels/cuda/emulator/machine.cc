@@ -77,6 +77,7 @@ struct Machine {
   std::set<cudaStream_t> streams;
   std::map<std::string, int64_t> counts;
   std::set<std::string> faults;
+  bool skips_launches = false;
 };
 
 // Never destroyed, because memory may be freed while the process exits.
@@ -150,7 +151,7 @@ void stall(cudaStream_t stream, bool is_stalled) {
   resolve(stream)->is_stalled = is_stalled;
 }
 
-cudaError_t queue(cudaStream_t stream, std::function<void()> work) {
+static cudaError_t append(cudaStream_t stream, std::function<void()> work) {
   const std::scoped_lock lock(machine.mutex);
   stream = resolve(stream);
   require(is_capturing == (stream->capture != nullptr), "a capture takes the work of one thread and one stream");
@@ -159,6 +160,13 @@ cudaError_t queue(cudaStream_t stream, std::function<void()> work) {
   if (stream->is_spoiled) return cudaErrorStreamCaptureInvalidated;
   (is_capturing ? *stream->capture->work : stream->queued).push_back(std::move(work));
   return cudaSuccess;
+}
+
+cudaError_t queue(cudaStream_t stream, std::function<void()> work) {
+  return append(stream, [launch = std::move(work)] {
+    count("launches");
+    if (!machine.skips_launches) launch();
+  });
 }
 
 void require_no_capture() { require(!is_capturing, "this call may not be made during a capture"); }
@@ -192,6 +200,12 @@ int64_t emulator_count(const char* name) {
 void emulator_inject(const char* fault) {
   const std::scoped_lock lock(machine.mutex);
   machine.faults.insert(fault);
+}
+
+// Launches are then only counted, and what they would write means nothing.
+void emulator_skip_launches(bool skips) {
+  const std::scoped_lock lock(machine.mutex);
+  machine.skips_launches = skips;
 }
 
 cudaError_t cudaDriverGetVersion(int* version) {
@@ -229,6 +243,12 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
   return cudaSuccess;
 }
 
+cudaError_t cudaMemGetInfo(size_t* unused, size_t* all) {
+  const std::scoped_lock lock(machine.mutex);
+  *unused = (*all = kCapacity) - machine.device.total;
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 
 cudaError_t cudaMalloc(void** address, size_t bytes) {
@@ -258,18 +278,19 @@ cudaError_t cudaFreeHost(void* memory) { return release(machine.pinned, memory);
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind direction, cudaStream_t stream) {
   const bool uploads = direction == cudaMemcpyHostToDevice;
   const bool downloads = direction == cudaMemcpyDeviceToHost;
+  if (!uploads && !downloads) count("copies");
   if (uploads || downloads) {
     require_no_capture();
     const std::scoped_lock lock(machine.mutex);
     count(uploads ? "bytes uploaded" : "bytes downloaded", static_cast<int64_t>(bytes));
     if (!machine.pinned.hold(uploads ? from : to, bytes)) count("transfers of pageable memory");
   }
-  return queue(stream,
-               [=] { std::memcpy(downloads ? to : locate(to, bytes), uploads ? from : locate(from, bytes), bytes); });
+  return append(stream,
+                [=] { std::memcpy(downloads ? to : locate(to, bytes), uploads ? from : locate(from, bytes), bytes); });
 }
 
 cudaError_t cudaMemsetAsync(void* address, int value, size_t bytes, cudaStream_t stream) {
-  return queue(stream, [=] { std::memset(locate(address, bytes), value, bytes); });
+  return append(stream, [=] { std::memset(locate(address, bytes), value, bytes); });
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
@@ -358,7 +379,7 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   require_no_capture();
   count("graphs launched");
-  queue(stream, [nodes = executable->work] {
+  append(stream, [nodes = executable->work] {
     for (const auto& work : *nodes) work();
   });
   return cudaSuccess;

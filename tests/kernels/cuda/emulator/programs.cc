@@ -21,6 +21,7 @@
 struct CUkern_st {
   unsigned most_threads;
   const char* parameters;  // Each has eight bytes: 'p' for a pointer, and 'i' for an integer.
+  bool are_joined;         // As the members of one parameter.
   void (*call)(void* const* arguments);
   mutable unsigned launches;  // Each goes through the threads in the opposite order from the last.
 };
@@ -40,19 +41,31 @@ thread_local std::string image;  // The size of the shared library, and its byte
 std::string with_entries(const std::string& program) {
   const std::string opening = "extern \"C\" __global__ void __launch_bounds__(";
   std::string text = std::string(kShim) + program;
-  text += "struct Entry { unsigned threads; const char* parameters; void (*call)(void* const*); unsigned runs; };\n";
+  text +=
+      "struct Entry { unsigned threads; const char* kinds; bool joined; void (*call)(void* const*); unsigned runs; "
+      "};\n";
   for (size_t at = program.find(opening); at != std::string::npos; at = program.find(opening, at)) {
     at += opening.size();
     std::istringstream line(program.substr(at, program.find('\n', at) - at));
     std::string threads, name, list, kinds, arguments;
     std::getline(std::getline(std::getline(line, threads, ')') >> std::ws, name, '('), list, ')');
-    std::istringstream parameters(list);
+    const size_t joined = list.find("Given<");
+    if (joined != std::string::npos) {
+      const std::string type = list.substr(joined, list.find('>') + 1 - joined);
+      kinds.assign(std::stoul(type.substr(type.find('<') + 1)), 'p');
+      kinds.append(std::stoul(type.substr(type.find(',') + 1)), 'i');
+      // By reference, since a copy for each thread would be most of a small kernel's time.
+      text.replace(text.find(name + "(" + list), name.size() + 1 + list.size(), name + "(const " + type + "& given");
+      arguments = "*(const " + type + "*)a";
+    }
+    std::istringstream parameters(joined != std::string::npos ? "" : list);
     for (std::string type, variable; parameters >> type >> variable; kinds += type.ends_with('*') ? 'p' : 'i') {
       require(type.ends_with('*') || type == "int64_t", "a kernel's parameters must have eight bytes each");
       arguments += (kinds.empty() ? "(" : ", (") + type + ")a[" + std::to_string(kinds.size()) + "]";
     }
     text += "void call_" + name + "(void* const* a) { " + name + "(" + arguments + "); }\n";
-    text += "Entry entry_" + name + " = {" + threads + ", \"" + kinds + "\", call_" + name + "};\n";
+    text += "Entry entry_" + name + " = {" + threads + ", \"" + kinds + "\", " +
+            (joined != std::string::npos ? "true" : "false") + ", call_" + name + "};\n";
   }
   return text;
 }
@@ -96,7 +109,7 @@ std::string compile_for_host(const std::string& program) {
                                     "-Wl,-Bsymbolic",
                                     "-fno-exceptions",
                                     "-fno-gnu-unique",
-                                    "-fsanitize=signed-integer-overflow",
+                                    "-fsanitize=signed-integer-overflow,alignment",
                                     "-fsanitize-undefined-trap-on-error"};
   std::vector<char*> arguments;
   for (std::string& word : words) arguments.push_back(word.data());
@@ -204,6 +217,7 @@ cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
 
 cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, const char* name) {
   *kernel = static_cast<cudaKernel_t>(dlsym(library, (std::string("entry_") + name).c_str()));
+  count("kernels loaded");
   return *kernel != nullptr ? cudaSuccess : cudaErrorSymbolNotFound;
 }
 
@@ -214,7 +228,8 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
   require(grid.x > 0 && block.x > 0 && block.x <= kernel->most_threads,
           "a launch must have threads, within its bounds");
   std::vector<void*> arguments;
-  for (size_t i = 0; kernel->parameters[i] != '\0'; ++i) arguments.push_back(*static_cast<void**>(given[i]));
+  for (size_t i = 0; kernel->parameters[i] != '\0'; ++i)
+    arguments.push_back(kernel->are_joined ? static_cast<void**>(given[0])[i] : *static_cast<void**>(given[i]));
   count("kernels launched");
   return queue(stream, [=] {
     std::vector<void*> located = arguments;

@@ -1,6 +1,7 @@
 // What makes a generated CUDA program a C++ one. It includes nothing, since the program defines its own integer types.
 
 #define __global__
+#define __grid_constant__
 #define __launch_bounds__(threads)
 // One block runs at a time.
 #define __shared__ static
@@ -31,12 +32,23 @@ inline int atomicCAS(int* place, int expected, int value) {
   return old;
 }
 
+inline unsigned atomicInc(unsigned* place, unsigned last) {
+  const unsigned old = *place;
+  *place = old >= last ? 0 : old + 1;
+  return old;
+}
+
+inline void __threadfence() {}
+
 inline void atomicMax(long long* place, long long value) {
   if (value > *place) *place = value;
 }
 
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+  return static_cast<unsigned __int128>(a) * b >> 64;
+}
 inline bool signbit(double x) { return __builtin_signbit(x); }
 
 #define UNARY(name)               \
