@@ -9,6 +9,7 @@
 #include "passes/specialize.h"
 #include "passes/updates.h"
 #include "passes/repeat_elementwise.h"
+#include "passes/chunk_logits.h"
 
 namespace refluent::passes {
 namespace {
@@ -33,6 +34,7 @@ constexpr std::array kPasses = {
     Pass{"sum_in_loops", on_any_device<sum_in_loops>},
     Pass{"narrow_slices", on_any_device<narrow_slices>},
     Pass{"sparse_updates", on_any_device<sparse_updates>},
+    Pass{"chunk_logits", on_any_device<chunk_logits>},
     Pass{"repeat_elementwise", on_any_device<repeat_elementwise>},
 };
 

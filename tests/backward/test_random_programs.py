@@ -22,6 +22,7 @@ PASSES = [
     "sum_in_loops",
     "narrow_slices",
     "sparse_updates",
+    "chunk_logits",
     "repeat_elementwise",
     "fuse",
     "update_in_place",
