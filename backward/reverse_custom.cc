@@ -4,12 +4,12 @@
 
 #include "backward/masks.h"
 #include "backward/sweep.h"
+#include "graph/calls.h"
 #include "graph/copier.h"
 #include "graph/op_table.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/support.h"
-#include "graph/calls.h"
 
 namespace refluent::ir {
 namespace {

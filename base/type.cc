@@ -42,7 +42,8 @@ NarrowFloat<kExponentBits>::operator float() const {
   if constexpr (kExponentBits == 8) return std::bit_cast<float>(uint32_t{bits} << 16U);
   const uint32_t shifted = (bits & 0x7FFFU) << 13U;
   const bool is_finite = (bits & 0x7C00U) != 0x7C00U;
-  const float magnitude = is_finite ? std::bit_cast<float>(shifted) * 0x1p112F : std::bit_cast<float>(shifted | 0x7F800000U);
+  const float magnitude =
+      is_finite ? std::bit_cast<float>(shifted) * 0x1p112F : std::bit_cast<float>(shifted | 0x7F800000U);
   return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
 }
 

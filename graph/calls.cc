@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "graph/messages.h"
-#include "graph/type_rules.h"
 #include "graph/symbols.h"
+#include "graph/type_rules.h"
 
 namespace refluent::ir {
 namespace {
@@ -102,7 +102,8 @@ Types attention(const Signature& call) {
   Matrices matrices(call);
   matrices.add(operands[0], dtype, queries, width);
   matrices.add(operands[1], dtype, keys, width);
-  if (is_masked) matrices.add(operands[3], operands[3].dtype == DType::kBool ? DType::kBool : dtype, queries, keys, true);
+  if (is_masked)
+    matrices.add(operands[3], operands[3].dtype == DType::kBool ? DType::kBool : dtype, queries, keys, true);
   const Type scores = matrices.of(dtype, queries, keys);
   matrices.add(operands[2], dtype, keys, value_width);
   if (kIsBackward) {

@@ -1,7 +1,7 @@
 #include "graph/dependencies.h"
 
-#include "graph/op_table.h"
 #include "graph/calls.h"
+#include "graph/op_table.h"
 
 namespace refluent::ir {
 namespace {

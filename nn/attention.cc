@@ -1,15 +1,15 @@
 #include "nn/attention.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
-#include <algorithm>
 
+#include "graph/op_table.h"
 #include "nn/arguments.h"
 #include "nn/building.h"
-#include "nn/softmax_parts.h"
 #include "nn/softmax.h"
+#include "nn/softmax_parts.h"
 #include "ops/ops.h"
-#include "graph/op_table.h"
 
 namespace refluent::nn {
 namespace {

@@ -7,8 +7,8 @@
 #include "nn/building.h"
 #include "nn/softmax_parts.h"
 #include "ops/elementwise.h"
-#include "ops/reduction.h"
 #include "ops/manipulation.h"
+#include "ops/reduction.h"
 
 namespace refluent::nn {
 namespace {

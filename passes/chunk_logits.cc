@@ -118,7 +118,8 @@ class Head {
     const bool is_matrix = value->type.rank() == 2;
     const bool is_first = op.inputs[0] == value;
     if (kind_of(value) == Gives::kTurned) return only_if(op.kind == kMatmul && op.inputs[1] != value, Gives::kTotal);
-    if (op.kind == kMatmul) return only_if(is_matrix && op.inputs[0] != op.inputs[1], is_first ? Gives::kRows : Gives::kTotal);
+    if (op.kind == kMatmul)
+      return only_if(is_matrix && op.inputs[0] != op.inputs[1], is_first ? Gives::kRows : Gives::kTotal);
     if (op.kind == kPermute) return only_if(is_matrix && op.attributes.integers("axes")[0] == 1, Gives::kTurned);
     if (op.kind == kGather) return only_if(is_matrix && is_first && picks_in_rows(op), Gives::kRows);
     if (!ir::has(op.kind, ir::Trait::kReduction)) return only_if(works_by_row(op), Gives::kLogits);
@@ -142,7 +143,8 @@ class Head {
       const Op& op = *pending.back();
       pending.pop_back();
       for (const Op* reader : uses_.of(op.output())) {
-        if (reader == nullptr || reader->parent != &root_ || !add(reader, as_reader(*reader, op.output()))) return false;
+        if (reader == nullptr || reader->parent != &root_ || !add(reader, as_reader(*reader, op.output())))
+          return false;
       }
       if (op.kind == kMatmul || op.kind == kScatterAdd) continue;
       for (const Value* input : op.inputs) {
@@ -177,7 +179,8 @@ class Head {
       ops_.try_emplace(op, Gives::kRows);
       for (size_t i = 0; i < op->inputs.size(); ++i) {
         const Gives kind = kind_of(op->inputs[i]);
-        if (kind == Gives::kTotal || (kind != Gives::kNothing && !takes_rows(*op, i, kind == Gives::kTurned))) return false;
+        if (kind == Gives::kTotal || (kind != Gives::kNothing && !takes_rows(*op, i, kind == Gives::kTurned)))
+          return false;
       }
     }
     return true;
@@ -221,20 +224,24 @@ class Head {
         return emitter_.transpose(rows_of(inputs[0]));
       case kMatmul:
         if (!is_total) return emitter_.emit(kMatmul, {rows_of(inputs[0]), inputs[1]});
-        return emitter_.emit(kMatmul, {has(inputs[0]->op) ? chunk_.at(inputs[0]) : sliced(inputs[0], 1), rows_of(inputs[1])});
+        return emitter_.emit(kMatmul,
+                             {has(inputs[0]->op) ? chunk_.at(inputs[0]) : sliced(inputs[0], 1), rows_of(inputs[1])});
       case kGather:
-        return emitter_.reshape(emitter_.emit(kGather, {rows_of(inputs[0]), as_vector(inputs[1])}, op.attributes), {count_, 1});
+        return emitter_.reshape(emitter_.emit(kGather, {rows_of(inputs[0]), as_vector(inputs[1])}, op.attributes),
+                                {count_, 1});
       case kScatterAdd:
         return emitter_.emit(kScatterAdd, {as_vector(inputs[0]), as_vector(inputs[1])}, op.attributes);
       default:
         break;
     }
     if (ir::has(op.kind, ir::Trait::kReduction)) {
-      return emitter_.emit(op.kind == kReduceTo ? kSum : op.kind, {rows_of(inputs[0])}, {{"axes", ir::Integers{is_total ? 0 : 1}}});
+      return emitter_.emit(op.kind == kReduceTo ? kSum : op.kind, {rows_of(inputs[0])},
+                           {{"axes", ir::Integers{is_total ? 0 : 1}}});
     }
     Values operands;
     for (Value* input : inputs) {
-      operands.push_back(is_shared(input, op) ? emitter_.reshape(input, {sizes().count(input->type.shape)}) : rows_of(input));
+      operands.push_back(is_shared(input, op) ? emitter_.reshape(input, {sizes().count(input->type.shape)})
+                                              : rows_of(input));
     }
     if (op.kind == kBroadcastTo) return emitter_.broadcast(operands[0], {count_, columns_of(op.output())});
     ir::Attributes attributes = op.attributes;
@@ -247,7 +254,8 @@ class Head {
     emitter_.source = op.source;
     Value* part = chunk_[op.output()] = on_chunk(op);
     if (std::ranges::all_of(uses_.of(op.output()), [&](const Op* reader) { return has(reader); })) return;
-    if (ops_.at(&op) == Gives::kTotal && !parts.empty()) part = emitter_.emit(kAdd, {std::exchange(parts, {})[0], part});
+    if (ops_.at(&op) == Gives::kTotal && !parts.empty())
+      part = emitter_.emit(kAdd, {std::exchange(parts, {})[0], part});
     // Without the barrier it might wait to fuse with what reads it, and keep this chunk's logits until then.
     parts.push_back(emitter_.emit(kBarrier, {part}, {{"tag", -1}}));
   }

@@ -4,12 +4,12 @@
 #include <array>
 
 #include "graph/edits.h"
+#include "passes/chunk_logits.h"
 #include "passes/loop_passes.h"
 #include "passes/narrow_slices.h"
+#include "passes/repeat_elementwise.h"
 #include "passes/specialize.h"
 #include "passes/updates.h"
-#include "passes/repeat_elementwise.h"
-#include "passes/chunk_logits.h"
 
 namespace refluent::passes {
 namespace {

@@ -29,7 +29,8 @@ bool is_quick(const Op* op) {
 
 class Repetition {
  public:
-  explicit Repetition(ir::Graph& function) : block_(*function.root()), emitter_(function, &block_), notes_(function.values.size()) {
+  explicit Repetition(ir::Graph& function)
+      : block_(*function.root()), emitter_(function, &block_), notes_(function.values.size()) {
     int time = 0;
     for (const Op* op : block_.ops) {
       for (const Value* output : op->outputs) note(output).born = time;

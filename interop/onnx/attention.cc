@@ -3,8 +3,8 @@
 #include "interop/convolution.h"
 #include "interop/onnx/node.h"
 #include "nn/activations.h"
-#include "nn/softmax_parts.h"
 #include "nn/softmax.h"
+#include "nn/softmax_parts.h"
 
 namespace refluent::importers::onnx {
 namespace {

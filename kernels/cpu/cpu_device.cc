@@ -6,11 +6,11 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "kernels/attention_call.h"
 #include "kernels/cpu/compile.h"
 #include "kernels/cpu/machine/machine.h"
 #include "kernels/plugin.h"
 #include "kernels/reference/reference.h"
-#include "kernels/attention_call.h"
 
 namespace refluent::kernels {
 namespace cpu {
@@ -105,7 +105,9 @@ class CpuDevice final : public Device {
     return compiled ? std::move(*compiled) : on_dense_arrays(request, std::make_unique<ReferenceKernel>(request));
   }
 
-  bool has_kernel(const ir::Signature& call) const override { return has_row_kernel(call) || is_attention_of_many(call); }
+  bool has_kernel(const ir::Signature& call) const override {
+    return has_row_kernel(call) || is_attention_of_many(call);
+  }
   bool reads_pieces() const override { return true; }
   native::Target native_target() const override { return target_; }
   std::unique_ptr<native::Code> assemble(const native::Routine& routine) override {

@@ -5,8 +5,8 @@
 
 #include "kernels/cpu/compile.h"
 #include "kernels/cpu/products/product_kernels.h"
-#include "kernels/reference/reference.h"
 #include "kernels/cpu/windows/channel_kernels.h"
+#include "kernels/reference/reference.h"
 
 namespace refluent::kernels::cpu {
 namespace {

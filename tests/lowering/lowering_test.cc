@@ -36,7 +36,8 @@ TEST_CASE("buffers that are alive together never overlap, and others share memor
 
 TEST_CASE("a large buffer that comes last lies over the small ones before it") {
   constexpr size_t kUnit = size_t{1} << 24U;
-  const std::vector<execution::Lifetime> buffers = {{kUnit, 0, 3}, {kUnit, 1, 5}, {kUnit, 2, 3}, {(2 * kUnit) + 200, 4, 5}};
+  const std::vector<execution::Lifetime> buffers = {
+      {kUnit, 0, 3}, {kUnit, 1, 5}, {kUnit, 2, 3}, {(2 * kUnit) + 200, 4, 5}};
   CHECK(execution::lay_out_arena(buffers).bytes < (3 * kUnit) + 1000);
 }
 

@@ -23,7 +23,6 @@ def agrees_with_the_reference(program, feed, fetch, dtype="float32", **options):
     assert_close(got, rf.Executor("reference").run(program, feed, fetch, rf.Scope()), dtype)
 
 
-
 def random_mask(rng, shape, dtype):
     shape = [size if rng.random() < 0.7 else 1 for size in shape][rng.integers(len(shape)) :]
     # Long runs of one kind make tiles that are wholly shown or wholly hidden.

@@ -1,5 +1,5 @@
-// Attention and its gradient, a tile of scores at a time. A block of queries is transposed once, and the keys and values
-// are read where they lie. The gradient computes each tile again. A tile that is wholly hidden is skipped.
+// Attention and its gradient, a tile of scores at a time. A block of queries is transposed once, and the keys and
+// values are read where they lie. The gradient computes each tile again. A tile that is wholly hidden is skipped.
 #include <algorithm>
 #include <limits>
 #include <numeric>
@@ -174,7 +174,8 @@ class Attention final : public Kernel {
   }
 
   /// c = a b, or c + a b. `depth` has the offsets along a row of `a`.
-  void multiply(Rows a, std::span<const int64_t> depth, Rows b, Rows c, int64_t rows, int64_t columns, bool adds) const {
+  void multiply(Rows a, std::span<const int64_t> depth, Rows b, Rows c, int64_t rows, int64_t columns,
+                bool adds) const {
     multiply_rows<T>(products_, rows, a.first, a.pitch, c.first, c.pitch,
                      {.a_depth = depth.data(),
                       .b = b.first,
@@ -265,7 +266,8 @@ class Attention final : public Kernel {
   /// Where a part adds up the gradients of the keys, and of the values.
   std::array<Rows, 2> totals_of(const Work& work, int64_t part) const {
     if (part == 0) return {rows_of(work, outputs_ + kKey), rows_of(work, outputs_ + kValue)};
-    T* const first = reinterpret_cast<T*>(work.pointers[arrays_.size()]) + (pool_->threads_for(tasks_) * room_elements()) +
+    T* const first = reinterpret_cast<T*>(work.pointers[arrays_.size()]) +
+                     (pool_->threads_for(tasks_) * room_elements()) +
                      (((work.member * (parts_ - 1)) + part - 1) * part_elements());
     return {Rows{first, call_.width}, Rows{first + (call_.keys * call_.width), call_.value_width}};
   }
@@ -302,8 +304,8 @@ class Attention final : public Kernel {
         drop(work, tile);
         multiply({work.scores, kPitch}, along_row(work.count), {work.gradient_rows, widest_}, totals[1].from(key),
                  tile.keys, call_.value_width, true);
-        multiply({work.slopes, kPitch}, along_row(work.count), {work.query_rows, widest_}, totals[0].from(key), tile.keys,
-                 call_.width, true);
+        multiply({work.slopes, kPitch}, along_row(work.count), {work.query_rows, widest_}, totals[0].from(key),
+                 tile.keys, call_.width, true);
         add_to_sums(work, rows_of(work, kKey).from(key), tile.keys, call_.width, work.slopes);
       });
       store_sums(work, call_.width);

@@ -139,7 +139,7 @@ void draw(const ScoreTile<T>& tile, const TileDropout& dropout) {
   const auto [key, first, query_step, rate, scale] = dropout;
   for (int64_t row = 0; row < tile.keys; ++row) {
     for (int64_t column = 0; column < tile.columns; column += kLanes<T>) {
-      T* const factors = tile.scores + (row * kTileQueries<T>) + column;
+      T* const factors = tile.scores + (row * kTileQueries<T>)+column;
       // A fixed count, which the compiler turns into vectors.
       for (int64_t i = 0; i < kLanes<T>; ++i) {
         const bool stays = ir::random_element<float>(key, first + row + ((column + i) * query_step)) >= rate;

@@ -115,7 +115,8 @@ class Multiplier {
       for (int64_t k = 0; k < block_depth_; ++k) even_depth_.push_back(gathers_a_ ? k * kGatheredRows : p.a_depth[k]);
     }
     if (std::is_same_v<T, float> && depth.size() > kRunBlocks * block_depth_) total_count_ = rows * block_columns_;
-    looks_ahead_ = source_ == Source::kPacked && p.b_depth.is_even() && (p.b_column_stride == 1 || p.b_depth.stride() == 1) &&
+    looks_ahead_ = source_ == Source::kPacked && p.b_depth.is_even() &&
+                   (p.b_column_stride == 1 || p.b_depth.stride() == 1) &&
                    p.depth() * p.columns * kSize >= kLeastLookaheadBytes;
     if (gathers_a_) copy_a_ = block_copy(kSize, {kGatheredRows, 1}, {p.a_depth.stride(), 1});
   }

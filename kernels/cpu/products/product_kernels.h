@@ -1,9 +1,9 @@
 // The innermost loops of matrix products, for float and double.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
-#include <algorithm>
 
 #include "kernels/cpu/offsets.h"
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "kernels/cpu/compile.h"
-#include "kernels/window.h"
 #include "kernels/cpu/offsets.h"
+#include "kernels/window.h"
 
 namespace refluent::kernels::cpu {
 

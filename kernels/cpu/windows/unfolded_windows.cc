@@ -25,7 +25,8 @@ class Unfolding {
         places_(windows_ * taps_, kPadding) {
     const Offsets pixels = spatial_offsets(c.x);
     for (int64_t window = 0; window < windows_; ++window) {
-      c.window.for_each_tap(window, [&](int64_t tap, int64_t place) { places_[(window * taps_) + tap] = pixels[place]; });
+      c.window.for_each_tap(window,
+                            [&](int64_t tap, int64_t place) { places_[(window * taps_) + tap] = pixels[place]; });
     }
   }
 

@@ -175,7 +175,8 @@ class Winograd {
         inputs_(shares_block_ ? shared_bytes_ : thread_bytes_, method_.planes(), block_, from_.row() * width_),
         outputs_(shares_block_ ? shared_bytes_ : thread_bytes_, method_.planes(), block_, to_.row() * width_),
         filter_(filter_bytes_, method_.planes(), from_.row(), to_.row() * width_),
-        product_(compile_product(describe_product(c.x.dtype), shares_block_ ? pool_ : std::make_shared<ThreadPool>(1))) {
+        product_(
+            compile_product(describe_product(c.x.dtype), shares_block_ ? pool_ : std::make_shared<ThreadPool>(1))) {
     // Each task sums a filter's gradient of its own, over so few blocks that float32 keeps its digits.
     constexpr int64_t kMostBlocksOfSum = 256;
     const double cycles = static_cast<double>(tiles_) * static_cast<double>(filter_bytes_) / 64;
@@ -321,7 +322,8 @@ class Winograd {
       for (int64_t phase = 0; phase < images.phases(); ++phase) {
         const std::byte* const channels = tiles.planes + (phase * images.channels() * width_);
         if (!reads_images) end = planes.list(channels, i, end);
-        end = list_pixels(images, first, tiles.first_of_block + i, phase, own + (reads_images ? zeros_ : discarded_), end);
+        end = list_pixels(images, first, tiles.first_of_block + i, phase, own + (reads_images ? zeros_ : discarded_),
+                          end);
         if (reads_images) end = planes.list(channels, i, end);
       }
     }
