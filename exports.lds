@@ -30,6 +30,7 @@ REFLUENT_0.1 {
 
     /* Classes: their members and their const members, but not those of a private State. */
     _ZN8refluent5Array*; _ZNK8refluent5Array*;
+    _ZN8refluent8Autocast*;
     _ZN8refluent4Axes*; _ZNK8refluent4Axes*;
     _ZN8refluent5Error*; _ZNK8refluent5Error*;
     _ZN8refluent8Executor[!5]*; _ZN8refluent8Executor5[a-z]*;

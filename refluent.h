@@ -19,6 +19,7 @@
 #include "nn/nn.h"
 #include "numerics/linalg.h"
 #include "numerics/special.h"
+#include "ops/autocast.h"
 #include "ops/ops.h"
 #include "program/program.h"
 #include "program/variable.h"

@@ -157,7 +157,7 @@ class LoopReversal {
     if (!cotangent.present()) return;
     const Variable captured = sweep_.variable(capture);
     const bool is_long = length_.known().value_or(kLongestNarrowSum + 1) > kLongestNarrowSum;
-    const DType dtype = is_long ? DType::kFloat64 : captured.dtype();
+    const DType dtype = is_long ? DType::kFloat64 : widened(captured.dtype());
     const Slot total = add_carry(program_.zeros(captured.sizes(), dtype));
     builder_.update(total.value, total.value + cast(cotangent.settled(), dtype));
     Result& result = results_.emplace_back(capture, total.place, false, at_any_step(cotangent));

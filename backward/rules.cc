@@ -105,7 +105,8 @@ Grads choice_rule(const Vjp& v) {
 
 Grads extremum_rule(const Vjp& v) {
   const Variable chosen = (v.x == v.output) | isnan(v.x);
-  return {where(chosen, v.grad / emit(kSum, {astype(chosen, v.x.dtype())}, v.op.attributes), 0)};
+  const Variable ties = emit(kSum, {astype(chosen, ir::widened(v.x.dtype()))}, v.op.attributes);
+  return {where(chosen, cast(v.grad / ties, v.grad.dtype()), 0)};
 }
 
 Grads permute_rule(const Vjp& v) {

@@ -5,6 +5,7 @@
 #include "base/convert.h"
 #include "base/memory.h"
 #include "base/messages.h"
+#include "base/narrow.h"
 
 namespace refluent {
 namespace {
@@ -77,7 +78,11 @@ Array Array::astype(DType dtype) const {
   Array array = uninitialized(dtype, shape_);
   dispatch_any(dtype_, [&]<typename From>(From) {
     dispatch_any(dtype, [&]<typename To>(To) {
-      std::ranges::transform(values<From>(), array.values<To>().begin(), ir::convert<To, From>);
+      if constexpr (requires(const From* from, To* to) { ir::convert_all(from, to, 0); }) {
+        ir::convert_all(values<From>().data(), array.values<To>().data(), size_);
+      } else {
+        std::ranges::transform(values<From>(), array.values<To>().begin(), ir::convert<To, From>);
+      }
     });
   });
   return array;

@@ -2,8 +2,6 @@
 
 #include <fmt/ranges.h>
 #include <algorithm>
-#include <bit>
-#include <cmath>
 
 #include "base/messages.h"
 
@@ -21,34 +19,6 @@ uint32_t upper_bounds(DType dtype) {
 }
 
 }  // namespace
-
-template <int kExponentBits>
-NarrowFloat<kExponentBits>::NarrowFloat(double value) {
-  constexpr int kFractionBits = 15 - kExponentBits;
-  constexpr int kBias = (1 << (kExponentBits - 1)) - 1;
-  constexpr int kInfinity = ((1 << kExponentBits) - 1) << kFractionBits;
-  int magnitude = std::isnan(value) ? kInfinity | (1 << (kFractionBits - 1)) : kInfinity;
-  if (std::isfinite(value)) {
-    // Subnormal numbers have the least exponent's spacing, and a fraction that rounds up carries into the exponent.
-    const int exponent = value == 0 ? 1 - kBias : std::max(std::ilogb(value), 1 - kBias);
-    const auto units = static_cast<int>(std::nearbyint(std::ldexp(std::abs(value), kFractionBits - exponent)));
-    magnitude = std::min(kInfinity, ((exponent + kBias - 1) << kFractionBits) + units);
-  }
-  bits = static_cast<uint16_t>(magnitude | (std::signbit(value) ? 0x8000 : 0));
-}
-
-template <int kExponentBits>
-NarrowFloat<kExponentBits>::operator float() const {
-  if constexpr (kExponentBits == 8) return std::bit_cast<float>(uint32_t{bits} << 16U);
-  const uint32_t shifted = (bits & 0x7FFFU) << 13U;
-  const bool is_finite = (bits & 0x7C00U) != 0x7C00U;
-  const float magnitude =
-      is_finite ? std::bit_cast<float>(shifted) * 0x1p112F : std::bit_cast<float>(shifted | 0x7F800000U);
-  return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
-}
-
-template struct NarrowFloat<8>;
-template struct NarrowFloat<5>;
 
 void ir::refuse_dtype(DType dtype) {
   const auto number = static_cast<size_t>(dtype);

@@ -26,6 +26,8 @@ constexpr auto kTypes = std::to_array<std::pair<refluent_type, DType>>({
     {REFLUENT_UINT64, DType::kUInt64},
     {REFLUENT_FLOAT32, DType::kFloat32},
     {REFLUENT_FLOAT64, DType::kFloat64},
+    {REFLUENT_BFLOAT16, DType::kBFloat16},
+    {REFLUENT_FLOAT16, DType::kFloat16},
 });
 
 DType dtype_for(refluent_type type) {

@@ -124,6 +124,8 @@ void add_objective_options(CLI::App& command, training::ObjectiveOptions& option
   add_number(command, "--momentum", options.momentum, "For sgd. By default, 0");
   add_number(command, "--weight-decay", options.weight_decay, "By default 0, or 0.01 for adamw");
   add_number(command, "--clip-norm", options.clip_norm, "Scale the gradients down together, if need be, to this norm");
+  command.add_option("--autocast", options.autocast, "Round the operands of products and convolutions to bfloat16")
+      ->type_name("bfloat16");
   add_list(command, "--only", "GLOB", options.only, "Train only the parameters that match, such as 'head.*'");
   add_list(command, "--fetch", "NAME", options.fetches, "A number to report beside the loss");
   command

@@ -3,6 +3,7 @@
 #include "control_flow/block_builder.h"
 #include "graph/calls.h"
 #include "graph/messages.h"
+#include "ops/narrow.h"
 #include "ops/support.h"
 
 namespace refluent::ir {
@@ -39,15 +40,10 @@ Block* build_gradient(const Program& program, const GradientFunction& gradient, 
   return builder.block();
 }
 
-}  // namespace
-
-Variables call(const Program& program, const std::string& name, const Function& body, const Variables& arguments,
-               const CallOptions& options) {
+Variables append_call(const Program& program, const std::string& name, const Function& body, const Variables& arguments,
+                      const CallOptions& options) {
   Values inputs;
-  // A device's kernel for a known call takes floats of one type.
-  for (const Variable& argument : find_call(name) != nullptr ? with_one_float_type(arguments) : arguments) {
-    inputs.push_back(read(program, argument));
-  }
+  for (const Variable& argument : arguments) inputs.push_back(read(program, argument));
 
   BlockBuilder builder(program);
   const std::map<size_t, Assigned> assigned = builder.close(body(arguments_like(builder, inputs)));
@@ -62,6 +58,17 @@ Variables call(const Program& program, const std::string& name, const Function& 
   attributes.set("name", name);
   if (options.recompute) attributes.set("recompute", 1);
   return append_owner(program, OpKind::kCall, std::move(inputs), std::move(attributes), std::move(blocks), assigned);
+}
+
+}  // namespace
+
+Variables call(const Program& program, const std::string& name, const Function& body, const Variables& arguments,
+               const CallOptions& options) {
+  if (find_call(name) == nullptr) return append_call(program, name, body, arguments, options);
+  // A device's kernel for a known call takes floats of one type, which is not narrow.
+  return rounded_once(arguments, [&](const Variables& wide) {
+    return append_call(program, name, body, with_one_float_type(wide), options);
+  });
 }
 
 }  // namespace refluent::ir

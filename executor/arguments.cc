@@ -55,6 +55,23 @@ Array fed_value(const ir::Value* input, const Feed& feed) {
   return converted;
 }
 
+bool differs_only_in_storage(const ir::Parameter& parameter, const Array& stored) {
+  const ir::Type& type = parameter.initial->type;
+  return stored.dtype() != type.dtype && ir::widened(stored.dtype()) == ir::widened(type.dtype) &&
+         stored.shape() == type.shape;
+}
+
+Array in_storage_of(const ir::Parameter& parameter, const Array& stored) {
+  const DType dtype = parameter.initial->type.dtype;
+  Array converted = stored.astype(dtype);
+  const Array before = stored.astype(DType::kFloat32);
+  const Array after = converted.astype(DType::kFloat32);
+  const auto is_kept = [](float a, float b) { return a == b || std::isnan(a); };
+  if (std::ranges::equal(before.values<float>(), after.values<float>(), is_kept)) return converted;
+  ir::fail("the parameter '{0}' is {1}, but its value in the scope is {2}, and would lose digits. Convert it to {1}.",
+           parameter.name(), to_string(dtype), to_string(stored.dtype()));
+}
+
 void check_stored(const ir::Parameter& parameter, const Array& stored) {
   const ir::Type& type = parameter.initial->type;
   if (stored.dtype() == type.dtype && stored.shape() == type.shape) return;

@@ -18,6 +18,11 @@ Array fed_value(const ir::Value* input, const Feed& feed);
 /// Refuses a stored value that is not of the parameter's type.
 void check_stored(const ir::Parameter& parameter, const Array& stored);
 
+/// Whether the value fits but for being float32 where the parameter is narrow, or the other way round.
+bool differs_only_in_storage(const ir::Parameter& parameter, const Array& stored);
+/// Such a value in the parameter's type. It is an error if that changes any element.
+Array in_storage_of(const ir::Parameter& parameter, const Array& stored);
+
 /// A parameter's first value, which depends on the seed and its name alone.
 Array initial_value(const ir::Parameter& parameter, int64_t seed);
 

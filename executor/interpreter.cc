@@ -72,7 +72,8 @@ Arrays Interpreter::run_primitive(const Op& op) {
   }
   try {
     if (op.kind != kAssign) return evaluator_(op, operands, attributes, indices_);
-    ir::infer_types(kAssign, {std::vector{ir::type_of(operands[0]), op.output()->type}, attributes});
+    const ir::Type& declared = op.output()->type;
+    ir::infer_types(kAssign, {ir::Types{{declared.dtype, operands[0].shape()}, declared}, attributes});
     return {operands[0]};
   } catch (const Error& error) {
     throw error.at(op.source);

@@ -1,5 +1,6 @@
 // Each NaN carries, in its payload bits, a tag for the event and the element that it began as. Copies and arithmetic
-// keep those bits, so a NaN in a result names its own origin.
+// keep those bits, so a NaN in a result names its own origin. Narrow floats have no room for one, so the search holds
+// them as float32.
 #include "executor/nan_search.h"
 
 #include <fmt/ranges.h>
@@ -34,13 +35,25 @@ uint32_t tag_of(T nan) {
   return std::bit_cast<uint32_t>(static_cast<float>(nan)) & kLargestTag;
 }
 
-// Calls `visit(place, element)` on each NaN, which it may change.
+Array with_room_for_tags(const Array& array) { return array.astype(ir::widened(array.dtype())); }
+
+// Rounds the numbers of a float32 array to a narrow type, and leaves the NaNs as they are.
+Array rounded_around_tags(const Array& array, DType dtype) {
+  const Array rounded = array.astype(dtype).astype(DType::kFloat32);
+  const std::span<float> numbers = rounded.values<float>();
+  std::ranges::transform(array.values<float>(), numbers, numbers.begin(),
+                         [](float exact, float nearest) { return std::isnan(exact) ? exact : nearest; });
+  return rounded;
+}
+
+// Calls `visit(place, element)` on each NaN, which it may change unless it is narrow.
 template <typename Visit>
 void for_each_nan(const Array& array, const Visit& visit) {
   if (!array.valid()) return;
-  dispatch(array.dtype(), [&]<typename T>(T) {
+  const Array wide = with_room_for_tags(array);
+  dispatch(wide.dtype(), [&]<typename T>(T) {
     if constexpr (std::is_floating_point_v<T>) {
-      const std::span<T> values = array.values<T>();
+      const std::span<T> values = wide.values<T>();
       for (size_t i = 0; i < values.size(); ++i) {
         if (std::isnan(values[i])) visit(i, values[i]);
       }
@@ -113,8 +126,9 @@ struct Event {
 std::string describe_inputs(const Op& op, const Arrays& operands) {
   std::string text;
   for (size_t i = 0; i < operands.size(); ++i) {
-    text += fmt::format("\n  Input {} is {}: {}, {}.", i, describe(op.inputs[i]), to_string(ir::type_of(operands[i])),
-                        describe_range(operands[i]));
+    text +=
+        fmt::format("\n  Input {} is {}: {}, {}.", i, describe(op.inputs[i]),
+                    to_string(ir::Type{op.inputs[i]->type.dtype, operands[i].shape()}), describe_range(operands[i]));
   }
   return text;
 }
@@ -154,14 +168,19 @@ class Tagger {
     return tagged;
   }
 
-  Arrays evaluate(const Op& op, const Arrays& operands, const ir::Attributes& attributes, const ir::Integers& indices) {
+  Arrays evaluate(const Op& op, const Arrays& operands, ir::Attributes attributes, const ir::Integers& indices) {
     if (op.kind == ir::OpKind::kEqual && guards_.contains(op.source.get()) && has_nan(operands[0])) {
       steering = fmt::format("{}\n  It steers {}{}.", describe_origin(earliest_tag(operands[0])), describe(*op.source),
                              describe_iteration(as_written(op, indices)));
     }
-    Arrays results = kernels::reference::evaluate_all(op.kind, operands, attributes);
+    Arrays wide;
+    for (const Array& operand : operands) wide.push_back(with_room_for_tags(operand));
+    if (attributes.has("dtype")) attributes.set("dtype", to_string(ir::widened(op.output()->type.dtype)));
+    Arrays results = kernels::reference::evaluate_all(op.kind, wide, attributes);
     for (const ir::Value* output : op.outputs) {
-      results[output->index] = tagged(output, operands, results[output->index], indices);
+      Array& result = results[output->index];
+      if (is_narrow(output->type.dtype)) result = rounded_around_tags(with_room_for_tags(result), output->type.dtype);
+      result = tagged(output, wide, result, indices);
     }
     return results;
   }
@@ -279,7 +298,7 @@ void blame_first_nan(Context& context, const ir::Graph& graph, const Guards& gua
                      const ir::Values& given, const Arrays& arguments) {
   Tagger tagger(graph, guards);
   Arrays tagged;
-  for (size_t i = 0; i < given.size(); ++i) tagged.push_back(tagger.given(given[i], arguments[i]));
+  for (size_t i = 0; i < given.size(); ++i) tagged.push_back(tagger.given(given[i], with_room_for_tags(arguments[i])));
   const ir::Liveness live(graph, wanted);
   ir::Values watched = wanted;
   walk(*graph.root(), [&](const Op& op) {

@@ -31,6 +31,9 @@ constexpr size_t kCachedRunners = 4;
 
 constexpr int kMostAttempts = 16;
 
+// A run that would only have read the scope has found a value to convert, which it should do only once.
+struct MustWrite {};
+
 bool holds_nan(const Context& context, const Fetched& fetched) {
   return has_nan(context.on_host(fetched)) ||
          std::ranges::any_of(fetched.steps, [&](const Fetched& step) { return holds_nan(context, step); });
@@ -196,6 +199,14 @@ Arrays PreparedRun::gather_arguments(const Feed& feed, ScopeTransaction& transac
     }
     const int64_t names = needs_parameter_[i] ? counters_.names_of(arguments.size()) : 1;
     if (const Array* stored = transaction.find(parameter.name(), memory, names)) {
+      Array converted;
+      if (differs_only_in_storage(parameter, *stored)) {
+        if (commits_ && !transaction.writes()) throw MustWrite();
+        converted = in_storage_of(parameter, memory != nullptr ? memory->download(*stored) : *stored);
+        if (memory != nullptr) converted = memory->upload(converted);
+        transaction.stage(parameter.name(), converted, memory);
+        stored = &converted;
+      }
       check_stored(parameter, *stored);
       if (needs_parameter_[i]) arguments.push_back(*stored);
     } else if (graph_.initializes && parameter.initial_value != InitialValue() && (commits_ || needs_parameter_[i])) {
@@ -228,7 +239,12 @@ void PreparedRun::add_random_keys(Arrays& arguments, ScopeTransaction& transacti
 std::optional<PreparedRun::SolePlan> PreparedRun::sole_plan(const Feed& feed, ScopeTransaction& transaction) {
   if (!fragment_ || context_.stream != nullptr || exposed_.function || communicates_ || checks_numerics_) return {};
   Runner& runner = choose_runner(transaction);
-  SolePlan sole{nullptr, gather_arguments(feed, transaction, nullptr)};
+  SolePlan sole{};
+  try {
+    sole.arguments = gather_arguments(feed, transaction, nullptr);
+  } catch (const MustWrite&) {
+    return {};
+  }
   const std::string counter = random_counter_name(graph_);
   if (draws_) {
     if (draws_so_far(counter, transaction) == 0 && !transaction.contains(counter))
@@ -257,15 +273,17 @@ std::optional<PreparedRun::SolePlan> PreparedRun::sole_plan(const Feed& feed, Sc
 
 std::vector<Fetched> PreparedRun::run(const Feed& feed, const Scope& scope, const Inspector& inspect) {
   // Values are never removed from a scope, so a run that has nothing to initialise now will have nothing later.
-  const bool will_write = writes(scope);
+  bool will_write = writes(scope);
   for (int attempt = 1;; ++attempt) {
     try {
       return try_run(feed, scope, will_write, inspect);
+    } catch (const MustWrite&) {
+      will_write = true;
     } catch (const ScopeTransaction::Overtaken&) {
       if (communicates_) {
         ir::fail("a signal's handler changed the scope during a run, which cannot begin again without the other ranks");
       }
-      if (attempt == kMostAttempts) {
+      if (attempt >= kMostAttempts) {
         ir::fail("a signal's handler changed the scope during each of {} attempts at a run. Change it between runs.",
                  kMostAttempts);
       }

@@ -79,14 +79,16 @@ Fetched assemble(Context& context, std::span<const StackedRecord> records, const
     return assemble(context, unstacked, first_part);
   }
   if (records.size() == 1) return records[0].array;
-  Array total = records[0].array.copy();
+  const DType dtype = records[0].array.dtype();
+  const Array total = records[0].array.astype(ir::widened(dtype)).copy();
   ir::dispatch_float(total.dtype(), [&]<typename T>(T) {
     const std::span<T> sums = total.values<T>();
     for (const StackedRecord& part : records.subspan(1)) {
-      std::ranges::transform(sums, part.array.values<T>(), sums.begin(), std::plus<T>());
+      const Array terms = part.array.astype(total.dtype());
+      std::ranges::transform(sums, terms.values<T>(), sums.begin(), std::plus<T>());
     }
   });
-  return total;
+  return total.astype(dtype);
 }
 
 }  // namespace refluent::execution

@@ -76,9 +76,12 @@ void Scope::save(const std::filesystem::path& path) const {
   formats::write_safetensors(path, all);
 }
 
-void Scope::load(const std::filesystem::path& path) const {
+void Scope::load(const std::filesystem::path& path) const { load(path, {}); }
+
+void Scope::load(const std::filesystem::path& path, const LoadOptions& options) const {
   decltype(State::values) loaded;
-  for (const auto& [name, array] : formats::read_state(path).arrays) loaded[name] = std::make_shared<Stored>(array);
+  for (const auto& [name, array] : formats::read_state(path, nullptr, options.keep_narrow).arrays)
+    loaded[name] = std::make_shared<Stored>(array);
   const ScopeTransaction writing(*this, true);
   loaded.merge(state_->values);
   state_->values.swap(loaded);

@@ -9,6 +9,11 @@
 
 namespace refluent {
 
+struct LoadOptions {
+  /// Whether the bfloat16 and float16 arrays of another tool's file stay so. Those that a scope saved always do.
+  bool keep_narrow = false;
+};
+
 /// Named arrays that outlive a run: parameters, optimizer state and random counters. Copies are handles to one scope.
 class Scope {
  public:
@@ -29,6 +34,7 @@ class Scope {
   void save(const std::filesystem::path& path) const;
   /// Sets every value in the file or, if it is damaged, none.
   void load(const std::filesystem::path& path) const;
+  void load(const std::filesystem::path& path, const LoadOptions& options) const;
 
  private:
   friend class ScopeTransaction;

@@ -32,6 +32,8 @@ class ScopeTransaction {
   ScopeTransaction& operator=(const ScopeTransaction&) = delete;
   ~ScopeTransaction();
 
+  bool writes() const { return hold_.writes; }
+
   /// A callback of the run, such as a signal's handler, has changed the scope. The run must begin again.
   struct Overtaken {};
   void require_current() const {

@@ -8,6 +8,7 @@ namespace {
 struct Matrices {
   Matrices(const Signature& op, const Type& type) : dtype(type.dtype), symbols(op.symbols) {
     require(type, Accepts::kFloats);
+    require_wide(type);
     if (type.rank() < 2) fail("it needs a matrix or a stack of them, not {}", to_string(type));
     batch.assign(type.shape.begin(), type.shape.end() - 2);
     rows = type.shape.end()[-2];

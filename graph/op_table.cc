@@ -64,7 +64,7 @@ constexpr std::array<OpInfo, kOpKindCount> kTable = {{
     {kMaximum, "maximum", 2, "", arithmetic<kAny>, kElementwise},
     {kMinimum, "minimum", 2, "", arithmetic<kAny>, kElementwise},
     {kAtan2, "atan2", 2, "", arithmetic<kFloats>, kElementwise | kCostly},
-    {kNextAfter, "nextafter", 2, "", arithmetic<kFloats>, kElementwise},
+    {kNextAfter, "nextafter", 2, "", next_after, kElementwise},
     {kPolygamma, "polygamma", 2, "", arithmetic<kFloats>, kElementwise | kCostly},
     {kAnd, "and", 2, "", arithmetic<kBits>, kElementwise},
     {kOr, "or", 2, "", arithmetic<kBits>, kElementwise},

@@ -118,6 +118,10 @@ void require(const Type& type, Accepts accepted) {
   if (accepted == Accepts::kBits) refuse_unless(!is_float(type.dtype), "integers or bools");
 }
 
+void require_wide(const Type& type) {
+  if (is_narrow(type.dtype)) fail("it cannot take {}. Convert it to float32 with astype.", to_string(type.dtype));
+}
+
 void require_same_dtype(const Type& a, const Type& b) {
   if (a.dtype != b.dtype) {
     fail("{} and {} differ in element type. Convert one with astype.", to_string(a), to_string(b));
@@ -191,7 +195,7 @@ Type random(const Signature& op) {
   Shape shape = op.operands[0].shape;
   if (op.operands[0].dtype != DType::kInt64) fail("a key must be int64, not {}", to_string(op.operands[0]));
   const DType dtype = parse_dtype(op.attributes.text("dtype"));
-  if (!is_float(dtype) && dtype != DType::kInt64) fail("it cannot draw {}", to_string(dtype));
+  if (is_narrow(dtype) || (!is_float(dtype) && dtype != DType::kInt64)) fail("it cannot draw {}", to_string(dtype));
   for (const int64_t size : rules::sizes_of(op)) shape.push_back(size);
   return {dtype, shape};
 }
@@ -229,10 +233,16 @@ Type astype(const Signature& op) { return {parse_dtype(op.attributes.text("dtype
 Type bitcast(const Signature& op) {
   Type type = astype(op);
   require(type, Accepts::kNumbers);
+  require_wide(type);
   if (size_of(type.dtype) != size_of(op.operands[0].dtype)) {
     fail("{} and {} differ in their number of bits", to_string(op.operands[0].dtype), to_string(type.dtype));
   }
   return type;
+}
+
+Type next_after(const Signature& op) {
+  require_wide(op.operands[0]);
+  return elementwise(op, Accepts::kFloats);
 }
 
 Type threefry(const Signature& op) {

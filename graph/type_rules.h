@@ -12,6 +12,8 @@ enum class Accepts : uint8_t { kAny, kFloats, kNumbers, kIntegers, kBits };
 inline Symbols& symbols_of(const Signature& op) { return or_numbers(op.symbols); }
 
 void require(const Type& type, Accepts accepted);
+/// For an op that is not its float32 form, rounded, or whose result would then be of no use.
+void require_wide(const Type& type);
 void require_same_dtype(const Type& a, const Type& b);
 /// The size that both stand for. `what` is for the error if they differ.
 int64_t unify(Symbols* symbols, int64_t a, int64_t b, std::string_view what);
@@ -44,6 +46,7 @@ Type check(const Signature& op);
 Type astype(const Signature& op);
 Type bitcast(const Signature& op);
 Type fold_key(const Signature& op);
+Type next_after(const Signature& op);
 Type threefry(const Signature& op);
 Type where(const Signature& op);
 Type reshape(const Signature& op);

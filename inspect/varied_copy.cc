@@ -21,16 +21,17 @@ using ir::Value;
 constexpr double kRounding = 2e-13;
 constexpr double kSmallestScale = 1e-4;
 
-Array widened(const Array& array) { return array.dtype() == DType::kFloat32 ? array.astype(DType::kFloat64) : array; }
+Array widened(const Array& array) { return is_float(array.dtype()) ? array.astype(DType::kFloat64) : array; }
 
 void widen(ir::Graph& graph) {
   for (Value& value : graph.values) {
-    if (value.type.dtype == DType::kFloat32) value.type.dtype = DType::kFloat64;
+    if (is_float(value.type.dtype)) value.type.dtype = DType::kFloat64;
   }
   ir::walk(*graph.root(), [](ir::Op& op) {
     // Its result is a copy, which would not move with the weak value that it stands for.
     if (ir::is_widening(op)) ir::make_identity(op);
-    if (op.attributes.has("dtype") && op.attributes.text("dtype") == "float32") op.attributes.set("dtype", "float64");
+    if (op.attributes.has("dtype") && is_float(parse_dtype(op.attributes.text("dtype"))))
+      op.attributes.set("dtype", "float64");
     if (op.kind == ir::OpKind::kConstant) op.attributes.set("value", widened(op.attributes.array("value")));
   });
 }

@@ -18,6 +18,8 @@ struct ImportOptions {
   std::map<std::string, Shape> shapes = {};
   /// Is told, in a few lines, which parameters were made trainable and which were not.
   std::function<void(const std::string&)> report = nullptr;
+  /// Whether bfloat16 and float16 weights become parameters of those types. The model still computes in float32.
+  bool keep_narrow = false;
 };
 
 /// An ONNX file as a program, with its weights put in `scope`. One error lists everything in the model that is not

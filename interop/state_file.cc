@@ -16,7 +16,7 @@ using Names = std::vector<std::string>;
 bool is_bookkeeping(const std::string& name) { return name.find('@') != std::string::npos; }
 
 int64_t infinities_in(const Array& array) {
-  return dispatch(array.dtype(), [&]<typename T>(T) -> int64_t {
+  return dispatch_any(array.dtype(), [&]<typename T>(T) -> int64_t {
     return std::ranges::count_if(array.values<T>(), [](T element) { return std::isinf(static_cast<double>(element)); });
   });
 }

@@ -1,4 +1,4 @@
-// What the executor asks of a back end.
+// What the executor asks of a back end. passes/narrow_floats.h says how little it need know of bfloat16 and float16.
 #pragma once
 
 #include <array>
@@ -116,6 +116,9 @@ class Device {
   /// Whether it takes a request of kFused for this call of graph/calls.h, which has passed its type rule. No operand is
   /// empty. The answer may depend on the attributes, element types and ranks, but not on sizes.
   virtual bool has_kernel(const ir::Signature& /*call*/) const { return false; }
+  /// Whether it takes a request for this kMatmul or convolution, whose operands and result have one narrow type. It
+  /// must add up in float32, and round once. Sizes may be symbols, so ask about them only through the signature's.
+  virtual bool has_narrow_product(ir::OpKind /*kind*/, const ir::Signature& /*product*/) const { return false; }
   virtual bool reads_pieces() const { return false; }
   /// It has no vectors if the device runs no native code.
   virtual native::Target native_target() const { return {}; }

@@ -7,6 +7,7 @@
 #include "nn/arguments.h"
 #include "nn/building.h"
 #include "ops/manipulation.h"
+#include "ops/narrow.h"
 
 namespace refluent::nn {
 namespace {
@@ -43,7 +44,7 @@ Variable gated(const std::string& name, const Variable& x, double reach, Gate ga
     const Variable near = within(arguments[0], reach);
     return Variables{gradients[0] * (near * slope(near, open) + open)};
   };
-  return ir::call(x.program(), name, body, {x}, {.gradient = gradient}).front();
+  return cast(ir::call(x.program(), name, body, {at_least_float32(x)}, {.gradient = gradient}).front(), x.dtype());
 }
 
 Variable sigmoid_slope(const Variable& /*x*/, const Variable& gate) { return gate * (1 - gate); }

@@ -5,6 +5,7 @@
 
 #include "nn/arguments.h"
 #include "ops/manipulation.h"
+#include "ops/narrow.h"
 
 namespace refluent::nn::internal {
 
@@ -12,23 +13,26 @@ Variable composite(const std::string& name, const Variables& arguments,
                    const std::function<Variable(const Variables&)>& body) {
   Variables given;
   std::ranges::copy_if(arguments, std::back_inserter(given), &Variable::valid);
-  // The body may ask for an argument's type.
-  for (Variable& argument : given) {
-    for (const Variable& other : given) argument = beside(argument, other);
-  }
   const auto with_gaps = [&](const Variables& inside) {
     Variables all;
     auto next = inside.begin();
     for (const Variable& argument : arguments) all.push_back(argument.valid() ? *next++ : Variable());
     return Variables{body(all)};
   };
-  return ir::call(arguments.front().program(), name, with_gaps, given).front();
+  const auto build = [&](Variables wide) {
+    // The body may ask for an argument's type.
+    for (Variable& argument : wide) {
+      for (const Variable& other : wide) argument = beside(argument, other);
+    }
+    return ir::call(arguments.front().program(), name, with_gaps, wide);
+  };
+  return rounded_once(given, build).front();
 }
 
 Variable is_training(const Program& program) { return ir::emit(program, ir::OpKind::kTraining, {}, {}); }
 
 Variable as_float(const Program& program, const Size& size, DType dtype) {
-  return cast(program, to_operand(size), Promotion{dtype, true});
+  return cast(program, to_operand(size), Promotion{ir::widened(dtype), true});
 }
 
 std::string_view spatial_names(int axes) {

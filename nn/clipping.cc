@@ -35,7 +35,8 @@ Variables sum_of_squares_gradient(const Variables& values, const Variables& outp
   const Variable slope = gradients[0] * 2 * unit;
   Variables results;
   for (const Variable& value : values) {
-    results.push_back(value * cast(inverse, value.dtype()) * cast(slope, value.dtype()));
+    const DType dtype = ir::widened(value.dtype());
+    results.push_back(cast(value * cast(inverse, dtype) * cast(slope, dtype), value.dtype()));
   }
   return results;
 }
@@ -68,9 +69,10 @@ Variables clipped(Variables values, const Operand& max_norm) {
   const Variable narrow_unit = pow(2, maximum(exponent, -120));
   const Variable narrow_ratio = ratio * unit / narrow_unit;
   for (Variable& value : values) {
-    const DType dtype = value.dtype();
-    value =
-        dtype == DType::kFloat64 ? value * unit * ratio : value * cast(narrow_ratio, dtype) * cast(narrow_unit, dtype);
+    const DType dtype = ir::widened(value.dtype());
+    value = dtype == DType::kFloat64
+                ? value * unit * ratio
+                : cast(value * cast(narrow_ratio, dtype) * cast(narrow_unit, dtype), value.dtype());
   }
   return values;
 }

@@ -7,6 +7,7 @@
 #include "nn/windows.h"
 #include "ops/elementwise.h"
 #include "ops/manipulation.h"
+#include "ops/narrow_products.h"
 #include "ops/support.h"
 
 namespace refluent::nn {
@@ -97,7 +98,7 @@ Variable conv_transpose(int axes, const Variable& given, const Variable& filter,
   ir::Attributes attributes = window.attributes();
   attributes.set("groups", options.groups);
   return images.like_input(
-      add_bias(ir::emit(x.program(), ir::OpKind::kConvInputGradient, {input, weight}, attributes, sizes), bias));
+      add_bias(ir::emit_product(ir::OpKind::kConvInputGradient, input, weight, attributes, sizes), bias));
 }
 
 }  // namespace

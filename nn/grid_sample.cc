@@ -72,7 +72,7 @@ Variable grid_sample(const Input& input, const Variable& grid, const GridSampleO
   require(options.mode != Interpolation::kArea && options.mode != Interpolation::kNearestExact,
           "the mode must be linear, cubic or nearest.");
   const int axes = x.rank() - 2;
-  const Variable checked = require_equal(cast(beside(grid, x), x.dtype()), grid.size(-1), axes,
+  const Variable checked = require_equal(cast(is_narrow(x.dtype()) ? grid : beside(grid, x), ir::widened(x.dtype())), grid.size(-1), axes,
                                          "the grid needs one coordinate for each spatial axis");
   std::vector<Tap> taps(1);
   for (int axis = 0; axis < axes; ++axis) {
@@ -95,7 +95,7 @@ Variable grid_sample(const Input& input, const Variable& grid, const GridSampleO
     const Variable part = where((weight != 0) | isfinite(pixels), pixels, 0) * weight;
     result = result.valid() ? part + result : part;
   }
-  return result;
+  return cast(result, x.dtype());
 }
 
 }  // namespace refluent::nn

@@ -6,6 +6,7 @@
 
 #include "nn/arguments.h"
 #include "nn/building.h"
+#include "ops/narrow.h"
 #include "ops/ops.h"
 
 namespace refluent::nn {
@@ -196,7 +197,7 @@ struct ChannelNorm {
   }
 
   Variable with_running_statistics(const Variable& x, const Variable& weight, const Variable& bias) const {
-    const Variable factor = times(reciprocal(sqrt(running_var + options.eps)), weight);
+    const Variable factor = times(reciprocal(sqrt(at_least_float32(running_var) + options.eps)), weight);
     return plus((x - along(running_mean, 1, x.rank())) * along(factor, 1, x.rank()), along(bias, 1, x.rank()));
   }
 
@@ -219,7 +220,8 @@ struct ChannelNorm {
   /// Moves a running statistic towards a new one, unless `x` is empty.
   void track(const Variable& running, const Variable& statistic, const Variable& x) const {
     const Variable observed = reshape(average(statistic, {0}), running.sizes());
-    const Variable moved = running * (1 - options.momentum) + observed * options.momentum;
+    const Variable moved =
+        cast(at_least_float32(running) * (1 - options.momentum) + observed * options.momentum, running.dtype());
     const Size elements = count_along(x, axis_range(0, x.rank()));
     if (elements.known() == 0) return;
     assign_statistic(running, stop_gradient(elements.known() ? moved : where(elements.scalar() > 0, moved, running)));
@@ -284,8 +286,8 @@ Variable rms_norm(const Input& x, const Shape& normalized_shape, const Variable&
   const ir::Site site("rms_norm", x.location);
   const ir::Integers axes = normalized_axes(x, normalized_shape);
   allow_weight("the weight", weight, x, normalized_shape);
-  const double eps = options.eps.value_or(
-      ir::dispatch_float(x.dtype(), []<typename T>(T) -> double { return std::numeric_limits<T>::epsilon(); }));
+  const double eps = options.eps.value_or(ir::dispatch_float(
+      ir::widened(x.dtype()), []<typename T>(T) -> double { return std::numeric_limits<T>::epsilon(); }));
   require_eps(eps);
   return RowNorm{axes, eps, false}.build("rms_norm", x, {weight});
 }
@@ -299,7 +301,7 @@ Variable normalize(const Input& x, const NormalizeOptions& options) {
     // counts, and does not scale; one below that follows the least magnitude.
     const Variable scale = options.p > 0
                                ? unit_scale(mean_magnitude(inside[0], options.axis.resolve(x.rank())), options.eps)
-                               : ir::scalar(x.program(), 1, x.dtype());
+                               : ir::scalar(x.program(), 1, inside[0].dtype());
     const Variable scaled = inside[0] * scale;
     const Variable norm = linalg::vector_norm(scaled, {.axis = options.axis, .keepdims = true, .ord = options.p});
     return scaled * reciprocal(clip(norm, {.min = scale * options.eps}));

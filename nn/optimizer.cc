@@ -9,6 +9,7 @@
 #include "nn/clipping.h"
 #include "ops/elementwise.h"
 #include "ops/manipulation.h"
+#include "ops/narrow.h"
 
 namespace refluent::optim {
 namespace {
@@ -31,7 +32,8 @@ void require_pairs(const std::vector<ParameterGradient>& pairs) {
     require(is_float(parameter.dtype()), "'{}' is {}, and only floats can be trained.", name,
             to_string(parameter.dtype()));
     require(seen.insert(ir::parameter_of(parameter)).second, "'{}' is listed twice. Add its gradients together.", name);
-    require(ir::compatible({parameter.dtype(), parameter.shape()}, {gradient.dtype(), gradient.shape()}),
+    require(ir::compatible({ir::widened(parameter.dtype()), parameter.shape()},
+                           {ir::widened(gradient.dtype()), gradient.shape()}),
             "'{}' is {}, but its gradient is {}.", name, nn::internal::type_name(parameter),
             nn::internal::type_name(gradient));
     const Program program = pairs.front().parameter.program();
@@ -114,7 +116,8 @@ void Optimizer::apply_gradients(const std::vector<ParameterGradient>& gradients,
       lr.number ? ir::scalar(program, *lr.number, DType::kFloat64) : reshape(astype(lr.variable, DType::kFloat64), {});
   Variables values;
   for (const auto& [parameter, gradient] : gradients) {
-    values.push_back(gradient.shape() == parameter.shape() ? identity(gradient) : reshape(gradient, parameter.sizes()));
+    const Variable wide = at_least_float32(gradient);
+    values.push_back(wide.shape() == parameter.shape() ? identity(wide) : reshape(wide, parameter.sizes()));
   }
   if (settings_.clip_norm) values = nn::clip_by_global_norm(values, *settings_.clip_norm);
 
@@ -122,7 +125,14 @@ void Optimizer::apply_gradients(const std::vector<ParameterGradient>& gradients,
   for (size_t i = 0; i < gradients.size(); ++i) {
     const Variable& parameter = gradients[i].parameter;
     const std::string prefix = fmt::format("{}@{}.", ir::parameter_of(parameter)->name(), name);
-    Step::store(parameter, update({parameter, values[i], rate, prefix}));
+    if (!is_narrow(parameter.dtype())) {
+      Step::store(parameter, update({parameter, values[i], rate, prefix}));
+      continue;
+    }
+    // Updates add up in a float32 copy. Where that does not round to the parameter, the parameter has been set since.
+    const Variable copy = declare_state(program, prefix + "float32", parameter.shape(), DType::kFloat32);
+    const Variable before = where(astype(copy, parameter.dtype()) == parameter, copy, parameter);
+    Step::store(parameter, astype(Step::store(copy, update({before, values[i], rate, prefix})), parameter.dtype()));
   }
 }
 

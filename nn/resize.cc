@@ -6,6 +6,7 @@
 #include "nn/arguments.h"
 #include "ops/ops.h"
 #include "ops/support.h"
+#include "ops/narrow.h"
 
 namespace refluent::nn::internal {
 namespace {
@@ -125,6 +126,8 @@ Variable resize_axis(const Variable& x, int axis, const AxisResize& change, cons
     if (*scale == 1) return x;
     if (repeats(*scale, how)) return repeat(x, static_cast<int64_t>(*scale), axis);
   }
+  // A narrow type could not tell the places apart.
+  if (!nearest && is_narrow(x.dtype())) return cast(resize_axis(at_least_float32(x), axis, change, how), x.dtype());
   // The nearest pixel is found in float32, as PyTorch finds it, and so is the same one in either precision.
   const Geometry geometry(x.program(), x.size(axis), change, nearest ? DType::kFloat32 : x.dtype());
   const Variable places = source_places(geometry, change, how);

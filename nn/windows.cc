@@ -4,6 +4,8 @@
 #include <limits>
 #include <utility>
 
+#include "ops/narrow.h"
+#include "ops/narrow_products.h"
 #include "ops/ops.h"
 #include "ops/support.h"
 
@@ -56,10 +58,10 @@ struct Placed {
     attributes = layout.attributes();
   }
 
-  Variable convolved(const Variable& filter, int64_t groups) const {
+  ir::Attributes in_groups(int64_t groups) const {
     ir::Attributes grouped = attributes;
     grouped.set("groups", groups);
-    return ir::emit(OpKind::kConv, {operand, filter}, grouped);
+    return grouped;
   }
 
   Widths added;
@@ -83,7 +85,8 @@ Variable places_without_padding(Variable places, const Placed& placed, const Var
 }  // namespace
 
 Variable correlate(const Variable& x, const Variable& filter, const WindowLayout& layout, int64_t groups) {
-  return Placed(x, layout, false, 0).convolved(filter, groups);
+  const Placed placed(x, layout, false, 0);
+  return ir::emit_product(OpKind::kConv, placed.operand, filter, placed.in_groups(groups));
 }
 
 Maxima window_maxima(const Variable& x, const WindowLayout& layout) {
@@ -99,9 +102,9 @@ Variable window_sums(const Variable& x, const WindowLayout& layout, double facto
   const bool as_groups = x.shape()[1] > 0;
   const int64_t groups = as_groups ? x.shape()[1] : 1;
   const Sizes kernel(layout.kernel.begin(), layout.kernel.end());
-  const Variable filter = full(x.program(), joined(Sizes{groups, 1}, kernel), factor, x.dtype());
-  const Variable sums =
-      Placed(as_groups ? x : expand_dims(merged(x, 0, 2), 1), layout, true, 0).convolved(filter, groups);
+  const Variable filter = full(x.program(), joined(Sizes{groups, 1}, kernel), factor, ir::widened(x.dtype()));
+  const Placed placed(at_least_float32(as_groups ? x : expand_dims(merged(x, 0, 2), 1)), layout, true, 0);
+  const Variable sums = cast(ir::emit(OpKind::kConv, {placed.operand, filter}, placed.in_groups(groups)), x.dtype());
   return as_groups ? sums : reshape(sums, joined({x.size(0), x.size(1)}, sizes_along(sums, axis_range(2, x.rank()))));
 }
 

@@ -5,6 +5,7 @@
 #include "control_flow/control_flow.h"
 #include "numerics/building.h"
 #include "numerics/linalg.h"
+#include "ops/autocast.h"
 #include "ops/ops.h"
 #include "program/weak_types.h"
 
@@ -85,6 +86,7 @@ Variable pade_approximant(const Variable& a) {
 // Its derivative exists at equal singular values, where those of the factors do not. It is Golub and Pereyra's.
 Variable pinv(const Input& a, const std::optional<Operand>& rtol) {
   const Site site("pinv", a.location);
+  const Autocast all_digits(DType::kBFloat16, /*enabled=*/false);
   std::optional<Operand> tolerance = rtol;
   if (rtol && !rtol->number) tolerance = stop_gradient(rtol->variable);
   const auto value = [&](const Variable& x) {

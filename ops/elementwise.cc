@@ -6,6 +6,7 @@
 #include <numbers>
 #include <utility>
 
+#include "ops/narrow.h"
 #include "ops/support.h"
 #include "program/weak_types.h"
 
@@ -58,7 +59,17 @@ std::optional<Size> fold_sizes(OpKind kind, const Variable& a, const Variable& b
   return std::nullopt;
 }
 
+// A number, or a count, may have more digits or a greater range than the narrow float that it is combined with.
+bool needs_float32(OpKind kind, Promotion type, const Operand& x1, const Operand& x2) {
+  using enum OpKind;
+  const auto is_of_type = [&](const Operand& x) { return !x.number && x.variable.dtype() == type.dtype; };
+  const bool compares = kind == kEqual || kind == kNotEqual || kind == kLess || kind == kLessEqual;
+  const bool picks = kind == kMaximum || kind == kMinimum || kind == kNextAfter;
+  return is_narrow(type.dtype) && !compares && !picks && !(is_of_type(x1) && is_of_type(x2));
+}
+
 Variable binary(OpKind kind, Promotion type, const Operand& x1, const Operand& x2) {
+  if (needs_float32(kind, type, x1, x2)) return cast(binary(kind, {DType::kFloat32, type.weak}, x1, x2), type.dtype);
   const auto [a, b] = both_as(type, x1, x2);
   if (const std::optional<Size> size = fold_sizes(kind, a, b)) return size->in(a.program());
   return emit(kind, {a, b});
@@ -110,6 +121,7 @@ Variable logical_op(std::string_view name, OpKind kind, const Operand& x1, const
 
 /// log(x) / log(base), but exact at the powers of the base, where users go on to round it.
 Variable log_to_base(const Variable& x, double base, double log_of_base) {
+  if (is_narrow(x.dtype())) return cast(log_to_base(at_least_float32(x), base, log_of_base), x.dtype());
   const Variable y = log(x) / log_of_base;
   const Variable estimate = stop_gradient(y);
   const Variable nearest = round(estimate);

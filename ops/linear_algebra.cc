@@ -5,6 +5,8 @@
 
 #include "ops/elementwise.h"
 #include "ops/manipulation.h"
+#include "ops/narrow.h"
+#include "ops/narrow_products.h"
 #include "ops/reduction.h"
 #include "ops/scaling.h"
 #include "ops/support.h"
@@ -79,12 +81,14 @@ Variable matmul(const Input& x1, const Input& x2) {
   }
   if (b.rank() <= 2) {
     // One tall product is much faster than a batch of them, and so is the gradient of `b`.
-    Variable product = emit(OpKind::kMatmul, {merged(a, 0, inner_a), merged(b, 1, b.rank())});
+    const Variable rows = merged(a, 0, inner_a);
+    Variable product = ir::emit_product(OpKind::kMatmul, rows, merged(b, 1, b.rank()));
     if (a.rank() == 2 && b.rank() == 2) return product;
     return reshaped(product, joined(sizes_along(a, axis_range(0, inner_a)), sizes_along(b, axis_range(1, b.rank()))));
   }
   const int rank = std::max(a.rank(), b.rank());
-  const Variable product = emit(OpKind::kMatmul, {with_rank(a, rank), with_rank(b, rank)});
+  const Variable left = with_rank(a, rank);
+  const Variable product = ir::emit_product(OpKind::kMatmul, left, with_rank(b, rank));
   return a.rank() == 1 ? squeeze(product, -2) : product;
 }
 
@@ -131,7 +135,8 @@ Variable vecdot(const Input& x1, const Input& x2, int axis) {
   const int axis_a = ir::normalize_axis(axis, a.rank());
   const int axis_b = ir::normalize_axis(axis, b.rank());
   const Variable checked = require_equal(a, a.size(axis_a), b.size(axis_b), mismatch(a, axis_a, b, axis_b));
-  return sum(moved(checked, axis_a, a.rank() - 1) * moved(b, axis_b, b.rank() - 1), {.axis = -1, .dtype = a.dtype()});
+  const Variable terms = at_least_float32(moved(checked, axis_a, a.rank() - 1)) * moved(b, axis_b, b.rank() - 1);
+  return cast(sum(terms, {.axis = -1, .dtype = terms.dtype()}), a.dtype());
 }
 
 Variable linalg::vector_norm(const Input& x, const VectorNormOptions& options) {

@@ -5,6 +5,7 @@
 
 #include "ops/elementwise.h"
 #include "ops/manipulation.h"
+#include "ops/narrow.h"
 #include "ops/support.h"
 #include "program/weak_types.h"
 
@@ -41,25 +42,26 @@ Variable uniform(const Program& program, const Sizes& shape, const UniformOption
   if (options.low.number && options.high.number && to_double(*options.low.number) > to_double(*options.high.number)) {
     refuse("low cannot exceed high");
   }
-  Variable unit = draw(program, shape, dtype);
-  if (is_number(options.low, 0) && is_number(options.high, 1)) return unit;
+  Variable unit = draw(program, shape, ir::widened(dtype));
+  if (is_number(options.low, 0) && is_number(options.high, 1) && !is_narrow(dtype)) return unit;
   const Variable low = fitted(program, options.low, shape, dtype);
   const Variable high = fitted(program, options.high, shape, dtype);
-  const Variable scaled = low + (unit * (high - low));
+  const Variable scaled = cast(low + (unit * (at_least_float32(high) - low)), dtype);
   // Rounding can reach the bound that is left out.
   return where((scaled == high) & (low != high), low, scaled);
 }
 
 Variable normal(const Program& program, const Sizes& shape, const NormalOptions& options, Location location) {
   const Site site("random.normal", location);
-  const DType dtype = float_dtype(program, options.dtype, options.mean, options.std);
+  const DType given = float_dtype(program, options.dtype, options.mean, options.std);
+  const DType dtype = ir::widened(given);
   if (options.std.number && to_double(*options.std.number) < 0) refuse("std cannot be negative");
   // Box and Muller's transform. A draw may be 0 but never 1, so the logarithm is finite.
   const Variable radius = sqrt(-2 * log(1 - draw(program, shape, dtype)));
   Variable result = radius * cos(2 * std::numbers::pi * draw(program, shape, dtype));
   if (!is_number(options.std, 1)) result *= fitted(program, options.std, shape, dtype);
   if (!is_number(options.mean, 0)) result += fitted(program, options.mean, shape, dtype);
-  return result;
+  return cast(result, given);
 }
 
 Variable integers(const Program& program, const Sizes& shape, const IntegersOptions& options, Location location) {

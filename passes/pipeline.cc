@@ -6,6 +6,7 @@
 #include "graph/edits.h"
 #include "passes/chunk_logits.h"
 #include "passes/loop_passes.h"
+#include "passes/narrow_floats.h"
 #include "passes/narrow_slices.h"
 #include "passes/repeat_elementwise.h"
 #include "passes/specialize.h"
@@ -76,6 +77,7 @@ Function optimize(const Fragment& fragment, std::span<const Fact> facts, const s
     if (!disabled.contains(pass.name) && pass.run(*function, compiles_loops))
       function = tidy(std::move(function), simplifies);
   }
+  if (device != nullptr) widen_narrow_floats(*function, *device);
   return function;
 }
 

@@ -88,7 +88,10 @@ Value* algebra(Emitter& emitter, const Op& op, const Type& type) {
   };
   switch (op.kind) {
     case kAsType:
-      if (widens(a) && type.dtype == DType::kFloat32) return a->op->inputs[0];
+      if (widens(a) && type.dtype == a->op->inputs[0]->type.dtype) return a->op->inputs[0];
+      if (is_narrow(type.dtype) && (made_by(a, kReshape) != nullptr || made_by(a, kPermute) != nullptr)) {
+        return emitter.emit(a->op->kind, {emitter.emit(kAsType, a->op->inputs, op.attributes)}, a->op->attributes);
+      }
       return a->type.dtype == type.dtype ? a : nullptr;
     case kBitcast:
       if (made_by(a, kBitcast) != nullptr) a = a->op->inputs[0];
@@ -219,8 +222,9 @@ std::optional<double> number_in(const Value* value) {
 bool ignores_signed_zeros(const Op& op) { return !is_float(op.inputs[0]->type.dtype) || op.source->forward != nullptr; }
 
 bool widens(const Value* value) {
-  return value->type.dtype == DType::kFloat64 && made_by(value, kAsType) != nullptr &&
-         value->op->inputs[0]->type.dtype == DType::kFloat32;
+  if (made_by(value, kAsType) == nullptr || !is_float(value->type.dtype)) return false;
+  const DType from = value->op->inputs[0]->type.dtype;
+  return is_float(from) && size_of(from) < size_of(value->type.dtype);
 }
 
 const Op* made_by(const Value* value, ir::OpKind kind) {
@@ -242,6 +246,10 @@ Value* simplify(Emitter& emitter, const Op& op, const Type& type) {
   Value* x = op.inputs[0];
   if (op.kind == kReshape || op.kind == kPermute || op.kind == kSlice) {
     if (Value* element = repeated_element(x)) return emitter.broadcast(emitter.reshape(element, {}), type.shape);
+    // Views go to the narrow side of a conversion, which leaves that next to the arithmetic that it can be fused with.
+    if (widens(x) && is_narrow(x->op->inputs[0]->type.dtype)) {
+      return emitter.emit(kAsType, {emitter.emit(op.kind, x->op->inputs, op.attributes)}, x->op->attributes);
+    }
   }
   switch (op.kind) {
     case kCheck:

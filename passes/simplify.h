@@ -17,7 +17,7 @@ bool ignores_signed_zeros(const ir::Op& op);
 /// The number that all of a value's elements are known to equal.
 std::optional<double> number_in(const ir::Value* value);
 
-/// Whether the value is a float32 one as float64, which loses nothing.
+/// Whether the value is a float one in a wider type, which loses nothing.
 bool widens(const ir::Value* value);
 
 /// The op that gives `value`, if it is of this kind and all its sizes are known.

@@ -28,6 +28,7 @@ Array read_elements(const List& elements, const proto::Array& message) {
 Array read_array(const proto::Array& message) {
   const DType dtype = parse_dtype(message.dtype());
   if (dtype == DType::kFloat32) return read_elements<float>(message.floats(), message);
+  if (is_narrow(dtype)) return read_elements<float>(message.floats(), message).astype(dtype);
   if (dtype == DType::kFloat64) return read_elements<double>(message.doubles(), message);
   const Array integers = read_elements<int64_t>(message.integers(), message);
   Array array = integers.astype(dtype);
@@ -75,7 +76,8 @@ class Reader {
     graph_.for_test = message_.for_test();
     graph_.initializes = message_.initializes();
     if (!message_.default_dtype().empty()) graph_.default_dtype = parse_dtype(message_.default_dtype());
-    if (!is_float(graph_.default_dtype)) fail("its default type must be a float, not {}", message_.default_dtype());
+    if (!is_float(graph_.default_dtype) || is_narrow(graph_.default_dtype))
+      fail("its default type must be a float of 32 or 64 bits, not {}", message_.default_dtype());
     graph_.random_streams = message_.random_streams();
     graph_.backward_passes = message_.backward_passes();
     for (const auto& entry : message_.optimizer_counts()) {

@@ -70,8 +70,8 @@ Variables handles(const Program& program, const ir::Values& values) {
 Program::Program(const ProgramOptions& options) : graph_(std::make_shared<ir::Graph>()) {
   graph_->name = options.name;
   graph_->seed = options.seed;
-  if (!is_float(options.default_dtype)) {
-    ir::refuse("a program's default_dtype must be a float, not " + to_string(options.default_dtype));
+  if (!is_float(options.default_dtype) || is_narrow(options.default_dtype)) {
+    ir::refuse("a program's default_dtype must be a float of 32 or 64 bits, not " + to_string(options.default_dtype));
   }
   graph_->default_dtype = options.default_dtype;
 }

@@ -9,8 +9,9 @@ constexpr int kAbsent = -1;
 void write_array(const Array& array, proto::Array& message) {
   message.set_dtype(to_string(array.dtype()));
   message.mutable_shape()->Add(array.shape().begin(), array.shape().end());
-  if (array.dtype() == DType::kFloat32) {
-    message.mutable_floats()->Add(array.values<float>().begin(), array.values<float>().end());
+  if (widened(array.dtype()) == DType::kFloat32) {
+    const Array floats = array.astype(DType::kFloat32);
+    message.mutable_floats()->Add(floats.values<float>().begin(), floats.values<float>().end());
   } else if (array.dtype() == DType::kFloat64) {
     message.mutable_doubles()->Add(array.values<double>().begin(), array.values<double>().end());
   } else {

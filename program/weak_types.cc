@@ -188,7 +188,8 @@ Variable literal(const Program& program, Number number, DType dtype) {
 Variable convert(const Variable& x, DType dtype, bool weak) {
   const Program program = x.program();
   Value* value = read(program, x);
-  if (dtype == kWidest && is_narrow_and_weak(value)) value = widened(*Access::graph(program), value);
+  const bool gains_digits = dtype == kWidest || (is_narrow(x.dtype()) && dtype == DType::kFloat32);
+  if (gains_digits && is_narrow_and_weak(value)) value = widened(*Access::graph(program), value);
   Variable result = emit(OpKind::kAsType, {Access::variable(program, value)}, {{"dtype", to_string(dtype)}});
   Access::value(result)->weak = weak;
   return result;

@@ -11,6 +11,7 @@
 #include "ops/support.h"
 #include "program/weak_types.h"
 #include "python/device_arrays.h"
+#include "python/narrow.h"
 
 namespace refluent::python {
 namespace {
@@ -245,9 +246,13 @@ Variable to_variable(const Argument& argument, std::optional<DType> dtype) {
     dtype = argument.call.float_type();
     // Beside float64 they have all their digits already.
     if (dtype != DType::kFloat64) {
-      return ir::weak_constant(argument.call.program(), array, dtype.value_or(argument.call.default_dtype()));
+      return ir::weak_constant(argument.call.program(), array,
+                               ir::widened(dtype.value_or(argument.call.default_dtype())));
     }
   }
+  // Beside a variable of its own type, a narrow array stays so.
+  if (!dtype && array.dtype() == DType::kFloat32 && is_narrow(argument.call.float_type().value_or(array.dtype())))
+    dtype = keeping_every_type(argument).dtype();
   const Array converted = array.astype(dtype.value_or(array.dtype()));
   if (untyped && is_integer(array.dtype()) && is_integer(converted.dtype()) && !ir::holds(converted.dtype(), array))
     argument.refuse("within the range of " + to_string(converted.dtype()));
@@ -285,7 +290,7 @@ Sizes Converter<Sizes>::from(const Argument& argument) {
   return sizes;
 }
 
-ArraysByName Converter<ArraysByName>::from(const Argument& argument) { return feed_of(argument, keeping_unsigned); }
+ArraysByName Converter<ArraysByName>::from(const Argument& argument) { return feed_of(argument, keeping_every_type); }
 
 ArraysByName feed_of(const Argument& argument, const std::function<Array(const Argument&)>& convert) {
   ArraysByName arrays;

@@ -2,6 +2,7 @@
 #include "executor/scope_contents.h"
 #include "program/program_bytes.h"
 #include "python/binding.h"
+#include "python/narrow.h"
 #include "python/running.h"
 
 namespace refluent::python {
@@ -56,7 +57,7 @@ void bind_scope_copies(nb::class_<Scope> type) {
             const Call call;
             ArraysByName contents;
             for (const auto [name, array] : nb::cast<nb::dict>(state[0])) {
-              contents[call.get<std::string>(name, "a scope's key")] = keeping_unsigned({array, "a value", call});
+              contents[call.get<std::string>(name, "a scope's key")] = keeping_every_type({array, "a value", call});
             }
             new (&self) Scope(scope_with(std::move(contents)));
           },

@@ -5,6 +5,7 @@
 #include "executor/executor.h"
 #include "python/binding.h"
 #include "python/device_arrays.h"
+#include "python/narrow.h"
 #include "python/running.h"
 
 namespace refluent::python {
@@ -77,7 +78,7 @@ nb::object run(const Runner& self, const Program& program, nb::handle feed, nb::
   const Feed arrays = feed_of({feed, "feed", call}, [&](const Argument& argument) {
     std::optional<Array> lent = self.is_on_gpu ? borrow_from_gpu(argument) : std::nullopt;
     exchanges |= lent.has_value();
-    return lent ? *std::move(lent) : keeping_unsigned(argument);
+    return lent ? *std::move(lent) : keeping_every_type(argument);
   });
   FetchList fetches(call, fetch);
   const Program copy = snapshot_of(program);
@@ -125,7 +126,10 @@ void bind_scope(nb::module_& module) {
             if (const std::optional<Array> lent = borrow_from_gpu({value, role, call});
                 lent && !is_unsigned(lent->dtype()))
               return unlocked([&] { execution::set_on_device(self, name, *lent); });
-            const auto array = call.get<Array>(value, role);
+            const Variable* parameter = as_variable(key);
+            const Array array = parameter != nullptr && is_narrow(parameter->dtype())
+                                    ? keeping_every_type({value, role, call})
+                                    : call.get<Array>(value, role);
             unlocked([&] { self.set(name, array); });
           },
           nb::sig("def __setitem__(self, name: str | refluent.Variable, value: numpy.typing.ArrayLike, /) -> None"),
@@ -150,19 +154,24 @@ void bind_scope(nb::module_& module) {
           "__iter__", [](const Scope& self) { return nb::iter(nb::cast(names_of(self))); },
           nb::sig("def __iter__(self) -> collections.abc.Iterator[str]"));
 
-  const auto define_file_method = [&](const std::string& name,
-                                      void (Scope::*method)(const std::filesystem::path&) const, const char* doc) {
-    const auto apply = [method](const Scope& self, nb::handle path) {
-      const auto file = Call().get<std::filesystem::path>(path, "path");
-      unlocked([&] { (self.*method)(file); });
-    };
-    type.def(name.c_str(), apply, "path"_a,
-             nb::sig(("def " + name + "(self, path: str | os.PathLike[str]) -> None").c_str()), doc);
-  };
-  define_file_method("save", &Scope::save, "Writes every value here and in the parents, as safetensors.");
-  define_file_method(
-      "load", &Scope::load,
-      "Sets every value in a safetensors file, an index of shards or a .npz file; or, if it is damaged, none.");
+  type.def(
+      "save",
+      [](const Scope& self, nb::handle path) {
+        const auto file = Call().get<std::filesystem::path>(path, "path");
+        unlocked([&] { self.save(file); });
+      },
+      "path"_a, nb::sig("def save(self, path: str | os.PathLike[str]) -> None"),
+      "Writes every value here and in the parents, as safetensors.");
+  type.def(
+      "load",
+      [](const Scope& self, nb::handle path, bool keep_narrow) {
+        const auto file = Call().get<std::filesystem::path>(path, "path");
+        unlocked([&] { self.load(file, {.keep_narrow = keep_narrow}); });
+      },
+      "path"_a, nb::kw_only(), "keep_narrow"_a = false,
+      nb::sig("def load(self, path: str | os.PathLike[str], *, keep_narrow: bool = False) -> None"),
+      "Sets every value in a safetensors file, an index of shards or a .npz file; or, if it is damaged, none.\n\n"
+      "bfloat16 and float16 become float32, unless Refluent wrote the file or `keep_narrow` is set.");
 }
 
 }  // namespace

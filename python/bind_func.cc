@@ -1,7 +1,9 @@
 // What `refluent.func` is written on. None of it is public: refluent/_core.pyi declares it for that module alone.
 #include "base/error.h"
 #include "control_flow/block_builder.h"
+#include "ops/autocast.h"
 #include "python/binding.h"
+#include "python/narrow.h"
 #include "python/running.h"
 #include "python/trees.h"
 #include "transforms/forward.h"
@@ -48,7 +50,7 @@ nb::object call_compiled(const nb::dict& cache, nb::handle arguments, nb::handle
   flatten(arguments, leaves, tokens);
   if (std::ranges::any_of(leaves, as_variable)) return nb::not_implemented();
   std::vector<Array> arrays;
-  std::vector<int64_t> types;
+  std::vector<int64_t> types = {static_cast<int64_t>(Autocast::current().value_or(DType::kFloat32))};
   for (const nb::object& leaf : leaves) {
     try {
       arrays.push_back(to_array(leaf, "an argument"));
@@ -175,6 +177,7 @@ void bind_transforms(nb::module_& module) {
 void bind_func(nb::module_& module) {
   bind_compiled(module);
   bind_trees(module);
+  bind_narrow(module);
   bind_transforms(module);
 }
 

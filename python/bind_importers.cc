@@ -25,20 +25,23 @@ std::map<std::string, Shape> shapes_by_name(nb::handle given) {
 
 void define_loader(nb::module_& module, const std::string& name, Loader loader, const char* doc) {
   using nb::literals::operator""_a;
-  const auto load = [loader](nb::handle path, const Scope& scope, const std::string& prefix, nb::handle shapes) {
+  const auto load = [loader](nb::handle path, const Scope& scope, const std::string& prefix, nb::handle shapes,
+                             bool keep_narrow) {
     const auto file = Call().get<std::filesystem::path>(path, "path");
     std::string report;
-    const ImportOptions options{prefix, shapes_by_name(shapes), [&](const std::string& text) { report = text; }};
+    const ImportOptions options{prefix, shapes_by_name(shapes), [&](const std::string& text) { report = text; },
+                                keep_narrow};
     Program program = unlocked([&] { return loader(file, scope, options); });
     const nb::object text = nb::steal(PyUnicode_DecodeUTF8(report.data(), std::ssize(report), "backslashreplace"));
     nb::module_::import_("logging").attr("getLogger")("refluent").attr("info")(text);
     return program;
   };
-  const std::string signature = "def " + name +
-                                "(path: str | os.PathLike[str], scope: refluent.Scope, prefix: str = '', *, shapes: "
-                                "dict[str, collections.abc.Sequence[int | None]] | None = None) -> refluent.Program";
+  const std::string signature =
+      "def " + name +
+      "(path: str | os.PathLike[str], scope: refluent.Scope, prefix: str = '', *, shapes: "
+      "dict[str, collections.abc.Sequence[int | None]] | None = None, keep_narrow: bool = False) -> refluent.Program";
   module.def(name.c_str(), load, "path"_a, "scope"_a, "prefix"_a = "", nb::kw_only(), "shapes"_a = nb::none(),
-             nb::sig(signature.c_str()), doc);
+             "keep_narrow"_a = false, nb::sig(signature.c_str()), doc);
 }
 
 ValueOrName value_or_name(const Argument& argument) {
@@ -98,12 +101,13 @@ void bind_importers(nb::module_& module) {
   define_loader(module, "load_onnx", load_onnx,
                 "An ONNX file as a program. Its weights go into the scope, with `prefix` before each name.\n\n"
                 "`shapes` fixes the sizes of some inputs or, with None, frees them. One error lists everything in the\n"
-                "model that is not supported.");
+                "model that is not supported. With `keep_narrow`, bfloat16 and float16 weights keep their types.");
   define_loader(
       module, "load_paddle", load_paddle,
       "A Paddle inference model, which is a folder or a .pdmodel, as a program.\n\n"
       "Its weights go into the scope, with `prefix` before each name. `shapes` fixes the sizes of some inputs\n"
-      "or, with None, frees them. One error lists everything in the model that is not supported.");
+      "or, with None, frees them. One error lists everything in the model that is not supported. With\n"
+      "`keep_narrow`, bfloat16 and float16 weights keep their types.");
   module.def("inline", apply_model, "model"_a, "inputs"_a, "outputs"_a = nb::none(),
              nb::sig("def inline(model: refluent.Program, inputs: refluent.typing.Operand | "
                      "collections.abc.Sequence[refluent.typing.Operand] | dict[typing.Any, typing.Any], outputs: "

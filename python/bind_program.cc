@@ -84,7 +84,8 @@ void bind_program(nb::module_& module) {
   const nb::class_<Initializer> initializer(module, "Initializer",
                                             "A rule for a parameter's first value, as `refluent.init` makes.");
   for (const ir::DTypeTraits& type : ir::kDTypes) {
-    if (!is_narrow(type.dtype)) module.attr(to_string(type.dtype).c_str()) = to_numpy(type.dtype);
+    // The package finds that one on first use, since it takes an import.
+    if (type.dtype != DType::kBFloat16) module.attr(to_string(type.dtype).c_str()) = to_numpy(type.dtype);
   }
 
   define_function(module, "data",

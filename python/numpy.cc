@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "python/arguments.h"
+#include "python/narrow.h"
 #include "python/running.h"
 
 namespace refluent::python {
@@ -46,8 +47,9 @@ Array with_plain_bools(const Array& array) {
   return plain;
 }
 
-/// The object's own elements, if they are dense, aligned and of a type that programs have.
-std::optional<Array> share(nb::handle object) {
+/// The object's own elements, if they are dense, aligned and of a type that programs have. No buffer can spell
+/// bfloat16, so those of a `narrow` type come as integers.
+std::optional<Array> share(nb::handle object, std::optional<DType> narrow = std::nullopt) {
   if (PyObject_CheckBuffer(object.ptr()) == 0) return std::nullopt;
   auto buffer = std::make_shared<Buffer>();
   Py_buffer& view = buffer->view;
@@ -55,7 +57,7 @@ std::optional<Array> share(nb::handle object) {
     PyErr_Clear();
     return std::nullopt;
   }
-  const std::optional<DType> dtype = native_type(view);
+  const std::optional<DType> dtype = narrow ? narrow : native_type(view);
   if (!dtype || reinterpret_cast<uintptr_t>(view.buf) % size_of(*dtype) != 0) return std::nullopt;
   Array array(*dtype, Shape(view.shape, view.shape + view.ndim), view.buf, std::move(buffer));
   return *dtype == DType::kBool ? with_plain_bools(array) : array;
@@ -146,21 +148,37 @@ Array keeping_unsigned(const Argument& argument) {
   return Converter<Array>::from(argument);
 }
 
+Array keeping_every_type(const Argument& argument) {
+  if (hides_elements(argument.value)) return keeping_unsigned(argument);
+  if (std::optional<Array> shared = share(argument.value)) return *std::move(shared);
+  const nb::object name = nb::getattr(nb::getattr(argument.value, "dtype", nb::none()), "name", nb::none());
+  for (const DType type : {DType::kBFloat16, DType::kFloat16}) {
+    if (!name.equal(nb::str(to_string(type).c_str())) || as_variable(argument.value) != nullptr) continue;
+    return share(numpy().attr("require")(argument.value, to_numpy(type), "CAE").attr("view")("uint16"), type).value();
+  }
+  return keeping_unsigned(argument);
+}
+
 DType Converter<DType>::from(const Argument& argument) {
   // The default, which Python's `float` also stands for, as a Python float does in an op.
   if (argument.value.is_none() || argument.value.is(nb::handle(&PyFloat_Type))) return argument.call.default_dtype();
+  // NumPy knows that name only once ml_dtypes has been imported.
+  if (nb::isinstance<nb::str>(argument.value) && argument.value.equal(nb::str("bfloat16"))) return DType::kBFloat16;
   try {
     const auto name = nb::cast<std::string>(numpy().attr("dtype")(argument.value).attr("name"));
     for (const ir::DTypeTraits& type : ir::kDTypes) {
-      if (name == type.name && !is_narrow(type.dtype)) return type.dtype;
+      if (name == type.name) return type.dtype;
     }
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
   }
-  argument.refuse("float32, float64, int32, int64, uint32, uint64 or bool");
+  argument.refuse("float32, float64, bfloat16, float16, int32, int64, uint32, uint64 or bool");
 }
 
-nb::object to_numpy(DType dtype) { return numpy().attr("dtype")(to_string(dtype)); }
+nb::object to_numpy(DType dtype) {
+  if (dtype == DType::kBFloat16) return numpy().attr("dtype")(nb::module_::import_("ml_dtypes").attr("bfloat16"));
+  return numpy().attr("dtype")(to_string(dtype));
+}
 
 nb::object to_numpy(const Array& array) {
   const std::vector<size_t> shape(array.shape().begin(), array.shape().end());
@@ -169,7 +187,8 @@ nb::object to_numpy(const Array& array) {
   auto kept = std::make_unique<Array>(array);
   const nb::capsule owner(kept.get(), [](void* pointer) noexcept { delete static_cast<Array*>(pointer); });
   std::byte* elements = kept.release()->bytes();
-  return nb::ndarray<nb::numpy>(elements, shape.size(), shape.data(), owner, nullptr, dtype).cast();
+  nb::object result = nb::ndarray<nb::numpy>(elements, shape.size(), shape.data(), owner, nullptr, dtype).cast();
+  return is_narrow(array.dtype()) ? result.attr("view")(to_numpy(array.dtype())) : result;
 }
 
 }  // namespace refluent::python

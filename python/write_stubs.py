@@ -21,6 +21,8 @@ def stub_of(module: ModuleType) -> str:
     generator.put(module)
     text: str = generator.get()
     if hasattr(module, "bool"):
+        # It is made on first use.
+        text = re.sub(r"^float16\b.*\n", lambda line: f"{line[0]}\nb{line[0]}", text, flags=re.MULTILINE)
         text = HIDDEN_BUILTINS.sub("builtins.bool", text).replace("\nimport ", "\nimport builtins\nimport ", 1)
     # `==` builds an op, as in NumPy, where `object.__eq__` gives a bool.
     return re.sub(r"(def __(eq|ne)__.*-> Variable: \.\.\.)", r"\1  # type: ignore[override]", text)

@@ -97,6 +97,7 @@ Description describe_steps(const std::string& program_checksum, const Dataset& d
       option("--momentum", objective.momentum),
       option("--weight-decay", objective.weight_decay),
       option("--clip-norm", objective.clip_norm),
+      option("--autocast", objective.autocast),
       option("--only", objective.only),
       option("--warmup", schedule.warmup),
       option("--schedule",

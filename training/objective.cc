@@ -9,6 +9,7 @@
 #include "nn/adam.h"
 #include "nn/sgd.h"
 #include "ops/elementwise.h"
+#include "ops/narrow_products.h"
 #include "program/builder.h"
 #include "program/names.h"
 #include "training/attached_loss.h"
@@ -95,6 +96,16 @@ void minimize(const Variable& loss, const ObjectiveOptions& options, bool varies
   }
 }
 
+void narrow_products(const Program& program, const std::string& type) {
+  if (type == "float16") {
+    fail(
+        "--autocast float16 would turn gradients below 6e-8 into zeros, and a job does not scale its loss to prevent "
+        "that. Use bfloat16, which has the range of float32.");
+  }
+  if (type != "bfloat16") fail("--autocast {}: the type must be bfloat16", type);
+  ir::narrow_products(program, DType::kBFloat16);
+}
+
 // A trained model must bring its weights, but the optimizer's state has to start from zeros.
 void initialize_only_new_parameters(ir::Graph& graph, const Scope& scope) {
   std::vector<std::string> missing;
@@ -141,6 +152,8 @@ Objective make_objective(const Program& program, const Scope& scope, const Datas
   }
 
   if (options.class_axis && (!request || request->kind == "mse")) fail("--class-axis is only for --loss cross_entropy");
+
+  if (options.autocast) narrow_products(program, *options.autocast);
 
   Objective objective;
   AttachedLoss attached;

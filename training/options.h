@@ -17,6 +17,7 @@ struct ObjectiveOptions {
   std::optional<double> momentum;
   std::optional<double> weight_decay;
   std::optional<double> clip_norm;
+  std::optional<std::string> autocast;
   std::vector<std::string> only;
   std::vector<std::string> fetches;
   std::optional<std::string> reduction;

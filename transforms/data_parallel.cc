@@ -8,7 +8,9 @@
 #include "graph/dependencies.h"
 #include "graph/messages.h"
 #include "graph/op_table.h"
+#include "ops/narrow.h"
 #include "ops/ops.h"
+#include "ops/support.h"
 #include "program/builder.h"
 
 namespace refluent::transforms {
@@ -186,7 +188,7 @@ class Rewriter {
       Values bucket;
       int64_t bytes = 0;
       for (Value* value : values) {
-        if (value->type.dtype != dtype) continue;
+        if (ir::widened(value->type.dtype) != dtype) continue;
         const int64_t size = element_count(value->type.shape) * static_cast<int64_t>(size_of(dtype));
         if (!bucket.empty() && bytes + size > kBucketBytes) {
           send(std::exchange(bucket, {}), reductions, combined);
@@ -203,7 +205,7 @@ class Rewriter {
   void send(const Values& bucket, const Reductions& reductions, ir::Replacements& combined) const {
     Variables pieces;
     for (Value* value : bucket) {
-      const Variable part = weighted(variable(value), share_, reductions.at(value));
+      const Variable part = weighted(at_least_float32(variable(value)), share_, reductions.at(value));
       pieces.push_back(reshape(part, {element_count(value->type.shape)}));
     }
     Variable own = concat(pieces);
@@ -217,7 +219,8 @@ class Rewriter {
     int64_t start = 0;
     for (Value* value : bucket) {
       const int64_t stop = start + element_count(value->type.shape);
-      combined[value] = Access::value(reshape(slice(whole, 0, {start, stop}), variable(value).sizes()));
+      const Variable total = reshape(slice(whole, 0, {start, stop}), variable(value).sizes());
+      combined[value] = Access::value(cast(total, value->type.dtype));
       start = stop;
     }
   }

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <bit>
-#include <cmath>
 #include <cstring>
 #include <limits>
 
@@ -16,17 +15,6 @@ using ir::fail;
 using Kind = Encoding::Kind;
 
 static_assert(std::endian::native == std::endian::little, "files are written straight from memory");
-
-float from_half(uint16_t bits) {
-  const int exponent = (bits >> 10) & 31;
-  const auto fraction = static_cast<float>(bits & 1023);
-  float magnitude = std::ldexp(fraction + 1024, exponent - 25);
-  if (exponent == 0) magnitude = std::ldexp(fraction, -24);
-  if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
-  return (bits >> 15) != 0 ? -magnitude : magnitude;
-}
-
-float from_brain_float(uint16_t bits) { return std::bit_cast<float>(static_cast<uint32_t>(bits) << 16U); }
 
 int64_t from_unsigned(uint64_t number) {
   if (number > static_cast<uint64_t>(std::numeric_limits<int64_t>::max())) {
@@ -72,8 +60,8 @@ Converter find_converter(const Encoding& encoding) {
       {Kind::kUnsigned, 2, convert<uint16_t, int32_t>},
       {Kind::kUnsigned, 4, convert<uint32_t, int64_t>},
       {Kind::kUnsigned, 8, convert<uint64_t, int64_t, from_unsigned>},
-      {Kind::kBrainFloat, 2, convert<uint16_t, float, from_brain_float>},
-      {Kind::kFloat, 2, convert<uint16_t, float, from_half>},
+      {Kind::kBrainFloat, 2, convert<BFloat16, BFloat16>},
+      {Kind::kFloat, 2, convert<Float16, Float16>},
       {Kind::kFloat, 4, convert<float, float>},
       {Kind::kFloat, 8, convert<double, double>},
       {Kind::kFloat, sizeof(long double), convert<long double, double>},
@@ -91,7 +79,7 @@ Array to_row_major(const Array& stored) {
   for (size_t axis = 1; axis < shape.size(); ++axis) strides[axis] = strides[axis - 1] * shape[axis - 1];
 
   Array array = Array::uninitialized(stored.dtype(), shape);
-  dispatch(stored.dtype(), [&]<typename T>(T) {
+  dispatch_any(stored.dtype(), [&]<typename T>(T) {
     const std::span<T> from = stored.values<T>();
     Shape index(shape.size(), 0);
     int64_t offset = 0;
@@ -112,6 +100,7 @@ Array to_row_major(const Array& stored) {
 
 Encoding encoding_of(DType dtype) {
   if (dtype == DType::kBool) return {Kind::kBool, 1};
+  if (dtype == DType::kBFloat16) return {Kind::kBrainFloat, 2};
   if (is_unsigned(dtype)) return {Kind::kUnsigned, size_of(dtype)};
   return {is_float(dtype) ? Kind::kFloat : Kind::kSigned, size_of(dtype)};
 }
@@ -138,8 +127,9 @@ StoredArray::StoredArray(const Array& array) : StoredArray(encoding_of(array.dty
   owner = std::make_shared<Array>(array);
 }
 
-Array StoredArray::decode() const {
-  const Array array = find_converter(encoding)(shape, bytes, encoding.big_endian);
+Array StoredArray::decode(bool keeps_narrow) const {
+  Array array = find_converter(encoding)(shape, bytes, encoding.big_endian);
+  if (!keeps_narrow) array = array.astype(ir::widened(array.dtype()));
   return fortran_order && array.size() > 1 ? to_row_major(array) : array;
 }
 
@@ -157,12 +147,12 @@ Array StoredArray::rows(std::span<const int64_t> places) const {
   return StoredArray(encoding, part, gathered, fortran_order).decode();
 }
 
-std::map<std::string, Array> decode(StoredArrays arrays) {
+std::map<std::string, Array> decode(StoredArrays arrays, bool keeps_narrow) {
   std::map<std::string, Array> decoded;
   // Each is let go of at once, so that an archive is never in memory twice.
   for (auto next = arrays.begin(); next != arrays.end(); next = arrays.erase(next)) {
     try {
-      decoded[next->first] = next->second.decode();
+      decoded[next->first] = next->second.decode(keeps_narrow);
     } catch (const Error& error) {
       fail("array '{}': {}", next->first, error.what());
     }

@@ -36,8 +36,8 @@ struct StoredArray {
 
   bool is_float() const { return encoding.kind >= Encoding::Kind::kFloat; }
 
-  /// A copy, in the narrowest type that holds the elements.
-  Array decode() const;
+  /// A copy, in the narrowest type that holds the elements. A float has at least 32 bits, unless it `keeps_narrow`.
+  Array decode(bool keeps_narrow = false) const;
   /// Likewise, of some places along axis 0.
   Array rows(std::span<const int64_t> places) const;
 
@@ -51,7 +51,7 @@ struct StoredArray {
 using StoredArrays = std::map<std::string, StoredArray>;
 
 /// Errors name the array.
-std::map<std::string, Array> decode(StoredArrays arrays);
+std::map<std::string, Array> decode(StoredArrays arrays, bool keeps_narrow = false);
 
 /// The bytes of an array's elements. It is an error if the array holds nothing.
 std::string_view bytes_of(const Array& array);

@@ -139,8 +139,13 @@ Array read_npy(const std::filesystem::path& path) {
   return array;
 }
 
+Array as_npy_type(const Array& array) {
+  return array.valid() && array.dtype() == DType::kBFloat16 ? array.astype(DType::kFloat32) : array;
+}
+
 void write_npy(const std::filesystem::path& path, const Array& array) {
-  ir::write_file(path, {npy_header(array), bytes_of(array)});
+  const Array stored = as_npy_type(array);
+  ir::write_file(path, {npy_header(stored), bytes_of(stored)});
 }
 
 }  // namespace refluent::formats

@@ -24,6 +24,9 @@ Array parse_npy(std::string_view bytes);
 /// The same without a copy: the result points into the bytes.
 StoredArray view_npy(std::string_view bytes);
 
+/// The format has no name for bfloat16, so such an array is written as float32.
+Array as_npy_type(const Array& array);
+
 /// What precedes the array's elements in a .npy file.
 std::string npy_header(const Array& array);
 

@@ -178,7 +178,9 @@ std::map<std::string, Array> read_npz(const std::filesystem::path& path) {
 void write_npz(const std::filesystem::path& path, const std::map<std::string, Array>& arrays) {
   std::string bytes;
   try {
-    bytes = pack(arrays);
+    std::map<std::string, Array> stored;
+    for (const auto& [name, array] : arrays) stored[name] = as_npy_type(array);
+    bytes = pack(stored);
     restore_leading_slashes(arrays, bytes);
   } catch (const Error& error) {
     ir::fail_to_write(path, error.what());

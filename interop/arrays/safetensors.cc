@@ -144,7 +144,7 @@ Metadata parse_metadata(std::string_view bytes) {
   return metadata;
 }
 
-std::map<std::string, Array> parse_safetensors(std::string_view bytes, const Needs& needs) {
+std::map<std::string, Array> parse_safetensors(std::string_view bytes, const Needs& needs, bool keeps_narrow) {
   StoredArrays arrays = view_safetensors(bytes, needs);
   const Metadata metadata = parse_metadata(bytes);
   const auto checksum = metadata.find(kChecksumKey);
@@ -152,7 +152,7 @@ std::map<std::string, Array> parse_safetensors(std::string_view bytes, const Nee
     fail("it is damaged: its checksum does not match. If you edited it, save it without '{}' in its metadata.",
          kChecksumKey);
   }
-  return decode(std::move(arrays));
+  return decode(std::move(arrays), keeps_narrow || checksum != metadata.end());
 }
 
 StoredArrays view_safetensors(std::string_view bytes, const Needs& needs) {

@@ -23,9 +23,10 @@ void write_safetensors(const std::filesystem::path& path, const std::map<std::st
 /// True if the bytes begin as a safetensors file does.
 bool is_safetensors(std::string_view bytes);
 
-/// Every array in a safetensors file, which must match its checksum if it has one. Types narrower than Refluent's, such
-/// as F16 and U8, are widened.
-std::map<std::string, Array> parse_safetensors(std::string_view bytes, const Needs& needs = nullptr);
+/// Every array in a safetensors file, which must match its checksum if it has one. Integers narrower than Refluent's
+/// are widened. So are narrow floats, unless it `keeps_narrow`, or the checksum shows that a scope held them so.
+std::map<std::string, Array> parse_safetensors(std::string_view bytes, const Needs& needs = nullptr,
+                                               bool keeps_narrow = false);
 
 /// The same without reading the elements, and so without the checksum: the results point into the bytes.
 StoredArrays view_safetensors(std::string_view bytes, const Needs& needs = nullptr);

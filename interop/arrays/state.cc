@@ -14,9 +14,9 @@ namespace {
 using ir::fail;
 using Arrays = std::map<std::string, Array>;
 
-Arrays parse_arrays(std::string_view bytes, const Needs& needs) {
-  if (is_safetensors(bytes)) return parse_safetensors(bytes, needs);
-  if (is_npz(bytes)) return decode(unpack_npz(bytes, needs));
+Arrays parse_arrays(std::string_view bytes, const Needs& needs, bool keeps_narrow) {
+  if (is_safetensors(bytes)) return parse_safetensors(bytes, needs, keeps_narrow);
+  if (is_npz(bytes)) return decode(unpack_npz(bytes, needs), keeps_narrow);
   if (is_npy(bytes)) fail("its array has no name. Save the parameters under their names, with numpy.savez.");
   refuse_foreign(bytes, "a safetensors file, an index of those or a .npz file",
                  "Write it with Scope.save, --save-state or the safetensors package.");
@@ -45,19 +45,19 @@ std::map<std::string, std::vector<std::string>> parse_index(std::string_view byt
 
 }  // namespace
 
-State read_state(const std::filesystem::path& path, const Needs& needs) {
+State read_state(const std::filesystem::path& path, const Needs& needs, bool keeps_narrow) {
   State state{.files = {path.string()}};
   std::map<std::string, std::vector<std::string>> shards;
   ir::read_file(path, [&](std::string_view bytes) {
     if (bytes.starts_with('{') && !is_safetensors(bytes)) {
       shards = parse_index(bytes);
     } else {
-      state.arrays = parse_arrays(bytes, needs);
+      state.arrays = parse_arrays(bytes, needs, keeps_narrow);
     }
   });
   for (const auto& [file, names] : shards) {
     ir::read_file(state.files.emplace_back(path.parent_path() / file), [&](std::string_view bytes) {
-      Arrays arrays = parse_arrays(bytes, needs);
+      Arrays arrays = parse_arrays(bytes, needs, keeps_narrow);
       for (const std::string& name : names) {
         if (state.arrays.insert(arrays.extract(name)).inserted || (needs && !needs(name))) continue;
         fail("it lacks '{}', which '{}' says that it holds", name, path.string());

@@ -15,6 +15,6 @@ struct State {
 
 /// Reads a safetensors file, a .npz file, or the JSON index of safetensors shards that lie beside it. `needs` sees
 /// every name. An array that it declines may be left out.
-State read_state(const std::filesystem::path& path, const Needs& needs = nullptr);
+State read_state(const std::filesystem::path& path, const Needs& needs = nullptr, bool keeps_narrow = false);
 
 }  // namespace refluent::formats

@@ -38,16 +38,25 @@ void keep_whole(Op& call, bool narrows) {
   }
   // LayerNormalization takes its statistics in float32, and over some elements.
   const ir::Type& weight = operands.back();
-  const bool is_narrow = narrows || weight.dtype == DType::kFloat32;
+  const bool is_single = narrows || weight.dtype == DType::kFloat32;
   const bool spans_elements = weight.is_static() && weight.rank() > 0 && element_count(weight.shape) > 0;
-  if (is_norm && (!is_narrow || !spans_elements)) return;
+  if (is_norm && (!is_single || !spans_elements)) return;
   call.kind = kFused;
   call.attributes = attributes;
   call.blocks.clear();
   call.captures.clear();
 }
 
-std::optional<std::string> obstacle_in(const Op& op) {
+std::string without_kernels(DType narrow) {
+  return to_string(narrow) + ", in which few runtimes compute. The option float32 exports it as that type";
+}
+
+std::optional<std::string> obstacle_in(const Op& op, bool is_float32) {
+  for (const ir::Values* values : {&op.inputs, &op.outputs}) {
+    for (const Value* value : *values) {
+      if (is_narrow(value->type.dtype) && !is_float32) return without_kernels(value->type.dtype);
+    }
+  }
   // clang-format off
   switch (op.kind) {
     case kRandom: case kFoldKey: case kThreefry:
@@ -71,7 +80,7 @@ std::optional<std::string> obstacle_in(const Op& op) {
   return fmt::format("loops and branches nested more than {} deep", kMostDepth);
 }
 
-void require_expressible(const ir::Graph& program, const ir::Graph& function) {
+void require_expressible(const ir::Graph& program, const ir::Graph& function, bool is_float32) {
   std::string report;
   std::vector<std::string> updated;
   for (const ir::Parameter& parameter : program.parameters) {
@@ -83,11 +92,15 @@ void require_expressible(const ir::Graph& program, const ir::Graph& function) {
   }
   std::map<std::string, std::vector<std::string>> calls;
   ir::walk(*function.root(), [&](const Op& op) {
-    const std::optional<std::string> obstacle = obstacle_in(op);
+    const std::optional<std::string> obstacle = obstacle_in(op, is_float32);
     if (!obstacle) return;
     std::vector<std::string>& known = calls[*obstacle];
     if (std::ranges::count(known, describe(*op.source)) == 0) known.push_back(describe(*op.source));
   });
+  for (const Value* result : function.root()->results) {
+    if (result->op != nullptr || !is_narrow(result->type.dtype) || is_float32) continue;
+    calls[without_kernels(result->type.dtype)].emplace_back("an output");
+  }
   for (const auto& [obstacle, sources] : calls) {
     report += fmt::format("\n  {}: {}", sources[0], obstacle);
     if (sources.size() > 1) report += fmt::format(" (and {} more)", sources.size() - 1);
@@ -104,11 +117,12 @@ float narrowed(double number) {
 
 void narrow(ir::Graph& function) {
   for (Value& value : function.values) {
-    if (value.type.dtype != DType::kFloat64) continue;
+    if (!is_float(value.type.dtype) || value.type.dtype == DType::kFloat32) continue;
     value.type.dtype = DType::kFloat32;
-    if (const Array* wide = ir::constant_of(&value)) {
-      const Array array = Array::uninitialized(DType::kFloat32, wide->shape());
-      std::ranges::transform(wide->values<double>(), array.values<float>().begin(), narrowed);
+    if (const Array* constant = ir::constant_of(&value)) {
+      const Array wide = constant->astype(DType::kFloat64);
+      const Array array = Array::uninitialized(DType::kFloat32, wide.shape());
+      std::ranges::transform(wide.values<double>(), array.values<float>().begin(), narrowed);
       value.op->attributes.set("value", array);
     }
   }
@@ -143,7 +157,7 @@ Function exportable_function(const Program& program, bool narrows) {
   }
   // The second round drops what the first made needless.
   function.graph = passes::specialize(*passes::specialize(fragment, facts));
-  require_expressible(written, *function.graph);
+  require_expressible(written, *function.graph, narrows);
   if (narrows) narrow(*function.graph);
   return function;
 }

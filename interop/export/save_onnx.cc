@@ -21,12 +21,13 @@ ir::Type edge_type(const Value* written, const Value* inside) {
 }
 
 Array weight_for(const std::string& name, const Array& stored, const ir::Type& declared, DType exported) {
-  if (ir::type_of(stored) != declared) {
+  if (ir::widened(stored.dtype()) != ir::widened(declared.dtype) || stored.shape() != declared.shape) {
     ir::fail("the parameter '{}' is {}, but its value in the scope is {}", name, to_string(declared),
              to_string(ir::type_of(stored)));
   }
   const auto overflows = [](double x) { return std::isfinite(x) && std::abs(x) > std::numeric_limits<float>::max(); };
-  if (exported != declared.dtype && std::ranges::any_of(stored.values<double>(), overflows)) {
+  if (exported != declared.dtype && declared.dtype == DType::kFloat64 &&
+      std::ranges::any_of(stored.values<double>(), overflows)) {
     ir::fail("the parameter '{}' has values that float32 cannot hold", name);
   }
   return stored.astype(exported);

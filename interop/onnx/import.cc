@@ -7,6 +7,7 @@
 #include "interop/onnx/tidy.h"
 #include "interop/onnx/weights.h"
 #include "interop/options.h"
+#include "ops/narrow.h"
 
 namespace refluent::importers::onnx {
 namespace {
@@ -130,16 +131,18 @@ class Importer {
     const Role role = roles_.of(tensor);
     if (role == Role::kConstant) return program_.constant(tensor.array).named(tensor.name);
     Weight& weight = weights_[tensor.identity];
-    if (weight.parameter.valid()) return weight.parameter;
+    if (weight.parameter.valid()) return at_least_float32(weight.parameter);
     // Graphs side by side may each have a tensor of this name.
     std::string name = options_.prefix + tensor.name;
     for (int copy = 2; ir::Access::graph(program_)->named.contains(name); ++copy) {
       name = fmt::format("{}{}#{}", options_.prefix, tensor.name, copy);
     }
-    const ParameterOptions options{.dtype = tensor.array.dtype(), .trainable = role == Role::kWeight};
-    weight = {program_.parameter(name, tensor.array.shape(), options), tensor.array};
+    const DType dtype =
+        (options_.keep_narrow ? narrow_float(tensor.element) : std::nullopt).value_or(tensor.array.dtype());
+    const ParameterOptions options{.dtype = dtype, .trainable = role == Role::kWeight};
+    weight = {program_.parameter(name, tensor.array.shape(), options), tensor.array.astype(dtype)};
     ir::parameter_of(weight.parameter)->initial_value = {};
-    return weight.parameter;
+    return at_least_float32(weight.parameter);
   }
 
   void lower(const Operation& op) {

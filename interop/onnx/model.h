@@ -58,6 +58,8 @@ Graph read_model(const std::filesystem::path& path);
 /// Our type for one of ONNX's numbered ones, if there is one. 16-bit floats widen to float32, and narrow
 /// integers to int32.
 std::optional<DType> element_type(int64_t number);
+/// The type itself, if it is one of those 16-bit floats.
+std::optional<DType> narrow_float(int64_t number);
 /// How an integer type of less than 32 bits is stored. Nothing, for any other type.
 std::optional<formats::Encoding> narrow_integer(int64_t number);
 /// "uint8".

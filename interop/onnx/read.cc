@@ -78,8 +78,7 @@ std::string_view bytes_in(const Numbers& numbers) {
 
 Array decode(const schema::Tensor& tensor, DType dtype, const fs::path& model) {
   formats::Encoding encoding = narrow_integer(tensor.element()).value_or(formats::encoding_of(dtype));
-  if (tensor.element() == kFloat16 || tensor.element() == kBrainFloat16) encoding.width = 2;
-  if (tensor.element() == kBrainFloat16) encoding.kind = formats::Encoding::Kind::kBrainFloat;
+  if (const auto narrow = narrow_float(tensor.element())) encoding = formats::encoding_of(*narrow);
   const Shape shape(tensor.sizes().begin(), tensor.sizes().end());
   if (tensor.is_external() != 0) {
     return formats::decode(encoding, shape, external_bytes(tensor, model, element_count(shape) * encoding.width));
@@ -266,8 +265,13 @@ class Reader {
 
 }  // namespace
 
+std::optional<DType> narrow_float(int64_t number) {
+  if (number == kFloat16) return DType::kFloat16;
+  return number == kBrainFloat16 ? std::optional(DType::kBFloat16) : std::nullopt;
+}
+
 std::optional<DType> element_type(int64_t number) {
-  if (number == 1 || number == kFloat16 || number == kBrainFloat16) return DType::kFloat32;
+  if (number == 1 || narrow_float(number)) return DType::kFloat32;
   if (number == 6 || narrow_integer(number)) return DType::kInt32;
   if (number == 7) return DType::kInt64;
   if (number == 9) return DType::kBool;

@@ -3,6 +3,7 @@
 #include "graph/messages.h"
 #include "interop/options.h"
 #include "interop/paddle/node.h"
+#include "ops/narrow.h"
 
 namespace refluent::importers::paddle {
 namespace {
@@ -58,7 +59,7 @@ void declare_inputs(Importer& importer, const ImportOptions& options) {
 }
 
 /// Declares the parameters that some op reads, and gives their names.
-Names declare_parameters(Importer& importer, const std::string& prefix) {
+Names declare_parameters(Importer& importer, const ImportOptions& given) {
   std::map<std::string, bool> trainable;
   for (const Block& block : importer.blocks) {
     for (const Operation& op : block.operations) {
@@ -71,9 +72,11 @@ Names declare_parameters(Importer& importer, const std::string& prefix) {
   Names declared;
   for (const auto& [name, variable] : importer.blocks[0].variables) {
     if (!variable.is_parameter || !trainable.contains(name) || importer.values.contains(name)) continue;
-    const ParameterOptions options{.dtype = variable.dtype, .trainable = trainable[name] && is_float(*variable.dtype)};
-    importer.values[name] = importer.program.parameter(prefix + name, variable.shape, options);
-    ir::parameter_of(importer.values[name])->initial_value = {};
+    const ParameterOptions options{.dtype = given.keep_narrow && variable.narrow ? variable.narrow : variable.dtype,
+                                   .trainable = trainable[name] && is_float(*variable.dtype)};
+    const Variable parameter = importer.program.parameter(given.prefix + name, variable.shape, options);
+    ir::parameter_of(parameter)->initial_value = {};
+    importer.values[name] = at_least_float32(parameter);
     declared.push_back(name);
   }
   return declared;
@@ -202,7 +205,7 @@ Program load_paddle(const std::filesystem::path& path, const Scope& scope, const
   try {
     const ir::Site site(importers::source_of("the model", "", file.filename().string(), 0));
     paddle::declare_inputs(importer, options);
-    parameters = paddle::declare_parameters(importer, options.prefix);
+    parameters = paddle::declare_parameters(importer, options);
     importer.run(0);
     paddle::name_values(importer);
   } catch (const Error& error) {
@@ -210,7 +213,8 @@ Program load_paddle(const std::filesystem::path& path, const Scope& scope, const
   }
   importers::finish(options, importer.program, file.string());
   for (const std::string& name : parameters) {
-    if (arrays.contains(name)) scope.set(options.prefix + name, arrays.at(name));
+    if (!arrays.contains(name)) continue;
+    scope.set(options.prefix + name, arrays.at(name).astype(importer.program.var(options.prefix + name).dtype()));
   }
   return importer.program;
 }

@@ -22,6 +22,7 @@ struct Declaration {
   Shape shape;
   bool is_array = false;
   bool is_parameter = false;
+  std::optional<DType> narrow = std::nullopt;  // What it was, if `dtype` is widened.
 };
 
 struct Block {
@@ -40,6 +41,8 @@ std::map<std::string, Array> read_parameters(const std::filesystem::path& file, 
 
 /// Our type for one of Paddle's numbered ones, if there is one. 16-bit floats widen to float32.
 std::optional<DType> element_type(int64_t number);
+/// The type itself, if it is one of those 16-bit floats.
+std::optional<DType> narrow_float(int64_t number);
 /// "uint8".
 std::string element_name(int64_t number);
 

@@ -59,6 +59,7 @@ Block block_of(const schema::Block& from, Unsupported& unsupported) {
     if (variable.type().kind() != kTensorKind) continue;
     const schema::Tensor& tensor = variable.type().dense().tensor();
     declaration.dtype = element_type(tensor.element());
+    declaration.narrow = narrow_float(tensor.element());
     for (const int64_t size : tensor.sizes()) declaration.shape.push_back(std::max(size, kUnknown));
     declaration.is_parameter = variable.persistable();
     if (declaration.is_parameter && !declaration.dtype) unsupported.add("the type " + element_name(tensor.element()));
@@ -103,18 +104,22 @@ Array take_tensor(std::string_view& bytes, const std::string& name, const Declar
          name, to_string(*declared.dtype), to_string(declared.shape));
   }
   formats::Encoding encoding = formats::encoding_of(*declared.dtype);
-  if (tensor.element() == kFloat16 || tensor.element() == kBrainFloat16) encoding.width = 2;
-  if (tensor.element() == kBrainFloat16) encoding.kind = formats::Encoding::Kind::kBrainFloat;
+  if (const auto narrow = narrow_float(tensor.element())) encoding = formats::encoding_of(*narrow);
   return formats::decode(encoding, shape, take(bytes, element_count(shape) * encoding.width));
 }
 
 }  // namespace
 
+std::optional<DType> narrow_float(int64_t number) {
+  if (number == kFloat16) return DType::kFloat16;
+  return number == kBrainFloat16 ? std::optional(DType::kBFloat16) : std::nullopt;
+}
+
 std::optional<DType> element_type(int64_t number) {
   if (number == 0) return DType::kBool;
   if (number == 2) return DType::kInt32;
   if (number == 3) return DType::kInt64;
-  if (number == 5 || number == kFloat16 || number == kBrainFloat16) return DType::kFloat32;
+  if (number == 5 || narrow_float(number)) return DType::kFloat32;
   if (number == 6) return DType::kFloat64;
   return std::nullopt;
 }

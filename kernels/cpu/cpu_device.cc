@@ -9,6 +9,7 @@
 #include "kernels/attention_call.h"
 #include "kernels/cpu/compile.h"
 #include "kernels/cpu/machine/machine.h"
+#include "kernels/cpu/products/narrow_matmul.h"
 #include "kernels/plugin.h"
 #include "kernels/reference/reference.h"
 
@@ -101,12 +102,16 @@ class CpuDevice final : public Device {
     if (has(request.kind, ir::Trait::kMatrix)) {
       return on_dense_arrays(request, compile_with_lapack(request, pool_->threads()));
     }
+    if (request.kind == kMatmul && is_narrow(request.output().dtype)) return compile_narrow_matmul(request, pool_);
     std::optional<Compiled> compiled = compile_fast(request);
     return compiled ? std::move(*compiled) : on_dense_arrays(request, std::make_unique<ReferenceKernel>(request));
   }
 
   bool has_kernel(const ir::Signature& call) const override {
     return has_row_kernel(call) || is_attention_of_many(call);
+  }
+  bool has_narrow_product(ir::OpKind kind, const ir::Signature& product) const override {
+    return kind == kMatmul && has_narrow_matmul(product);
   }
   bool reads_pieces() const override { return true; }
   native::Target native_target() const override { return target_; }
@@ -133,7 +138,7 @@ void limit_instruction_set() {
   if (std::string_view(most) != "avx2")
     throw Error("REFLUENT_MAX_ISA is '" + std::string(most) + "', and can only be 'avx2'");
   // Better targets have lower bits.
-  [[maybe_unused]] static const bool kIsLimited = (hwy::DisableTargets(HWY_AVX2 - 1), true);
+  [[maybe_unused]] static const bool kIsLimited = (hwy::DisableTargets(HWY_AVX2 - 1), limit_onednn_to_avx2(), true);
 }
 
 }  // namespace

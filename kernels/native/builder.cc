@@ -201,7 +201,7 @@ Value Builder::gather(Element element, std::span<const Lane> lanes) {
   const auto width = static_cast<uint32_t>(bytes_of(element) / 4);
   const bool repeats = std::ranges::count(lanes, lanes[0]) == std::ssize(lanes);
   if (const Node source = node(lanes[0].node);
-      repeats && source.operation == kRead && source.access != Access::kBools) {
+      repeats && source.operation == kRead && bytes_in_memory(element, source.access) == bytes_of(element)) {
     const int64_t bytes = source.immediate + (source.access == Access::kAdjacent ? lanes[0].lane * 4 * width : 0);
     return add({kRead,
                 type,
@@ -265,7 +265,7 @@ Node Builder::access(Operation operation, Type type, const Address& address, Val
   Node made{operation, type, {address.base.node, address.index.node, count.node, kNone}, address.bytes, access};
   if (const auto index = address.index.valid() ? constant_in(address.index) : std::nullopt) {
     made.operands[1] = kNone;
-    made.immediate += static_cast<int64_t>(*index * (access == Access::kBools ? 1 : bytes_of(type.element)));
+    made.immediate += static_cast<int64_t>(*index * bytes_in_memory(type.element, access));
   }
   return made;
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <limits>
 #include <map>
 #include <mutex>
 
@@ -134,10 +135,33 @@ Value saturated(Value x, Element to) {
   return select(like(x, limit) <= x, ~least, select(x < like(x, -limit), least, inside));
 }
 
+// The nearest bfloat16. A NaN is made quiet, since its payload may lie wholly in the bits that go.
+Value nearest_bfloat16(Value x) {
+  const Value bits = x.bits();
+  const auto all = [&](uint32_t pattern) { return x.builder->splat(bits.type, pattern); };
+  const Value carried = bits + all(0x7FFF) + ((bits >> 16) & all(1));
+  return (select(is_nan(x), bits | all(0x400000), carried) & all(0xFFFF0000)).as(Element::kFloat32);
+}
+
+// The nearest float16. A sum with a power of two that is 13 places greater has that type's spacing.
+Value nearest_float16(Value x) {
+  Builder& builder = *x.builder;
+  const Value power = x & like(x, std::numeric_limits<double>::infinity());
+  const Value least = builder.emit(Operation::kGreater, {power, like(x, 0x1p-14)});
+  const Value shift = builder.emit(Operation::kLesser, {least, like(x, 0x1p16)}) * like(x, 0x1p13);
+  const Value nearest = (magnitude(x) + shift) - shift;
+  // What is out of float16's range leaves float32's on the way.
+  return (nearest * like(x, 0x1p112) * like(x, 0x1p-112)) | sign_of(x);
+}
+
 Value as_type(Value x, DType from, DType to) {
   Builder& builder = *x.builder;
   const Type type{element_of(to), x.type.lanes};
   if (from == to) return x;
+  if (refluent::is_narrow(to)) {
+    const Value wide = as_type(x, from, DType::kFloat32);
+    return !wide.valid() ? wide : to == DType::kBFloat16 ? nearest_bfloat16(wide) : nearest_float16(wide);
+  }
   if (to == DType::kBool) return builder.compare(Relation::kNotEqual, x, like(x, 0));
   if (from == DType::kBool) return select(x, builder.number(type, 1), builder.number(type, 0));
   if (is_float(from) == is_float(to)) return builder.convert(x, type.element);
@@ -147,8 +171,14 @@ Value as_type(Value x, DType from, DType to) {
 
 }  // namespace
 
+Access access_of(DType dtype) {
+  if (dtype == DType::kBFloat16) return Access::kBFloat16;
+  if (dtype == DType::kFloat16) return Access::kFloat16;
+  return dtype == DType::kBool ? Access::kBools : Access::kAdjacent;
+}
+
 Element element_of(DType dtype) {
-  switch (dtype) {
+  switch (ir::widened(dtype)) {
     case DType::kBool:
     case DType::kInt32:
       return Element::kInt32;

@@ -6,9 +6,10 @@
 
 namespace refluent::kernels::native {
 
-/// A bool is an int32 mask in memory's terms, but an operand or a result may be a mask of either width.
+/// A bool is an int32 mask in memory's terms, but an operand or a result may be a mask of either width. A narrow
+/// float is a float32 everywhere but in memory.
 Element element_of(DType dtype);
-inline Access access_of(DType dtype) { return dtype == DType::kBool ? Access::kBools : Access::kAdjacent; }
+Access access_of(DType dtype);
 
 /// `operand` is the type of the last one. The result is not valid if the op has no code for so many lanes.
 Value elementwise(ir::OpKind kind, std::span<const Value> operands, DType operand, DType result);

@@ -87,7 +87,14 @@ enum class Access : uint8_t {
   kAdjacent,
   kRepeated,  // One element fills every lane.
   kBools,     // A byte for each lane of an int32 mask.
+  kBFloat16,  // Two bytes for each lane of float32. What is stored must be a number that the narrow type has.
+  kFloat16,
 };
+
+constexpr bool is_narrow(Access access) { return access == Access::kBFloat16 || access == Access::kFloat16; }
+constexpr int bytes_in_memory(Element element, Access access) {
+  return access == Access::kBools ? 1 : is_narrow(access) ? 2 : bytes_of(element);
+}
 
 /// A vector, in units of four bytes. In a pattern each is the unit to take: from a, or from `kSecond` on from b.
 using Units = std::array<uint32_t, 16>;

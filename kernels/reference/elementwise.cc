@@ -5,6 +5,7 @@
 
 #include "base/convert.h"
 #include "base/error.h"
+#include "base/narrow.h"
 #include "base/random.h"
 #include "base/special_functions.h"
 #include "graph/op_table.h"
@@ -204,9 +205,18 @@ ElementwiseLoop any_loop(ir::OpKind kind, DType result) {
   }
 }
 
+template <typename From, typename To>
+void convert_all(std::byte* output, const std::byte* const* operands, int64_t count) {
+  ir::convert_all(reinterpret_cast<const From*>(operands[0]), reinterpret_cast<To*>(output), count);
+}
+
 }  // namespace
 
 ElementwiseLoop elementwise_loop(ir::OpKind kind, DType operand, DType result) {
+  if (kind == kAsType && operand == DType::kFloat32 && is_narrow(result))
+    return result == DType::kBFloat16 ? convert_all<float, BFloat16> : convert_all<float, Float16>;
+  if (kind == kAsType && is_narrow(operand) && result == DType::kFloat32)
+    return operand == DType::kBFloat16 ? convert_all<BFloat16, float> : convert_all<Float16, float>;
   const ElementwiseLoop found = dispatch(operand, [&]<typename T>(T) { return any_loop<T>(kind, result); });
   if (found == nullptr) throw Error("'" + std::string(ir::info(kind).name) + "' does not take " + to_string(operand));
   return found;

@@ -141,6 +141,20 @@ Function kernel_of(ir::OpKind kind) {
   throw Error("'" + std::string(ir::info(kind).name) + "' has no value outside a run of its program");
 }
 
+bool holds_narrow_floats(const Array& array) { return is_narrow(array.dtype()); }
+
+// What any op means on narrow floats: the same op on float32, with its results rounded.
+void evaluate_widened(ir::OpKind kind, std::span<const Array> inputs, const ir::Attributes& attributes,
+                      std::span<const Array> outputs) {
+  std::vector<Array> operands;
+  for (const Array& input : inputs) operands.push_back(input.astype(ir::widened(input.dtype())));
+  std::vector<Array> results;
+  for (const Array& output : outputs)
+    results.push_back(Array::uninitialized(ir::widened(output.dtype()), output.shape()));
+  evaluate_into(kind, operands, attributes, results);
+  for (size_t i = 0; i < outputs.size(); ++i) copy(results[i].astype(outputs[i].dtype()), outputs[i]);
+}
+
 }  // namespace
 
 std::vector<Array> evaluate_all(ir::OpKind kind, std::span<const Array> inputs, const ir::Attributes& attributes) {
@@ -162,6 +176,8 @@ std::vector<Array> evaluate_all(ir::OpKind kind, std::span<const Array> inputs, 
 
 void evaluate_into(ir::OpKind kind, std::span<const Array> inputs, const ir::Attributes& attributes,
                    std::span<const Array> outputs) {
+  const bool has_narrow = std::ranges::any_of(inputs, holds_narrow_floats) || holds_narrow_floats(outputs.front());
+  if (has_narrow && kind != kConstant && kind != kShapeOf) return evaluate_widened(kind, inputs, attributes, outputs);
   const Array& output = outputs.front();
   const Call call{kind, inputs, attributes, output, outputs};
   if (has(kind, ir::Trait::kUpdate) && inputs[0].bytes() != output.bytes()) copy(inputs[0], output);

@@ -151,6 +151,7 @@ Tensors unroll_product(const UnrolledOp& op) {
   const int64_t count = element_count(shape);
   const int64_t depth = op.operands[0].shape().back();
   const auto lanes = static_cast<int64_t>(op.builder().target().vector_bytes / size_of(op.type().dtype));
+  if (is_narrow(op.type().dtype)) return {};
   if (!is_float(op.type().dtype) || depth == 0 || count > std::min(kMostLooped / depth, kMostSums) * lanes) return {};
   const int64_t work = count * depth / lanes;
   if (work > kMostUnrolled && shape.size() == 2) {

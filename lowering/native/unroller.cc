@@ -42,7 +42,7 @@ void Unroller::require_room(int64_t elements) const {
 int64_t Unroller::width(int64_t count, int element_bytes) {
   if (count <= most_scalars_) return 1;
   least_packed_ = std::min(least_packed_, count);
-  return builder_.target().vector_bytes / element_bytes;
+  return builder_.target().vector_bytes / std::max(element_bytes, 4);
 }
 
 std::vector<int64_t> Unroller::offsets(const View& view) const {
@@ -57,6 +57,7 @@ std::vector<int64_t> Unroller::offsets(const View& view) const {
 }
 
 Elements Unroller::constant(const Array& array) {
+  if (is_narrow(array.dtype())) return {array.dtype(), constant(array.astype(DType::kFloat32)).lanes};
   require_room(array.size());
   Elements elements{array.dtype()};
   const size_t bytes = size_of(array.dtype());
@@ -228,6 +229,7 @@ Elements Unroller::map(ir::OpKind kind, std::span<const Elements> operands, DTyp
   const auto is_constant = [&](const Elements& operand) {
     return std::ranges::all_of(operand.lanes, [&](Lane lane) { return builder_.constant_in(lane).has_value(); });
   };
+  if (kind == ir::OpKind::kAsType && is_narrow(operands[0].dtype)) return {result, operands[0].lanes};
   if (std::ranges::all_of(operands, is_constant)) return folded(kind, operands, result);
 
   int bytes = static_cast<int>(size_of(result));

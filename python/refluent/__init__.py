@@ -19,6 +19,7 @@ def _load() -> None:
     core = importlib.import_module("refluent._core")
     globals().update({name: value for name, value in vars(core).items() if not name.startswith("_")})
     importlib.import_module("refluent.typing")
+    globals()["autocast"] = importlib.import_module("refluent._autocast").autocast
     func = importlib.import_module("refluent.func")
     globals().update({name: vars(func)[name] for name in ("grad", "jacfwd", "jacrev", "jit", "value_and_grad", "vmap")})
     globals()["from_jax"] = importlib.import_module("refluent._jax").from_jax

@@ -6,6 +6,7 @@ from typing import Any
 
 import refluent as rf
 from refluent import _core
+from refluent._floats import is_float
 from refluent._given_types import stand_for
 from refluent._tracing import Function, anywhere, as_variable, as_variables, is_array, is_number, require_function
 from refluent._trees import Structure, leaves_like, paths, tree_flatten, tree_map
@@ -39,7 +40,7 @@ class _Carry:
                 continue
             dtype = as_variable(leaf, self._name, path).dtype
             if type(before[place]) is int and dtype.kind != "b" and dtype != rf.int64:
-                self._leaves[place] = float(before[place]) if dtype.kind == "f" else dtype.type(before[place])
+                self._leaves[place] = float(before[place]) if is_float(dtype) else dtype.type(before[place])
         if any(old is not new for old, new in zip(before, self._leaves)):
             raise _StartsAsIntegerError
         return leaves

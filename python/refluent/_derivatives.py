@@ -9,6 +9,7 @@ import numpy as np
 
 import refluent as rf
 from refluent import _core
+from refluent._floats import is_float
 from refluent._given_types import stand_for
 from refluent._orders import differentiating
 from refluent._pickling import remembered
@@ -32,7 +33,7 @@ type Argnums = int | Sequence[int]
 
 
 def _is_float(x: rf.Variable) -> bool:
-    return x.dtype.kind == "f"
+    return is_float(x.dtype)
 
 
 class _Inputs:

@@ -2,8 +2,11 @@
 
 import difflib
 import functools
+import importlib
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
+
+import numpy as np
 
 _INSTEAD = {
     "refluent": {
@@ -82,7 +85,14 @@ def _missing(module: ModuleType, name: str) -> NoReturn:
     raise AttributeError(reason, name=None)
 
 
+def _on_first_use(module: ModuleType, name: str) -> np.dtype[Any]:
+    if module.__name__ != "refluent" or name != "bfloat16":
+        _missing(module, name)
+    # Most programs never need it, and should not wait for the import.
+    return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+
+
 def add_hints(package: ModuleType) -> None:
     for name in _INSTEAD:
         module = functools.reduce(getattr, name.split(".")[1:], package)
-        vars(module)["__getattr__"] = functools.partial(_missing, module)
+        vars(module)["__getattr__"] = functools.partial(_on_first_use, module)

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 import refluent as rf
 from refluent import _core
+from refluent._floats import is_float, widened
 from refluent._given_types import noting_types, stand_for
 from refluent._orders import privately
 from refluent._trees import Static, Structure, paths, tree_flatten, tree_leaves, tree_map
@@ -93,9 +94,9 @@ def _type_of(leaf: Any, name: str) -> tuple[Sequence[int | None], np.dtype[Any] 
 
 def _default_dtype(leaves: list[Any], names: list[str]) -> np.dtype[Any]:
     types = [_type_of(leaf, name)[1] for leaf, name in zip(leaves, names) if is_array(leaf) or type(leaf) is float]
-    floats = [dtype for dtype in types if dtype is not None and dtype.kind == "f"]
+    floats = [dtype for dtype in types if dtype is not None and is_float(dtype)]
     if floats:
-        return max(floats, key=lambda dtype: dtype.itemsize)
+        return widened(max(floats, key=lambda dtype: dtype.itemsize))
     return rf.float64 if any(dtype is None for dtype in types) else rf.float32
 
 

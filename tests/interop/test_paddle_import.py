@@ -42,6 +42,13 @@ def test_both_layouts_of_parameters(tmp_path, combined):
     assert list(scope) == ["p.b", "p.w"]
 
 
+def test_a_narrow_weight_can_be_kept(tmp_path):
+    x, scope = normal(4, 3), rf.Scope()
+    program = rf.load_paddle(dense(tmp_path), scope, keep_narrow=True)
+    assert (scope["b"].dtype, scope["w"].dtype) == (rf.float16, rf.float32)
+    close(rf.Executor().run(program, {"x": x}, program.outputs[0], scope), x @ WEIGHTS["w"] + WEIGHTS["b"])
+
+
 def test_damaged_files_are_refused(tmp_path):
     file, scope = dense(tmp_path) / "model.pdiparams", rf.Scope()
     whole = file.read_bytes()

@@ -5,6 +5,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "executor/executor.h"
+#include "ops/autocast.h"
 
 namespace refluent {
 namespace {
@@ -23,6 +24,18 @@ struct Fixture {
 };
 
 std::string place(const std::string& op, int line) { return op + " at ops_test.cc:" + std::to_string(line) + ": "; }
+
+TEST_CASE_METHOD(Fixture, "Autocast narrows the products that are built while it lives") {
+  const Variable weights = program.full({3}, 1.001, DType::kFloat32);
+  {
+    const Autocast narrow(DType::kBFloat16);
+    CHECK(value_of(matmul(x, weights)) == Array::of<float>({3, 12}));
+    const Autocast wide(DType::kBFloat16, /*enabled=*/false);
+    CHECK(value_of(matmul(x, weights)).values<float>()[1] > 12);
+  }
+  CHECK(!Autocast::current());
+  CHECK(value_of(astype(x, DType::kFloat16)).values<Float16>()[5] == 5);
+}
 
 TEST_CASE_METHOD(Fixture, "Operators and options read like NumPy") {
   Variable y = where((x > 1) & (x != 4), 2 * x - 1, -1);

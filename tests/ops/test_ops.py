@@ -180,7 +180,7 @@ REFUSALS = [
     ("rf.astype(x, 'int32') + 2**40", "1099511627776"),
     ("x + 2**70", "range of int64"),
     ("x + np.ones(3, complex)", "real numbers"),
-    ("rf.astype(x, 'float16')", "float32, float64, int32, int64, uint32, uint64 or bool, not 'float16'"),
+    ("rf.astype(x, 'int8')", "float32, float64, bfloat16, float16, int32, int64, uint32, uint64 or bool, not 'int8'"),
     ("rf.reshape(x, (4, -1))", r"reshape"),
     ("rf.zeros((None, 2))", r"refluent\.shape"),
     ("rf.zeros((-1, 2))", "cannot be negative"),

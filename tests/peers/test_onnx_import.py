@@ -72,11 +72,15 @@ def test_weights_are_told_from_constants(save):
     assert "copy.gain" in scope
 
 
-def test_half_precision_weights_are_widened(save):
+def test_half_precision_weights_are_widened_unless_they_are_to_be_kept(save):
     weight = normal(3, 2).astype("float16")
     path = save("g (float[N,3] x) => (float[N,2] y) { v = Cast<to = 1>(w)\n y = MatMul(x, v) }", w=weight)
     _, scope = agrees(path, x=normal(2, 3))
     np.testing.assert_array_equal(scope["w"], weight.astype("float32"), strict=True)
+    program, x = rf.load_onnx(path, scope, keep_narrow=True), normal(2, 3)
+    [got] = rf.Executor().run(program, {"x": x}, program.outputs, scope)
+    np.testing.assert_allclose(got, x @ weight.astype("float32"), rtol=1e-5, strict=True)
+    np.testing.assert_array_equal(scope["w"], weight, strict=True)
 
 
 def test_one_error_lists_everything_unsupported(save):

@@ -359,8 +359,7 @@ Xbyak::RegExp Encoder::address(const Node& node, const Instruction& instruction)
     sum = rax;
   }
   if (!instruction.operands[1].exists()) return sum;
-  return sum +
-         word(instruction.operands[1]) * (node.access == native::Access::kBools ? 1 : bytes_of(node.type.element));
+  return sum + word(instruction.operands[1]) * bytes_in_memory(node.type.element, node.access);
 }
 
 // In k1, or else in the first scratch register.
@@ -385,6 +384,7 @@ void Encoder::make_mask(const Node& node, Location count) {
 void Encoder::load(const Node& node, const Instruction& instruction) {
   if (node.type.element == Element::kWord) return mov(word(instruction.result), ptr[address(node, instruction)]);
   if (node.access == native::Access::kBools) return load_bools(node, instruction);
+  if (is_narrow(node.access)) return load_narrow(node, instruction);
   const int bytes = node.type.bytes();
   const Xmm to = vector(instruction.result.index, bytes);
   const Location count = instruction.operands[2];
@@ -402,6 +402,7 @@ void Encoder::store(const Node& node, const Instruction& instruction) {
     return mov(to, word(instruction.operands[3], r11));
   }
   if (node.access == native::Access::kBools) return store_bools(node, instruction);
+  if (is_narrow(node.access)) return store_narrow(node, instruction);
   const int bytes = node.type.bytes();
   const Xmm from = vector(instruction.operands[3].index, bytes);
   const Location count = instruction.operands[2];
@@ -412,7 +413,7 @@ void Encoder::store(const Node& node, const Instruction& instruction) {
   is_wide(node) ? vmovupd(to | k1, from) : vmovups(to | k1, from);
 }
 
-// AVX2 has no masks for bytes.
+// AVX2 has no masks for bytes, nor for pairs of them.
 template <typename Emit>
 void Encoder::for_each_counted(const Node& node, Location count, const Emit& emit) {
   Xbyak::Label done;
@@ -466,6 +467,48 @@ void Encoder::store_bools(const Node& node, const Instruction& instruction) {
   }
   if (node.type.lanes > 2 && !count.exists()) return bytes == 32 ? vmovq(ptr[to], low) : vmovd(ptr[to], low);
   for_each_counted(node, count, [&](int lane) { vpextrb(ptr[to + lane], low, lane); });
+}
+
+void Encoder::load_narrow(const Node& node, const Instruction& instruction) {
+  const Xmm to = vector(instruction.result.index, node.type.bytes());
+  const Location count = instruction.operands[2];
+  if (count.exists() && has_masks()) make_mask(node, count);
+  const Xbyak::RegExp from = address(node, instruction);
+  const auto widen = [&](const Xmm& into, const Operand& halves) {
+    if (node.access == native::Access::kFloat16) return vcvtph2ps(into, halves);
+    vpmovzxwd(into, halves);
+    vpslld(to, to, 16);
+  };
+  if (node.type.lanes > 2 && !count.exists()) return widen(to, ptr[from]);
+  if (count.exists() && has_masks()) return widen(to | k1 | T_z, ptr[from]);
+  const Xmm packed = scratch(0, 16);
+  vxorps(packed, packed, packed);
+  for_each_counted(node, count, [&](int lane) { vpinsrw(packed, packed, ptr[from + (2 * lane)], lane); });
+  widen(to, packed);
+}
+
+void Encoder::store_narrow(const Node& node, const Instruction& instruction) {
+  const int bytes = node.type.bytes();
+  const Xmm from = vector(instruction.operands[3].index, bytes);
+  const Location count = instruction.operands[2];
+  if (count.exists() && has_masks()) make_mask(node, count);
+  const Xbyak::RegExp to = address(node, instruction);
+  const Xmm packed = scratch(0, bytes / 2);
+  if (node.access == native::Access::kFloat16) {
+    vcvtps2ph(packed, from, 0);
+  } else {
+    const Xmm halves = scratch(0, bytes);
+    vpsrld(halves, from, 16);
+    if (has_masks()) {
+      vpmovdw(packed, halves);
+    } else {
+      if (bytes == 32) vextracti128(scratch(1, 16), Ymm(halves.getIdx()), 1);
+      vpackusdw(packed, packed, scratch(1, 16));
+    }
+  }
+  if (count.exists() && has_masks()) return vmovdqu16(ptr[to] | k1, packed);
+  if (node.type.lanes > 2 && !count.exists()) return bytes == 16 ? vmovq(ptr[to], packed) : vmovups(ptr[to], packed);
+  for_each_counted(node, count, [&](int lane) { vpextrw(ptr[to + (2 * lane)], packed, lane); });
 }
 
 void Encoder::compute_vector(const Node& node, const Instruction& instruction) {

@@ -65,6 +65,8 @@ class Encoder : public Xbyak::CodeGenerator {
   void store(const native::Node& node, const Instruction& instruction);
   void load_bools(const native::Node& node, const Instruction& instruction);
   void store_bools(const native::Node& node, const Instruction& instruction);
+  void load_narrow(const native::Node& node, const Instruction& instruction);
+  void store_narrow(const native::Node& node, const Instruction& instruction);
   template <typename Emit>
   void for_each_counted(const native::Node& node, Location count, const Emit& emit);
 

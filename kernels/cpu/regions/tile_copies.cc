@@ -141,11 +141,13 @@ void make_splat(const TileStep& step, const Tile& tile) {
 
 BlockCopy find_block_copy(size_t element_bytes, Pitch to, Pitch from) {
   if (element_bytes == 1) return copy_of<uint8_t>(to, from);
+  if (element_bytes == 2) return copy_of<uint16_t>(to, from);
   return element_bytes == 4 ? copy_of<uint32_t>(to, from) : copy_of<uint64_t>(to, from);
 }
 
 TileStep::Function find_splat(size_t element_bytes) {
   if (element_bytes == 1) return make_splat<uint8_t>;
+  if (element_bytes == 2) return make_splat<uint16_t>;
   return element_bytes == 4 ? make_splat<uint32_t> : make_splat<uint64_t>;
 }
 
