@@ -139,8 +139,8 @@ def test_arguments_have_the_types_that_they_were_given():
     same(rf.jit(rf.vmap(rf.from_jax(function)))(bytes_), function(bytes_))
     same(rf.func.scan(rf.from_jax(lambda _, x: (None, function(x))), None, bytes_)[1], function(bytes_))
     same(ours(jnp.add)(np.int32(1), 2), np.int32(3))
-    with pytest.raises(rf.Error, match="the type float16"):
-        ours(jnp.sin)(np.float16(1))
+    with pytest.raises(rf.Error, match="the type float8_e5m2"):
+        ours(jnp.sin)(np.ones((), jnp.float8_e5m2))
 
 
 def test_results_that_are_no_arrays_pass_by():
@@ -265,12 +265,12 @@ def test_one_error_lists_all_that_is_missing_with_the_users_lines():
         jax.debug.print("{}", x)
         jnp.linalg.eigvals(x[None])  # It is not used.
         y = lax.fori_loop(0, 2, lambda _, y: jax.pure_callback(np.sin, y, y), x)
-        return jnp.fft.fft(y).real + y.astype("float16")
+        return jnp.fft.fft(y).real + y.astype(jnp.float8_e5m2).astype(y.dtype)
 
     with pytest.raises(rf.Error) as raised:
         ours(function)(np.ones(1))
     first = function.__code__.co_firstlineno
-    for what, line in [("debug_print", 1), ("pure_callback", 3), ("fft", 4), ("the type float16", 4)]:
+    for what, line in [("debug_print", 1), ("pure_callback", 3), ("fft", 4), ("the type float8_e5m2", 4)]:
         [found] = (text for text in str(raised.value).splitlines() if text.strip().startswith(what))
         assert f"test_jax_meaning.py:{first + line}" in found
     assert "eig" not in str(raised.value)

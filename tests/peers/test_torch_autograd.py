@@ -97,7 +97,7 @@ def test_a_layer_is_copied_compiled_and_imported_with_its_module():
     ("function", "argument", "reason"),
     [
         (lambda x: x * rf.parameter("w", []), torch.ones(1), "parameter 'w'"),
-        (rf.exp, torch.ones(1).half(), "float16"),
+        (rf.exp, torch.ones(1).short(), "int16"),
         (rf.exp, torch.ones(1, device="meta"), "on the CPU"),
         (rf.exp, {1, 2}, "hashable"),
     ],

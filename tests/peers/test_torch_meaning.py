@@ -376,7 +376,7 @@ OUTLIVES, HAS_HISTORY = torch.zeros(1), torch.ones(1, requires_grad=True) * 2
         (lambda x: torch.from_numpy(x.detach().numpy()), "needs a tensor's elements"),
         (lambda x: x + OUTLIVES.add_(1), "register_buffer"),
         (lambda x: x * HAS_HISTORY, "history"),
-        (lambda x: x.half(), "float16"),
+        (lambda x: x.short(), "int16"),
         (lambda x: x + torch.rand(1, generator=torch.Generator()), "generator"),
         (lambda x: vmap(lambda y: y + torch.rand(()))(x), "randomness"),
         (lambda x: x @ torch.ones(5, 5).double(), "matmul"),

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 import refluent as rf
+from refluent import _floats
 from refluent._jax.private import generator_of
 
 type Size = int | rf.Variable
@@ -17,7 +18,7 @@ def is_key(aval: Any) -> bool:
 
 
 def is_float(aval: Any) -> bool:
-    return isinstance(getattr(aval, "dtype", None), np.dtype) and aval.dtype.kind == "f"
+    return isinstance(getattr(aval, "dtype", None), np.dtype) and _floats.is_float(aval.dtype)
 
 
 @functools.cache
@@ -29,7 +30,7 @@ def holder_of(dtype: Any) -> np.dtype[Any] | None:
         return rf.bool
     if dtype.name in ("int8", "int16", "uint8", "uint16"):
         return rf.int32
-    is_ours = dtype.name in ("bool", "int32", "int64", "uint32", "uint64", "float32", "float64")
+    is_ours = dtype.name in ("bool", "int32", "int64", "uint32", "uint64", "bfloat16", "float16", "float32", "float64")
     return np.dtype(dtype) if is_ours else None
 
 
@@ -64,6 +65,6 @@ def is_known(size: Size, number: int) -> bool:
 
 def extreme(dtype: np.dtype[Any], greatest: bool) -> np.ndarray[Any, Any]:
     """What no element exceeds, or what none is below."""
-    if dtype.kind in "fb":
+    if dtype.kind == "b" or _floats.is_float(dtype):
         return np.asarray(greatest if dtype.kind == "b" else np.inf if greatest else -np.inf, dtype)
     return np.asarray(np.iinfo(dtype).max if greatest else np.iinfo(dtype).min, dtype)

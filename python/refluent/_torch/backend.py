@@ -59,7 +59,13 @@ class _Compiled:
         self._fetched: dict[Value, _Fetched] = {}
         trace = Trace(self._refuse_outside, 7)
         trace.is_backward_flat = True
-        with rf.Program("graph") as self._program, running(trace), torch.set_grad_enabled(torch.is_grad_enabled()):
+        # The trace outlives any block of our autocast that is open now, and PyTorch has no guard for that.
+        with (
+            rf.Program("graph") as self._program,
+            rf.autocast(enabled=False),
+            running(trace),
+            torch.set_grad_enabled(torch.is_grad_enabled()),
+        ):
             given = self._arguments(args)
             self._places = {value_of(x): place for place, x in enumerate(given) if isinstance(x, torch.Tensor)}
             returned, self._nesting = pytree.tree_flatten(_Interpreter(graph).run(*given))

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 import refluent as rf
+from refluent import _autocast
 from refluent._torch import private
 from refluent._torch.private import pytree
 from refluent._torch.stages import Stage, seed_for
@@ -76,10 +77,12 @@ class Layer(torch.nn.Module):
             hash(signature)
         except TypeError as error:
             raise rf.Error(f"to_torch: each argument must be a tensor or hashable, but one has an {error}") from None
-        program, stage, results = self._traced(nesting, signature)
+        program, stage, results = self._traced(nesting, signature, _autocast.current())
         return results.unflatten(stage(tensors, seed_for(program)))
 
-    def _trace(self, nesting: Any, signature: tuple[Hashable, ...]) -> tuple[rf.Program, Stage, Structure]:
+    def _trace(
+        self, nesting: Any, signature: tuple[Hashable, ...], _narrow_type: str | None
+    ) -> tuple[rf.Program, Stage, Structure]:
         types = [leaf for leaf in signature if isinstance(leaf, _TensorType)]
         dtype = rf.float64 if any(each.dtype == torch.float64 for each in types) else rf.float32
         with rf.Program(self.extra_repr() or "function", default_dtype=dtype) as program:

@@ -17,7 +17,7 @@ from refluent._torch.running import require_fresh_reads, running
 from refluent._torch.sizes import SYMBOLIC
 from refluent._torch.tensors import layout_of, results_of, tensor_of, value_of
 from refluent._torch.trace import Trace
-from refluent._torch.values import Value
+from refluent._torch.values import Value, to_tensor
 from refluent._torch.variants import Outcome, for_any_batch, in_both_modes
 from refluent._torch.weights import Weights
 from refluent._tracing import argument_names, program_of
@@ -105,7 +105,7 @@ class Model:
     def _argument(self, x: rf.Variable | np.ndarray[Any, Any], name: str, is_single: bool) -> torch.Tensor:
         if isinstance(x, np.ndarray):
             with private.untraced():
-                value = Value.of_elements(torch.from_numpy(x.copy()))
+                value = Value.of_elements(to_tensor(x.copy()))
         else:
             shape = tuple(self._shapes[name]) if name in self._shapes else None
             if shape is not None and (len(shape) != x.ndim or any(a not in (None, b) for a, b in zip(x.shape, shape))):

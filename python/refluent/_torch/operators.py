@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 import refluent as rf
+from refluent._floats import is_float, widened
 from refluent._torch import private, rules
 from refluent._torch.examples import Examples, examples_of
 from refluent._torch.sizes import SYMBOLIC
@@ -187,7 +188,8 @@ class Call:
         args, kwargs = variable_of(self.args), _operands(self.kwargs)
         dtype = None if examples is None or not examples.layouts else dtype_of(examples.layouts[0].dtype)
         if rule.promotes:
-            args, kwargs = _cast(args, dtype), {name: _cast(value, dtype) for name, value in kwargs.items()}
+            inner = dtype if dtype is None or rule.stays_narrow else widened(dtype)
+            args, kwargs = _cast(args, inner), {name: _cast(value, inner) for name, value in kwargs.items()}
         if rule.is_typed:
             kwargs["dtype"] = dtype
         is_scalar = rule.needs_axis and args[0].ndim == 0
@@ -208,7 +210,7 @@ class Call:
         self._require_agreement(variable, layout)
         # This also makes it a value of its own, which later assignments and other gradients leave alone.
         variable = rf.astype(variable, dtype_of(layout.dtype))
-        is_recorded = torch.is_grad_enabled() and rule.has_gradient and variable.dtype.kind == "f"
+        is_recorded = torch.is_grad_enabled() and rule.has_gradient and is_float(variable.dtype)
         if not torch.is_grad_enabled():
             variable = rf.stop_gradient(variable)
         requires_grad = is_recorded and any(value.requires_grad for value in self.values)

@@ -10,6 +10,7 @@ import torch
 
 import refluent as rf
 from refluent import _core
+from refluent._floats import is_float
 from refluent._torch import private
 from refluent._torch.functions import Functions
 from refluent._torch.operators import Operators
@@ -25,11 +26,22 @@ def _generators() -> tuple[Hashable, ...]:
 
 
 @contextlib.contextmanager
+def _without_cached_casts() -> Iterator[None]:
+    """Autocast would keep a weight's narrow copy beyond the block, or the trace, that it was made in."""
+    was_enabled = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)
+    try:
+        yield
+    finally:
+        torch.set_autocast_cache_enabled(was_enabled)
+
+
+@contextlib.contextmanager
 def running(trace: Trace) -> Iterator[None]:
     trace.modes_on = functools.partial(private.modes_on, Functions(trace), Operators(trace))
     outer, generators = active.trace, _generators()
     try:
-        with patched():
+        with patched(), _without_cached_casts():
             active.trace = trace
             with private.without_autograd(), torch.jit.optimized_execution(False), trace.modes_on():
                 yield
@@ -52,7 +64,7 @@ def running(trace: Trace) -> Iterator[None]:
 
 def require_fresh_reads(trace: Trace, results: list[rf.Variable]) -> None:
     """Refuses if a gradient of the results passes an op whose operand has since been written through `.data`."""
-    targets = [y for y in results if y.dtype.kind == "f"]
+    targets = [y for y in results if is_float(y.dtype)]
     if targets and trace.stale_reads:
         for (_, place), verdict in zip(trace.stale_reads, _core._verdicts(targets, [y for y, _ in trace.stale_reads])):
             if verdict == "exists":

@@ -270,7 +270,7 @@ def broadcast_size(a: Any, b: Any) -> Any:
 
 def number_of(scalar: rf.Variable, text: str, example: Number | None = None) -> Any:
     """The one element of a variable. As in PyTorch, it has no gradient."""
-    pytype: type = {"b": bool, "f": float}.get(scalar.dtype.kind, int)
+    pytype: type = {"b": bool, "i": int, "u": int}.get(scalar.dtype.kind, float)
     value = rf.astype(rf.reshape(rf.stop_gradient(scalar), ()), _DTYPES[pytype])
     hint = pytype(current().example_size if example is None else example)
     return Node(pytype, hint, text, lambda: value, is_data=example is None).wrapped()

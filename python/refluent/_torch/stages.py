@@ -8,13 +8,15 @@ import torch
 
 import refluent as rf
 from refluent import _core
+from refluent._floats import is_float
 from refluent._torch import private
+from refluent._torch.values import to_array, to_tensor
 
 type Flags = tuple[bool, ...]
 
 
 def _is_float(x: rf.Variable) -> bool:
-    return x.dtype.kind == "f"
+    return is_float(x.dtype)
 
 
 class Stage:
@@ -42,7 +44,8 @@ class Stage:
         """Those that follow from no input that needs a gradient, but through `stop_gradient`, need none either."""
         sources = [x for x, needs in zip(self._inputs, self._needs_gradient) if needs]
         self.has_gradient = tuple(
-            _is_float(y) and not set(_core._verdicts([y], sources)) <= {"stopped", "unconnected"} for y in self._outputs
+            bool(sources) and _is_float(y) and not set(_core._verdicts([y], sources)) <= {"stopped", "unconnected"}
+            for y in self._outputs
         )
 
     def _differentiate(self, weighted: Flags, wanted: Flags) -> tuple[Flags, list[rf.Variable], list[rf.Variable]]:
@@ -84,11 +87,11 @@ class Stage:
         fetch = self._outputs + self._kept if keeps else self._outputs
         if keeps not in self._runnable:
             self._runnable[keeps] = _core._with_fed_values(self._program, self._given, self._names[len(self._inputs) :])
-        feed = {name: tensor.numpy(force=True) for name, tensor in zip(self._names, tensors)}
+        feed = {name: to_array(tensor) for name, tensor in zip(self._names, tensors)}
         private.rest_threads()
         # Nothing is committed, so the counter stands still, and every stage of one call draws alike from its seed.
         arrays = self._executor.run(self._runnable[keeps], feed, fetch, commit=False, seed=seed)
-        return list(map(torch.from_numpy, arrays))
+        return list(map(to_tensor, arrays))
 
     def __call__(self, tensors: Sequence[torch.Tensor], seed: int | None, given: Sequence[torch.Tensor] = ()) -> Any:
         if torch.is_grad_enabled() and any(self.has_gradient) and any(x.requires_grad for x in tensors):

@@ -13,6 +13,7 @@ import torch
 
 import refluent as rf
 from refluent import _core
+from refluent._floats import is_float
 
 if TYPE_CHECKING:
     from refluent._torch.values import Value
@@ -166,7 +167,7 @@ class Trace:
 
 def behind(checked: rf.Variable, x: rf.Variable) -> rf.Variable:
     """`x`, once a true flag has been computed. A product, unlike a `check`, holds up the gradient too."""
-    return x * rf.astype(checked, x.dtype) if x.dtype.kind == "f" else rf.check(x, checked, "")
+    return x * rf.astype(checked, x.dtype) if is_float(x.dtype) else rf.check(x, checked, "")
 
 
 class _Active(threading.local):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 import refluent as rf
+from refluent._floats import is_float
 from refluent._torch import private
 from refluent._torch.sizes import Size, sizes_of
 from refluent._torch.trace import Block, current
@@ -17,6 +18,8 @@ DTYPES: dict[torch.dtype, np.dtype[Any]] = {
     torch.bool: rf.bool,
     torch.int32: rf.int32,
     torch.int64: rf.int64,
+    torch.bfloat16: rf.bfloat16,
+    torch.float16: rf.float16,
     torch.float32: rf.float32,
     torch.float64: rf.float64,
 }
@@ -24,8 +27,24 @@ TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
 
 
 def no_such_type(dtype: object) -> str:
-    names = "bool, int32, int64, float32 and float64"
-    return f"{dtype} is not among the types that pass, which are {names}. Call .float() or .long(), and use no autocast"
+    names = "bool, int32, int64, bfloat16, float16, float32 and float64"
+    return f"{dtype} is not among the types that pass, which are {names}. Call .float() or .long()"
+
+
+def to_array(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
+    """It shares the elements if it can. PyTorch does not know that NumPy can have bfloat16."""
+    is_foreign = tensor.dtype == torch.bfloat16
+    array: np.ndarray[Any, Any] = (tensor.detach().resolve_neg().view(torch.int16) if is_foreign else tensor).numpy(
+        force=True
+    )
+    return array.view(rf.bfloat16) if is_foreign else array
+
+
+def to_tensor(array: np.ndarray[Any, Any]) -> torch.Tensor:
+    """The same elements."""
+    if array.dtype == DTYPES[torch.bfloat16]:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
 
 
 def dtype_of(dtype: torch.dtype) -> np.dtype[Any]:
@@ -96,7 +115,7 @@ def _constant(tensor: torch.Tensor) -> rf.Variable:
     """Repeated elements are stored once, so that zeros and expanded masks take no room in the program."""
     dtype = dtype_of(tensor.dtype)
     with private.untraced():
-        array = tensor.numpy(force=True)
+        array = to_array(tensor)
     distinct = np.asarray(array[tuple(slice(0, 1 if stride == 0 else None) for stride in array.strides)])
     bits = distinct.view(f"u{dtype.itemsize}")
     if distinct.size > 1 and (bits == bits.flat[0]).all():
@@ -131,7 +150,7 @@ class Value:
         value = Value(example, Storage(current().block))
         value._hold(variable)
         value.sizes = sizes_of(variable, example.shape, name)
-        value._requires_grad = requires_grad and variable.dtype.kind == "f"
+        value._requires_grad = requires_grad and is_float(variable.dtype)
         return value
 
     @staticmethod

@@ -18,7 +18,7 @@ from refluent._torch import private
 from refluent._torch.nests import Nest
 from refluent._torch.tensors import StandIn, value_of
 from refluent._torch.trace import Trace, current
-from refluent._torch.values import DTYPES, Layout, Value, no_such_type
+from refluent._torch.values import DTYPES, Layout, Value, no_such_type, to_array, to_tensor
 
 # Which tensor each name stands for in the latest programs, so that two modules never come to share one by chance.
 _MOST_PROGRAMS = 64
@@ -102,14 +102,14 @@ class Weights:
             raise rf.Error(f"from_torch: the weight '{name}' is sparse, quantized, or has no elements yet")
         weight = self._weights[id(tensor)] = Weight(self._prefix + name, tensor)
         if self.scope is not None:
-            self.scope[weight.name] = tensor.numpy(force=True)
+            _core._store(self.scope, weight.name, to_array(tensor))
 
     def _require_separate_memory(self) -> None:
         """Two weights in one memory change together in PyTorch, but each by its own gradient."""
         sharers: dict[int, list[tuple[Weight, Any]]] = collections.defaultdict(list)
         for weight in self._weights.values():
             if weight.tensor.is_cpu:
-                array = weight.tensor.numpy(force=True)
+                array = to_array(weight.tensor)
                 others = sharers[weight.tensor.untyped_storage().data_ptr()]
                 for other, elements in others:
                     if (weight.is_trainable or other.is_trainable) and np.shares_memory(array, elements):
@@ -134,7 +134,8 @@ class Weights:
             _owners.popitem(last=False)
         if id(owners.setdefault(weight.name, weakref.ref(tensor))()) != id(tensor):
             current().refuse(f"another module has a weight '{weight.name}' in this program. Give each its own prefix=")
-        initial = tensor.numpy(force=True) if self.scope is None else None
+        with private.untraced():
+            initial = to_array(tensor) if self.scope is None else None
         parameter = rf.parameter(weight.name, tuple(tensor.shape), DTYPES[tensor.dtype], initial, weight.is_trainable)
         if initial is None:
             _core._never_initialize(parameter)
@@ -204,5 +205,5 @@ class Weights:
                 state[name] = owner
             else:
                 state |= owner.state_dict(prefix=f"{name}." if name else "", keep_vars=True)
-        read = functools.cache(lambda name: torch.from_numpy(scope[name]))
+        read = functools.cache(lambda name: to_tensor(scope[name]))
         return {key: read(self._weights[id(x)].name) if id(x) in self._weights else x for key, x in state.items()}

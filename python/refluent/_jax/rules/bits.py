@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import refluent as rf
+from refluent._floats import is_float, widened
 from refluent._jax.custom_rules import with_jax_derivative
 from refluent._jax.importer import RULES, Call, Rule, Variables, rule
 from refluent._jax.types import cast
@@ -71,6 +72,11 @@ def _bitcast(call: Call, x: rf.Variable) -> rf.Variable:
     before, after = call.operand_dtype, call.dtype
     if before == after:
         return rf.stop_gradient(x)
+    if rf.float16 in (before, after):
+        call.refuse("it cannot read or make the bits of float16")
+    # A bfloat16 is the upper half of a float32.
+    if is_float(before) and before.itemsize == 2:
+        x, before = rf.bitcast(cast(x, rf.float32), rf.int32) >> 16, np.dtype("int16")
     bits, wanted = _bits_of(x, before), f"uint{8 * max(after.itemsize, 4)}"
     # The narrower elements lie along a last axis, with the least significant first.
     if before.itemsize > after.itemsize:
@@ -78,14 +84,16 @@ def _bitcast(call: Call, x: rf.Variable) -> rf.Variable:
     elif before.itemsize < after.itemsize:
         parts = rf.unstack(cast(bits, wanted), axis=-1)
         bits = functools.reduce(operator.or_, (part << 8 * before.itemsize * i for i, part in enumerate(parts)))
+    if is_float(after) and after.itemsize == 2:
+        return rf.bitcast(cast(bits, wanted) << 16, rf.float32)
     return rf.bitcast(cast(bits, wanted), after if after.itemsize >= 4 else rf.int32)
 
 
 def in_total_order(x: rf.Variable) -> rf.Variable:
     """Integers that are ordered as the elements are, with -0 below 0 and a NaN beyond the infinity of its sign."""
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return x
-    bits = _signed(x)
+    bits = _signed(cast(x, widened(x.dtype)))
     return rf.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
 
 
@@ -99,6 +107,8 @@ RULES.update(
 
 
 def _with_fewer_bits(x: rf.Variable, exponent_bits: int, mantissa_bits: int) -> rf.Variable:
+    if x.dtype != widened(x.dtype):
+        return cast(_with_fewer_bits(cast(x, rf.float32), exponent_bits, mantissa_bits), x.dtype)
     limits, rounded = np.finfo(x.dtype), x
     if (dropped := limits.nmant - mantissa_bits) > 0:
         # Just under half of the last place, and one more if that place is odd, so that ties go to the even side.

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import refluent as rf
+from refluent._floats import is_float
 from refluent._jax.custom_rules import with_jax_derivative
 from refluent._jax.importer import RULES, Call, Importer, Rule, Variables, rule
 from refluent._jax.types import cast, is_key
@@ -72,14 +73,14 @@ def _cube_root(call: Call, x: rf.Variable) -> Variables:
 @rule("abs")
 def _abs(_: Call, x: rf.Variable) -> rf.Variable:
     # JAX's slope at 0 is 1. Adding 0 takes the sign off -0.
-    return rf.where(x >= 0, x + 0, -x) if x.dtype.kind == "f" else rf.abs(x)
+    return rf.where(x >= 0, x + 0, -x) if is_float(x.dtype) else rf.abs(x)
 
 
 @rule("max", "min")
 def _extremum(call: Call, x: rf.Variable, y: rf.Variable) -> rf.Variable:
     chosen = (rf.maximum if call.node.name == "max" else rf.minimum)(x, y)
     # JAX gives the gradient to an operand that equals the result, which a NaN does not.
-    return rf.where(rf.isnan(chosen), rf.stop_gradient(chosen), chosen) if x.dtype.kind == "f" else chosen
+    return rf.where(rf.isnan(chosen), rf.stop_gradient(chosen), chosen) if is_float(x.dtype) else chosen
 
 
 def _truncated_quotient(x: rf.Variable, y: rf.Variable) -> rf.Variable:
@@ -91,12 +92,12 @@ def _truncated_quotient(x: rf.Variable, y: rf.Variable) -> rf.Variable:
 
 @rule("div")
 def _divide(_: Call, x: rf.Variable, y: rf.Variable) -> rf.Variable:
-    return x / y if x.dtype.kind == "f" else rf.where(y == 0, ~y, _truncated_quotient(x, y))
+    return x / y if is_float(x.dtype) else rf.where(y == 0, ~y, _truncated_quotient(x, y))
 
 
 @rule("rem")
 def _remainder(_: Call, x: rf.Variable, y: rf.Variable) -> rf.Variable:
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return x - _truncated_quotient(x, y) * y
     is_negative = rf.signbit(x)
     rest = rf.where(is_negative, -x, x) % rf.abs(y)
@@ -127,7 +128,7 @@ def _round(call: Call, x: rf.Variable) -> rf.Variable:
 @rule("clamp")
 def _clamp(_: Call, low: rf.Variable, x: rf.Variable, high: rf.Variable) -> rf.Variable:
     clamped = rf.minimum(rf.maximum(x, low), high)
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return clamped
     # At a bound, JAX gives no operand a gradient.
     outside = rf.where((x < low) & (low < high), low, rf.where(high < x, high, rf.stop_gradient(clamped)))
@@ -150,4 +151,4 @@ def _convert(call: Call, x: rf.Variable) -> rf.Variable:
     if dtype.kind not in "iu" or dtype.itemsize >= 4:
         return cast(x, dtype)
     # A float saturates, and an integer wraps around.
-    return cast(rf.clip(x, np.iinfo(dtype).min, np.iinfo(dtype).max) if x.dtype.kind == "f" else x, rf.int32)
+    return cast(rf.clip(x, np.iinfo(dtype).min, np.iinfo(dtype).max) if is_float(x.dtype) else x, rf.int32)

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import refluent as rf
+from refluent._floats import is_float
 from refluent._jax.importer import Call, rule
 from refluent._jax.rules.shapes import padded, permuted, unpermuted
 from refluent._jax.rules.windows import patches
@@ -55,7 +56,7 @@ def _convolution(call: Call, *operands: rf.Variable) -> rf.Variable:
         x = permuted(rf.reshape(x, [parts, images // parts, channels, *spatial]), [1])
         x = rf.reshape(x, [images // parts, parts * channels, *spatial])
 
-    convolve = getattr(rf.nn, f"conv{len(strides)}d", None) if x.dtype.kind == "f" else None
+    convolve = getattr(rf.nn, f"conv{len(strides)}d", None) if is_float(x.dtype) else None
     padding = list(map(call.sizes, call["padding"]))
     # As much as both sides have in common is left to the layer, which need not copy the images for it.
     is_plain = convolve and all(isinstance(width, int) for pair in padding for width in pair)

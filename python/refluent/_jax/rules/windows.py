@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import refluent as rf
+from refluent._floats import is_float
 from refluent._jax.importer import Call, Variables, rule
 from refluent._jax.rules.reductions import folded
 from refluent._jax.rules.shapes import padded, permuted, unpermuted
@@ -40,7 +41,7 @@ class _Windows:
     def suit_pooling(self, x: rf.Variable) -> bool:
         is_plain = all(isinstance(size, int) for size in self.window) and set(self.dilations) == {1}
         is_empty = any(is_known(count, 0) for count in self.counts)
-        return x.dtype.kind == "f" and len(self.axes) == 2 and x.ndim in (3, 4) and is_plain and not is_empty
+        return is_float(x.dtype) and len(self.axes) == 2 and x.ndim in (3, 4) and is_plain and not is_empty
 
     def pooled(self, pool: Any, x: rf.Variable, filler: rf.Variable | int, **options: Any) -> rf.Variable:
         order = [*(axis for axis in range(x.ndim) if axis not in self.axes), *self.axes]

@@ -6,10 +6,11 @@ from typing import Any
 import torch
 
 import refluent as rf
+from refluent._floats import is_float
 from refluent._torch import private
 from refluent._torch.rules.table import Operand, Size, cast, rewrite, rule, rules, sizes
 from refluent._torch.tensors import tensor_of, value_of
-from refluent._torch.values import Value
+from refluent._torch.values import TORCH_DTYPES, Value
 
 
 def _full(shape: list[Size], value: Operand, dtype: Any) -> rf.Variable:
@@ -17,7 +18,7 @@ def _full(shape: list[Size], value: Operand, dtype: Any) -> rf.Variable:
 
 
 def _arange(start: Operand, end: Operand | None = None, step: Operand = 1, *, dtype: Any) -> rf.Variable:
-    return rf.arange(start, end, step, rf.float64 if dtype.kind == "f" else rf.int64)
+    return rf.arange(start, end, step, rf.float64 if is_float(dtype) else rf.int64)
 
 
 rules(
@@ -89,7 +90,7 @@ def _normal(mean: Any, std: Any = 1.0, shape: list[Size] | None = None, *, dtype
 
 
 def _exponential(x: rf.Variable, rate: float = 1.0, *, dtype: Any) -> rf.Variable:
-    return rf.maximum(-rf.log1p(-_uniform(sizes(x), rf.float64)) / rate, float(rf.finfo(dtype).tiny))
+    return rf.maximum(-rf.log1p(-_uniform(sizes(x), rf.float64)) / rate, torch.finfo(TORCH_DTYPES[dtype]).tiny)
 
 
 def _multinomial(weights: rf.Variable, count: Size, replacement: bool = False, *, dtype: Any) -> rf.Variable:

@@ -7,18 +7,20 @@ from typing import Any
 import torch
 
 import refluent as rf
+from refluent._floats import is_float
 from refluent._torch.rules.table import Operand, cast, rule, rules, scaled
+from refluent._torch.values import TORCH_DTYPES
 
 _SAME_NAME = (
     "abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift "
     "bitwise_xor cos cosh erf erfc exp expm1 floor_divide hypot log log10 log1p log2 logaddexp maximum minimum "
-    "nextafter pow reciprocal remainder sigmoid sin sinh sqrt tan tanh"
+    "pow reciprocal remainder sigmoid sin sinh sqrt tan tanh"
 )
 rules({name: getattr(rf, name) for name in _SAME_NAME.split()}, promotes=True)
 
 
 def _whole(function: Callable[[rf.Variable], rf.Variable]) -> Callable[[rf.Variable], rf.Variable]:
-    return lambda x: function(x) if x.dtype.kind == "f" else x
+    return lambda x: function(x) if is_float(x.dtype) else x
 
 
 def _fmod(x: rf.Variable, y: Operand) -> rf.Variable:
@@ -90,9 +92,9 @@ def _erfcx(x: rf.Variable) -> rf.Variable:
 
 
 def _nan_to_num(x: rf.Variable, nan: Any = None, above: Any = None, below: Any = None) -> rf.Variable:
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return x
-    most = float(rf.finfo(x.dtype).max)
+    most = torch.finfo(TORCH_DTYPES[x.dtype]).max
     limit = rf.where(x > 0, cast(most if above is None else above, x.dtype), -most if below is None else below)
     return rf.where(rf.isfinite(x), x, rf.where(rf.isnan(x), nan or 0, limit))
 
@@ -114,7 +116,7 @@ rules(
         "round.default": _whole(rf.round),
         "round.decimals": lambda x, decimals: rf.round(x * 10.0**decimals) / 10.0**decimals,
         "frac": lambda x: x - rf.trunc(x),
-        "sign sgn": lambda x: rf.where(rf.isnan(x), 0, rf.sign(x)) if x.dtype.kind == "f" else rf.sign(x),
+        "sign sgn": lambda x: rf.where(rf.isnan(x), 0, rf.sign(x)) if is_float(x.dtype) else rf.sign(x),
         "copysign": lambda x, y: rf.where(x == 0, rf.stop_gradient(rf.copysign(x, y)), rf.copysign(x, y)),
         "angle": lambda x: rf.where(rf.isnan(x), rf.stop_gradient(x), rf.where(x < 0, cast(math.pi, x.dtype), 0)),
         "rsqrt": lambda x: rf.reciprocal(rf.sqrt(x)),
@@ -128,7 +130,6 @@ rules(
         "clamp_max": lambda x, high: _clamp(x, None, high),
         "clamp.Tensor clamp_min.Tensor": _clamp_by_tensors,
         "clamp_max.Tensor": lambda x, high: _clamp_by_tensors(x, None, high),
-        "nan_to_num": _nan_to_num,
         "bitwise_not": rf.bitwise_invert,
         "__lshift__": rf.bitwise_left_shift,
         "__rshift__": rf.bitwise_right_shift,
@@ -154,20 +155,23 @@ rules(
 )
 
 
+rules({"nan_to_num": _nan_to_num, "nextafter": rf.nextafter}, promotes=True, stays_narrow=True)
+
+
 @rule("div", promotes=True)
 def _divide(x: Any, y: Operand, rounding_mode: str | None = None) -> rf.Variable:
     if rounding_mode is None:
         return rf.divide(x, y)
     if rounding_mode == "floor":
         return rf.floor_divide(x, y)
-    return rf.trunc(x / y) if rf.result_type(x, y).kind == "f" else rf.floor_divide(x - _fmod(x, y), y)
+    return rf.trunc(x / y) if is_float(rf.result_type(x, y)) else rf.floor_divide(x - _fmod(x, y), y)
 
 
 def _compared(function: Callable[..., rf.Variable]) -> Callable[..., rf.Variable]:
     """In PyTorch, a scalar does not widen a float that has axes."""
 
     def compare(x: rf.Variable, y: Operand) -> rf.Variable:
-        if isinstance(y, rf.Variable) and x.dtype.kind == y.dtype.kind == "f" and (x.ndim == 0) != (y.ndim == 0):
+        if isinstance(y, rf.Variable) and is_float(x.dtype) and is_float(y.dtype) and (x.ndim == 0) != (y.ndim == 0):
             dtype = y.dtype if x.ndim == 0 else x.dtype
             return function(rf.astype(x, dtype), rf.astype(y, dtype))
         return function(x, y)

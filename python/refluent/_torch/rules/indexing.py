@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 import refluent as rf
+from refluent._floats import is_float
 from refluent._torch.rules.table import (
     Operand,
     Size,
@@ -74,7 +75,7 @@ def _index(indices: list[rf.Variable | None]) -> Index:
 def _overwritten(x: rf.Variable, index: Index, new: rf.Variable) -> rf.Variable:
     """Where an index repeats, the last value stays, but PyTorch gives each of them the gradient."""
     result = x.at[index].set(new)
-    return carried(x.at[index].set(0).at[index].add(new), result) if x.dtype.kind == "f" else result
+    return carried(x.at[index].set(0).at[index].add(new), result) if is_float(x.dtype) else result
 
 
 @rule("index_put", "_index_put_impl", "_unsafe_index_put")
@@ -99,7 +100,7 @@ def _gather(x: rf.Variable, dim: int, index: rf.Variable, sparse_grad: bool = Fa
 
 
 def _reduced(x: rf.Variable, index: Index, new: rf.Variable, how: str, include_self: bool = True) -> rf.Variable:
-    least, most = (-math.inf, math.inf) if x.dtype.kind == "f" else (rf.iinfo(x.dtype).min, rf.iinfo(x.dtype).max)
+    least, most = (-math.inf, math.inf) if is_float(x.dtype) else (rf.iinfo(x.dtype).min, rf.iinfo(x.dtype).max)
     neutral = {"sum": 0, "mean": 0, "prod": 1, "amax": least, "amin": most}[how]
     start = x if include_self else x.at[index].set(cast(neutral, x.dtype))
     if how == "sum":
@@ -108,9 +109,9 @@ def _reduced(x: rf.Variable, index: Index, new: rf.Variable, how: str, include_s
         return start.at[index].multiply(new)
     if how == "mean":
         counts = rf.maximum(rf.full_like(x, int(include_self)).at[index].add(1), 1)
-        return start.at[index].add(new) / counts if x.dtype.kind == "f" else start.at[index].add(new) // counts
+        return start.at[index].add(new) / counts if is_float(x.dtype) else start.at[index].add(new) // counts
     best = rf.stop_gradient(start.at[index].max(new) if how == "amax" else start.at[index].min(new))
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return best
     # Ties share the gradient equally. PyTorch counts the old element among them, even if it is not included.
     wins = new == best[index]

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 import refluent as rf
+from refluent._floats import is_float
 from refluent._torch.rules.table import Size, rewrite, rule, rules, scaled, sizes
 from refluent._torch.tensors import lifted, value_of
 from refluent._torch.trace import current
@@ -49,7 +50,7 @@ rules(
 
 @rule("linear")
 def _linear(x: rf.Variable, weight: rf.Variable, bias: rf.Variable | None = None) -> Any:
-    is_usual = weight.ndim == 2 and x.dtype.kind == "f" and (bias is None or bias.shape == weight.shape[:1])
+    is_usual = weight.ndim == 2 and is_float(x.dtype) and (bias is None or bias.shape == weight.shape[:1])
     return rf.nn.linear(x, weight, bias) if is_usual else NotImplemented
 
 
@@ -150,7 +151,12 @@ def _channel_norm(name: str, x: torch.Tensor, weight: Any, bias: Any, *arguments
         if updates:
             mean, variance = (value.storage.parameter if is_stored else None for value in statistics)
             x = trace.checked(x)
-        return [getattr(rf.nn, name)(x, mean, variance, weight, bias, training, momentum, eps)]
+        # Under autocast, a narrow input meets float32 weights.
+        dtype = next(each.dtype for each in (mean, weight, bias, x) if each is not None)
+        norm = getattr(rf.nn, name)
+        if dtype == x.dtype:
+            return [norm(x, mean, variance, weight, bias, training, momentum, eps)]
+        return [rf.astype(norm(rf.astype(x, dtype), mean, variance, weight, bias, training, momentum, eps), x.dtype)]
 
     [result] = lifted(name, build, [x, weight, bias, running_mean, running_var], [value_of(x).example.shape])
     if updates and is_stored:

@@ -41,6 +41,7 @@ rules(
         "trace": rf.linalg.trace,
     },
     promotes=True,
+    stays_narrow=True,
 )
 
 

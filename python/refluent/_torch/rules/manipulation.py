@@ -8,7 +8,7 @@ import refluent as rf
 from refluent._torch.rules.table import Operand, Size, along, cast, from_result, rewrite, rule, rules, size, sizes
 
 
-@rule("cat", promotes=True)
+@rule("cat", promotes=True, stays_narrow=True)
 def _cat(parts: list[rf.Variable], dim: int = 0) -> rf.Variable:
     """PyTorch passes over an empty vector, whatever the rank of the others."""
     kept = [part for part in parts if part.shape != (0,)]
@@ -23,7 +23,7 @@ def _roll(x: rf.Variable, shifts: list[Size], dims: list[int] | None = None) -> 
     return rf.roll(x, shifts, dims or None)
 
 
-rule("stack", promotes=True)(rf.stack)
+rule("stack", promotes=True, stays_narrow=True)(rf.stack)
 rules({"repeat": _repeat, "tril": rf.tril, "triu": rf.triu})
 rules({"flip": lambda x, dims: rf.flip(x, dims) if dims else x, "roll": _roll}, needs_axis=True)
 

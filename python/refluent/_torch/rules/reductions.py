@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 import refluent as rf
+from refluent._floats import is_float
 from refluent._torch.rules.table import Size, along, axes, cast, places, rule, rules, size
 from refluent._torch.values import carried
 
@@ -30,7 +31,7 @@ def _norm(x: rf.Variable, order: float | None = 2, dim: Any = None, keepdim: boo
 
 
 def _without_nan(x: rf.Variable) -> rf.Variable:
-    return rf.where(rf.isnan(x), 0, x) if x.dtype.kind == "f" else x
+    return rf.where(rf.isnan(x), 0, x) if is_float(x.dtype) else x
 
 
 _sum, _mean, _max, _min = map(_reduction, (rf.sum, rf.mean, rf.max, rf.min))
@@ -102,7 +103,7 @@ def _median_of_all(x: rf.Variable, skips_nan: bool) -> rf.Variable:
     """Equal elements share the gradient."""
     flat = x.flatten()
     median = _at(flat, _median_place(flat, 0, skips_nan), 0, False)[0]
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return median
     ties = (flat == median) | (rf.isnan(flat) & rf.isnan(median))
     return carried(rf.sum(rf.where(ties, flat, 0)) / rf.sum(ties), median)

@@ -23,7 +23,8 @@ class Rule:
     """
 
     build: Function
-    promotes: bool = False  # Every variable is first given the result's type.
+    promotes: bool = False  # Every variable is first given the result's type, or float32 if that is narrow.
+    stays_narrow: bool = False  # It takes a narrow type as it is, being faster so, or because the type matters.
     is_typed: bool = False  # It takes that type as `dtype`.
     needs_axis: bool = False  # PyTorch lets a scalar have an axis 0, so scalars reach it as vectors.
     has_gradient: bool = True
