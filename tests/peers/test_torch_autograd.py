@@ -7,6 +7,7 @@ import refluent as rf
 import torch
 from test_torch_meaning import MATRICES, Reverse, writes_through_views, writes_without_gradient
 from torch import nn
+from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 from torch_support import assert_close, compare, eager_tower, normal
 
@@ -54,6 +55,16 @@ def test_an_unused_argument_gets_none_and_a_cut_one_is_refused():
     y = rf.to_torch(lambda level: rf.floor(level))(x)
     with pytest.raises(rf.GradientError, match=r"'level'.*floor"):
         y.sum().backward()
+
+
+def test_a_layer_serves_where_nothing_needs_a_gradient():
+    y = rf.to_torch(rf.exp)(torch.zeros(2))
+    assert y.tolist() == [1, 1] and not y.requires_grad
+
+
+def test_a_tangent_is_not_dropped():
+    with forward_ad.dual_level(), pytest.raises(rf.Error, match="dual tensors"):
+        rf.to_torch(rf.exp)(forward_ad.make_dual(torch.ones(2), torch.ones(2)))
 
 
 def test_results_are_the_callers_to_change_and_a_changed_argument_is_noticed():
@@ -123,11 +134,52 @@ def with_checkpoint(x):
     return checkpoint(lambda a: a.tanh() * x, x * 2, use_reentrant=False) * x
 
 
-@pytest.mark.parametrize("function", [broken_graph, with_checkpoint, writes_through_views, writes_without_gradient])
+def gradient_by_an_inner_value(x):
+    gaps = x[:, None] - x
+    energy = gaps.max(2).values.sin().sum()
+    return torch.autograd.grad(energy * gaps.cos().sum(), gaps, create_graph=True)[0] * x.shape[0]
+
+
+def hook_after_a_use(x):
+    y = (x * 2).relu_()
+    z = y.sin()
+    y.register_hook(lambda slope: slope * 3)
+    return z * y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        broken_graph,
+        with_checkpoint,
+        writes_through_views,
+        writes_without_gradient,
+        gradient_by_an_inner_value,
+        hook_after_a_use,
+    ],
+)
 def test_a_compiled_function_agrees_to_second_order(function):
     fast = compiled(function)
     for x in [*MATRICES, normal(6, 4)]:
         assert_close(eager_tower(fast, [x]), eager_tower(function, [x]))
+
+
+def test_a_gradient_by_one_result_counts_its_path_to_another():
+    def function(x):
+        y = x * 2
+        with torch.no_grad():
+            still = y.cos()
+        z = y.sin() * still
+        return y, z, z.exp()
+
+    def slopes(function):
+        def call(x):
+            y, z, w = function(x)
+            return torch.autograd.grad((y * z * w).sum(), [y, z], create_graph=True)
+
+        return eager_tower(call, MATRICES[:1])
+
+    assert_close(slopes(compiled(function)), slopes(function))
 
 
 def test_a_compiled_custom_backward_is_kept_and_its_derivative_refused():

@@ -11,6 +11,7 @@ import torch
 import refluent as rf
 from refluent._torch import private
 from refluent._torch.layer import require_plain
+from refluent._torch.pieces import in_pieces
 from refluent._torch.private import pytree
 from refluent._torch.running import require_fresh_reads, running
 from refluent._torch.sizes import SYMBOLIC, number_of
@@ -197,8 +198,12 @@ def _signature(x: Any, is_number: bool) -> Hashable:
 
 
 def compile_graph(graph: torch.fx.GraphModule, _examples: Sequence[Any]) -> Callable[..., Any]:
-    """`torch.compile` has checked the types, the known sizes and the need for gradients before each call."""
     executor = rf.Executor(threads=torch.get_num_threads())
+    return in_pieces(graph, lambda piece: _compile_piece(piece, executor))
+
+
+def _compile_piece(graph: torch.fx.GraphModule, executor: rf.Executor) -> Callable[..., Any]:
+    """`torch.compile` has checked the types, the known sizes and the need for gradients before each call."""
     numbers = [private.is_only_read_as_number(node) for node in graph.graph.find_nodes(op="placeholder")]
     traces: collections.OrderedDict[Hashable, _Compiled] = collections.OrderedDict()
     takes_open_sizes = True

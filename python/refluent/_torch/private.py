@@ -61,6 +61,8 @@ PATCHES: dict[str, tuple[Any, str]] = {
     "save_hooks": (torch.autograd.graph.saved_tensors_hooks, "__enter__"),
     # The public function looks its body up here on each call.
     "checkpoint": (torch.utils.checkpoint.checkpoint.__wrapped__, "__dynamo_disable"),
+    "is_causal": (torch.nn.modules.transformer, "_detect_is_causal_mask"),
+    "has_fast_path": (torch.backends.mha, "get_fastpath_enabled"),
     "vmap": (torch._functorch.apis, "vmap_impl"),
     "grad_and_value": (torch._functorch.eager_transforms, "grad_and_value_impl"),
     "vjp": (torch._functorch.eager_transforms, "_vjp_with_argnums"),
@@ -133,6 +135,14 @@ def written_arguments(op: Operator) -> list[tuple[int, str, bool]]:
         for place, argument in enumerate(op._schema.arguments)
         if argument.alias_info is not None and argument.alias_info.is_write
     ]
+
+
+def named_arguments(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """With those that the call has left to their defaults."""
+    return {
+        argument.name: args[place] if place < len(args) else kwargs.get(argument.name, argument.default_value)
+        for place, argument in enumerate(op._schema.arguments)
+    }
 
 
 def gives_view(op: Operator) -> bool:
@@ -217,6 +227,15 @@ def will_use_gradient(node: Any) -> bool:
         return bool(torch._C._will_engine_execute_node(node))
     except RuntimeError:  # It refuses to answer for a leaf whose gradient `autograd.grad` has been asked for.
         return True
+
+
+def has_tangents(tensors: Sequence[torch.Tensor]) -> bool:
+    forward_ad = torch.autograd.forward_ad
+    return forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(x).tangent is not None for x in tensors)
+
+
+def is_written(example: torch.Tensor) -> bool:
+    return bool(example._version)
 
 
 def example_of(node: torch.fx.Node) -> Any:

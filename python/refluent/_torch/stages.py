@@ -94,6 +94,8 @@ class Stage:
         return list(map(to_tensor, arrays))
 
     def __call__(self, tensors: Sequence[torch.Tensor], seed: int | None, given: Sequence[torch.Tensor] = ()) -> Any:
+        if private.has_tangents(tensors):
+            raise rf.Error("to_torch and the back end take no dual tensors of forward_ad. Use rf.func.jvp instead")
         if torch.is_grad_enabled() and any(self.has_gradient) and any(x.requires_grad for x in tensors):
             return Refluent.apply(self, seed, given, *tensors)
         return self.run([*tensors, *given], seed, False)
