@@ -13,6 +13,7 @@ from manual import blocks, run_python_samples
 from torch import nn
 from torch.autograd.function import once_differentiable
 from torch.func import functional_call, grad, hessian, jacfwd, jacrev, jvp, vjp, vmap
+from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from torch_support import assert_close, compare, normal, with_assertions
 
@@ -80,6 +81,36 @@ def custom_functions(x):
     y = x * x
     DoubleInPlace.apply(y)
     return cube(x, 0.5), scale(x, x[0]), Scale.apply(x, x.detach()), Reverse.apply(x).exp(), y
+
+
+class PassOn(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, constant, listed):
+        context.mark_non_differentiable(constant)
+        y = x * 2
+        return y, y, constant, listed[0]
+
+    @staticmethod
+    def backward(context, first, second, _, last):
+        return 3 * first + 7 * second + last, None, None
+
+
+def results_that_a_function_passes_on(x):
+    with torch.no_grad():
+        still = PassOn.apply(x, x.sin(), [x + 1])[3]
+    unrecorded = PassOn.apply(x.detach(), x.detach(), [x + 1])[3]
+    return [y.cos() * x for y in (*PassOn.apply(x, x.sin(), [x.detach()]), still, unrecorded)]
+
+
+def leaves_made_in_place(x):
+    y = x * 2
+    column = y[:, 0]
+    return y.detach_() * x, column * x[:, 1], copy.copy(x) * x
+
+
+def strides(x):
+    turned = x.t().contiguous()
+    return turned.flatten()[turned.stride(0)], x * x.stride(0) * x[:, 1:].stride(1)
 
 
 def writes_without_gradient(x):
@@ -220,6 +251,9 @@ def data_as_sizes(x):
 
 FUNCTIONS = [
     custom_functions,
+    results_that_a_function_passes_on,
+    leaves_made_in_place,
+    strides,
     writes_without_gradient,
     swapped_data,
     write_to_a_detached_tensor,
@@ -350,6 +384,24 @@ def late_hook(x):
     return z
 
 
+def hook_on_a_loops_variable(x):
+    for factor in (2, 3):
+        x = x * factor
+        x.register_hook(lambda slope: slope * factor)  # noqa: B023
+    return x
+
+
+def context_that_changes(x):
+    y = cube(x, factor := torch.ones(()))[0]
+    factor.add_(1)
+    return y
+
+
+def gradient_across_a_checkpoint(x):
+    y, z = checkpoint(lambda: (y := x.sin(), y * y), use_reentrant=False)
+    return torch.autograd.grad((y * z).sum(), y)[0]
+
+
 def swallowed(x):
     try:
         return x * float(x.sum())
@@ -370,6 +422,11 @@ OUTLIVES, HAS_HISTORY = torch.zeros(1), torch.ones(1, requires_grad=True) * 2
     [
         (stale_read, "writes through `.data`"),
         (late_hook, "before any use"),
+        (hook_on_a_loops_variable, "a hook uses 'factor'"),
+        (context_that_changes, "Cube.backward uses 'ctx.factor'"),
+        (gradient_across_a_checkpoint, "inside the checkpoint"),
+        (lambda x: checkpoint(lambda: (y := x + 1, y[0]), use_reentrant=False)[0].mul_(2), "shares memory"),
+        (lambda x: vmap(lambda row: row)(x + 1).mul_(2), "shares memory"),
         (swallowed, "only a run can tell"),
         (write_in_a_branch, "inside torch.cond, it writes"),
         (lambda x: x.sum().backward(), "torch.autograd.grad"),
@@ -386,6 +443,27 @@ def test_what_cannot_survive_is_refused_with_the_line(function, reason):
     with pytest.raises(rf.Error, match=r"test_torch_meaning.py:\d+") as refusal:
         slope_at(function, [1.0])
     assert reason in str(refusal.value)
+
+
+def test_a_gradient_by_an_argument_that_another_follows_from_is_refused():
+    def slope(function, of):
+        return rf.jit(lambda x: rf.from_torch(function)(of(x), x))(np.array([3.0]))
+
+    def by_argument(u, x):
+        return torch.autograd.grad(u * x, x)[0]
+
+    with pytest.raises(rf.Error, match="outside the call, for the argument 'u'"):
+        slope(by_argument, rf.square)
+    assert slope(by_argument, lambda x: rf.stop_gradient(x * x)) == 9
+    assert slope(lambda u, x: by_argument(u, x.clone()), rf.square) == 9
+
+
+def test_the_stride_of_a_view_is_checked():
+    with rf.Program() as program:
+        y = rf.from_torch(lambda x: x * x[::2].stride(0))(rf.data("x", [1, None]))
+    assert rf.Executor().run(program, {"x": np.ones((1, 7))}, y)[0, 0] == 14
+    with pytest.raises(rf.Error, match=r"stride\(0\) is 14"):
+        rf.Executor().run(program, {"x": np.ones((1, 3))}, y)
 
 
 def test_hooks_on_modules_and_weights_are_refused():
@@ -444,6 +522,91 @@ def test_buffers_carry_state_and_a_test_clone_is_eval_mode():
     assert model.state_dict().keys() == twin.state_dict().keys()
     assert_close(model.state_dict().values(), twin.state_dict().values())
     assert_close([rf.Executor().run(program.clone(for_test=True), {"x": x.numpy()}, y, scope)], [twin.eval()(x)])
+
+
+class Wrapped(nn.Linear):
+    def __init__(self, function, **attributes):
+        super().__init__(4, 4, dtype=torch.float64)
+        self.function = function
+        self.register_buffer("first", normal(4))
+        self.register_buffer("second", normal(4).exp())
+        vars(self).update(attributes)
+
+    def forward(self, x):
+        return F.linear(self.function(self, x), self.weight, self.bias)
+
+
+def clipped_weight(module, x):
+    module.weight.data.clamp_(-0.1, 0.1)
+    module.bias.data = module.bias.data.clamp(-0.1, 0.1)
+    return x
+
+
+def swapped_buffers(module, x):
+    module.first, module.second = module.second, module.first
+    return x * module.first
+
+
+def always_normalized(module, x):
+    return F.batch_norm(x, module.first, module.second, training=True)
+
+
+def normalized_in_part(module, x):
+    part = F.batch_norm(x[:, :2], module.first[:2], module.second[:2], training=module.training)
+    return torch.cat([part, x[:, 2:]], 1)
+
+
+def causal_in_training(module, x):
+    return F.scaled_dot_product_attention(x[None], x[None], x[None], is_causal=module.training)
+
+
+@pytest.mark.parametrize(
+    "function", [clipped_weight, swapped_buffers, always_normalized, normalized_in_part, causal_in_training]
+)
+def test_steps_and_the_test_clone_follow_pytorchs(function):
+    module, scope, x = Wrapped(function), rf.Scope(), MATRICES[0]
+    twin, model = copy.deepcopy(module), rf.from_torch(module, scope)
+    with rf.Program() as program:
+        y = model(rf.data("x", [None, 4], "float64"))
+        rf.optim.SGD(lr=1).minimize(rf.mean(rf.sin(y)))
+    for _ in range(3):
+        rf.Executor().run(program, {"x": x.numpy()}, scope=scope)
+        twin.zero_grad()
+        twin(x).sin().mean().backward()
+        torch.optim.SGD(twin.parameters(), lr=1).step()
+    assert_close(model.state_dict().values(), twin.state_dict().values())
+    assert_close([rf.Executor().run(program.clone(for_test=True), {"x": x.numpy()}, y, scope)], [twin.eval()(x)])
+
+
+def test_dropout_that_ignores_the_mode_stays_in_a_test_clone():
+    follows = nn.Dropout(0.5)
+    with rf.Program() as program:
+        y = rf.from_torch(lambda x: F.dropout(follows(x), 0.75))(rf.data("x", [1000]))
+    for each, kept in [(program, 8), (program.clone(for_test=True), 4)]:
+        assert set(rf.Executor().run(each, {"x": np.ones(1000)}, y)) == {0, kept}
+
+
+@pytest.mark.parametrize(
+    ("start", "change"),
+    [
+        (False, lambda module, x: setattr(module, "state", True)),
+        (None, lambda module, x: setattr(module, "state", x.std().item())),
+        ({"steps": 0}, lambda module, x: module.state.update(steps=1)),
+        ([], lambda module, x: module.state.append(x)),
+    ],
+)
+def test_state_in_python_is_warned_of_and_left_as_it_was(start, change):
+    module = Wrapped(lambda module, x: change(module, x) or x, state=copy.copy(start))
+    with pytest.warns(UserWarning, match="attribute 'state'"):
+        slope_at(module, MATRICES[0])
+    assert module.state == start
+
+
+def test_an_attribute_in_a_weights_memory_is_refused():
+    module = Wrapped(lambda module, x: x * module.row)
+    module.row = module.weight.detach()[1]
+    with pytest.raises(rf.Error, match="shares memory with 'weight'"):
+        slope_at(module, MATRICES[0])
 
 
 class Auxiliary(nn.Module):

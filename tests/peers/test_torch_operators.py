@@ -135,6 +135,13 @@ class SelfAttention(nn.MultiheadAttention):
         return super().forward(x, x, x, key_padding_mask=x[..., 0] > 9)
 
 
+class Masked(nn.Transformer):
+    def forward(self, x):
+        padding = torch.arange(x.shape[1]).expand(x.shape[:2]) > 1
+        future = self.generate_square_subsequent_mask(x.shape[1], dtype=x.dtype)
+        return super().forward(x, x * 2, tgt_mask=future, src_key_padding_mask=padding, memory_key_padding_mask=padding)
+
+
 class Stepping(nn.LSTMCell):
     def forward(self, x):
         return super().forward(x[:, 0], super().forward(x[:, -1]))
@@ -147,6 +154,8 @@ class Stepping(nn.LSTMCell):
         lambda: nn.LSTM(4, 3, 2, proj_size=2, batch_first=True),
         lambda: nn.GRU(4, 3, 2, bidirectional=True),
         lambda: Stepping(4, 3),
+        lambda: Masked(4, 2, 1, 1, 8, dropout=0, batch_first=True),
+        lambda: Masked(4, 2, 1, 1, 8, batch_first=True).eval(),
         lambda: SelfAttention(4, 2, batch_first=True),
         lambda: nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 2).eval(),
     ],

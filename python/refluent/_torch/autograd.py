@@ -10,8 +10,17 @@ import torch
 import refluent as rf
 from refluent import _core
 from refluent._torch import private
+from refluent._torch.closures import watch
 from refluent._torch.nests import Nest
-from refluent._torch.tensors import rebind, results_of, tensor_like, tensor_of, value_of, variable_of
+from refluent._torch.tensors import (
+    forbid_shared_writes,
+    rebind,
+    results_of,
+    tensor_like,
+    tensor_of,
+    value_of,
+    variable_of,
+)
 from refluent._torch.trace import current
 from refluent._torch.values import Value
 
@@ -63,6 +72,11 @@ def grad(
         for place, tensor in enumerate(tensors):
             if not value_of(tensor).requires_grad:
                 trace.refuse(f"{role} {place} does not require a gradient", "autograd.grad")
+    for y in outputs:
+        value_of(y).has_readers = True
+    for place, tensor in enumerate(inputs):
+        if uses := value_of(tensor).hidden_uses():
+            trace.refuse(f"the gradient by input {place} would miss {uses}", "autograd.grad")
     is_unused = [False] * len(inputs)
 
     def pull(weights: list[Any]) -> list[torch.Tensor]:
@@ -134,24 +148,39 @@ class _CustomCall:
                 self.function.setup_context(context, self.args, returned)
             else:
                 returned = self.function.forward(context, *self.args)
-        if not self.places:
-            return returned
         self.returned = list(returned) if isinstance(returned, tuple) else [returned]
         self.outputs = [
             y
             for y in self.returned
-            if isinstance(y, torch.Tensor) and y.is_floating_point() and not _is_among(y, context.non_differentiable)
+            if self.places
+            and isinstance(y, torch.Tensor)
+            and y.is_floating_point()
+            and not _is_among(y, context.non_differentiable)
         ]
-        if not self.outputs:
-            return returned
 
         def build() -> list[rf.Variable]:
             results = [rf.stop_gradient(variable_of(y)) for y in self.outputs]
             return list(rf.custom_gradient(lambda args: args[len(inputs) :], self._backward, inputs + results))
 
-        variables = iter(trace.as_call(self.name, build))
-        results = [self._result(y, next(variables)) if _is_among(y, self.outputs) else y for y in self.returned]
+        variables = iter(trace.as_call(self.name, build) if self.outputs else ())
+        results = [
+            self._result(y, next(variables)) if _is_among(y, self.outputs) else self._without_gradient(y)
+            for y in self.returned
+        ]
+        if self.outputs:
+            # A tensor that is returned twice has one history, the later, unless it is an argument.
+            last = {id(y): result for y, result in zip(self.returned, results) if not _is_among(y, self.args)}
+            results = [last.get(id(y), result) for y, result in zip(self.returned, results)]
+            watch(f"{self.name}.backward", self._backward_function(), context)
         return tuple(results) if isinstance(returned, tuple) else results[0]
+
+    def _without_gradient(self, returned: Any) -> Any:
+        """`no_grad` has not cut an argument that is passed on, nor whatever was computed under `enable_grad`."""
+        is_cut = isinstance(returned, torch.Tensor) and not _is_among(returned, self.context.dirty_tensors)
+        return returned.detach() if is_cut and value_of(returned).requires_grad else returned
+
+    def _backward_function(self) -> Any:
+        return self.function.backward if self.function.vjp is torch.autograd.Function.vjp else self.function.vjp
 
     def _result(self, returned: torch.Tensor, variable: rf.Variable) -> torch.Tensor:
         result = tensor_like(variable, returned, self.name, True)
@@ -199,7 +228,7 @@ class _CustomCall:
             for y in self.returned
         ]
 
-        backward = self.function.backward if self.function.vjp is torch.autograd.Function.vjp else self.function.vjp
+        backward = self._backward_function()
         is_once = trace.is_backward_flat or private.is_once_differentiable(backward)
         with torch.set_grad_enabled(not is_once):
             returned = backward(context, *cotangents)
@@ -253,6 +282,8 @@ def register_hook(tensor: torch.Tensor, hook: Callable[[torch.Tensor], torch.Ten
         with trace.inside("a hook"), torch.enable_grad():
             given = tensor_like(slopes[0], tensor, "gradient", True)
             changed = hook(given)
+            if changed is not None or value_of(given).was_written:
+                watch("a hook", hook)
             return results_of([given if changed is None else changed])
 
     def build() -> None:
@@ -275,15 +306,23 @@ def checkpoint(function: Callable[..., Any], *args: Any, use_reentrant: bool | N
             return function(*args, **kwargs)
     nests: list[Nest] = []
     inner: list[Value] = []
+    is_used: list[bool] = []
 
     def body(_: list[rf.Variable]) -> list[rf.Variable]:
         with trace.inside("a checkpoint"):
             nests.append(Nest(function(*args, **kwargs), torch.Tensor))
             inner[:] = map(value_of, nests[-1].leaves)
+            is_used[:] = (value.has_readers and sum(y.requires_grad for y in inner) > 1 for value in inner)
             return results_of(nests[-1].leaves)
 
     variables = trace.as_call("checkpoint", lambda: rf.recompute(body, []))
-    return nests[-1].around(
+    results = [
         tensor if value.storage.block.is_open else tensor_of(value.standing_for(variable, "checkpoint"))
         for tensor, value, variable in zip(nests[-1].leaves, inner, variables)
-    )
+    ]
+    forbid_shared_writes(results, inner, [], "a checkpoint")
+    for value, own, used in zip(map(value_of, results), inner, is_used):
+        if used and value is not own:
+            value.has_readers = True
+            value.hidden_uses = lambda: "its uses inside the checkpoint that gave it. End the checkpoint before them"
+    return nests[-1].around(results)

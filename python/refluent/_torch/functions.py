@@ -1,16 +1,21 @@
 """The calls of PyTorch's Python interface that would otherwise reach no operator, or lose their meaning on the way."""
 
+import functools
+import math
+import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
+import refluent as rf
 from refluent._torch import autograd, private
 from refluent._torch.control_flow import HIGHER_ORDER
-from refluent._torch.sizes import BRANCH_REMEDY, SYMBOLIC
+from refluent._torch.sizes import BRANCH_REMEDY, SYMBOLIC, Node
 from refluent._torch.tensors import is_traced, rebind, tensor_of, value_of
-from refluent._torch.trace import Trace, current
+from refluent._torch.trace import ASSUMPTION, Trace, current
+from refluent._torch.values import Layout
 
 type Function = Callable[..., Any]
 
@@ -72,12 +77,34 @@ def _tolist(tensor: Tensor) -> Any:
     return [_tolist(row) for row in tensor] if tensor.ndim else tensor.item()
 
 
-def _of_layout(name: str) -> Function:
-    def call(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-        with private.untraced():
-            return getattr(value_of(tensor).example.meta(), name)(*args, **kwargs)
+def _is_contiguous(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    with private.untraced():
+        return value_of(tensor).example.meta().is_contiguous(*args, **kwargs)
 
-    return call
+
+def _address(tensor: Tensor, example: int, text: str) -> Any:
+    """A distance in memory. Unless it is a product of the sizes, a run that uses it must have the example's."""
+    value, trace = value_of(tensor), current()
+    pairs = [pair for each in (value, value.root) for pair in zip(each.sizes, each.example.shape)]
+    unknown = [(size.node, known) for size, known in pairs if not isinstance(size, int)]
+    if not unknown or example <= 1 or trace.place is not None:
+        return example
+
+    def build() -> rf.Variable:
+        holds = functools.reduce(operator.and_, (node.variable() == known for node, known in unknown))
+        reason = f"{ASSUMPTION} {text} is {example}, as for the example's sizes. Compute it from the shape instead"
+        return rf.check(rf.asarray(example), holds, reason)
+
+    return Node(int, example, text, build).wrapped()
+
+
+def _stride(tensor: Tensor, dim: int | None = None) -> Any:
+    value = value_of(tensor)
+    shape, strides = value.example[:2]
+    found = [_address(tensor, stride, f"stride({axis})") for axis, stride in enumerate(strides)]
+    if value.parent is None and current().place is None and strides == Layout.dense(shape, tensor.dtype).strides:
+        found = [math.prod(torch.sym_max(n, 1) for n in value.sizes[axis + 1 :]) for axis in range(len(shape))]
+    return tuple(found) if dim is None else found[dim]
 
 
 def _holds_unknowns(data: Any) -> bool:
@@ -166,7 +193,9 @@ _HANDLERS: dict[Any, Function] = {
     torch.nn.functional.binary_cross_entropy: _binary_cross_entropy,
     Tensor.tolist: _tolist,
     **{getattr(Tensor, name): _of_elements(name) for name in ("numpy", "__array__", "__dlpack__", "untyped_storage")},
-    **{getattr(Tensor, name): _of_layout(name) for name in ("stride", "is_contiguous", "storage_offset")},
+    Tensor.is_contiguous: _is_contiguous,
+    Tensor.stride: _stride,
+    Tensor.storage_offset: lambda tensor: _address(tensor, value_of(tensor).example.offset, "storage_offset()"),
     **{
         function: _from_data(function) for function in (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor)
     },

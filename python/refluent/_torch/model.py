@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 import refluent as rf
+from refluent import _core
 from refluent._torch import private
 from refluent._torch.nests import Nest
 from refluent._torch.rules.table import sizes
@@ -25,6 +26,16 @@ from refluent._tracing import argument_names, program_of
 # Every unknown size has the same example, since code compares sizes mostly to assert that they are equal. The first is
 # shorter than any table of positions, and the second is for images that are halved again and again.
 _EXAMPLE_SIZES = (7, 224)
+
+
+def _uses_outside(x: rf.Variable, arguments: dict[str, rf.Variable], tensors: dict[int, torch.Tensor]) -> str | None:
+    """Whether PyTorch would count a path from one argument to another depends on a history that only it has."""
+    for name, other in arguments.items():
+        value = value_of(tensors[id(other)])
+        if other is not x and value.requires_grad and value.has_readers and _core._verdicts([other], [x]) == ["exists"]:
+            remedy = "To count that, compute it inside the call. To leave it out, differentiate by a clone"
+            return f"its use outside the call, for the argument '{name}'. {remedy}"
+    return None
 
 
 class Model:
@@ -96,11 +107,16 @@ class Model:
                 if id(x) not in tensors:
                     tensors[id(x)] = trace.as_call("from_torch", lambda: self._argument(x, name, is_single))
                     value_of(tensors[id(x)]).serial = hash(("argument", len(tensors)))
+            variables = {name: x for x, name in zip(arguments.leaves, names) if isinstance(x, rf.Variable)}
+            for x in variables.values():
+                value_of(tensors[id(x)]).hidden_uses = functools.partial(_uses_outside, x, variables, tensors)
             named, kwargs = arguments.around(tensors[id(x)] for x in arguments.leaves)
             nest = Nest(self._function(*named.values(), **kwargs), (torch.Tensor, *SYMBOLIC))
-            variables = results_of(nest.leaves)
-        require_fresh_reads(trace, variables)
-        return Outcome(nest, variables, trace.log, trace.asked_for_mode, trace.assumed_several_rows)
+            results = results_of(nest.leaves)
+            for check in trace.last_checks:
+                check()
+        require_fresh_reads(trace, results)
+        return Outcome(nest, results, trace.log, trace.asked_for_mode, trace.assumed_several_rows)
 
     def _argument(self, x: rf.Variable | np.ndarray[Any, Any], name: str, is_single: bool) -> torch.Tensor:
         if isinstance(x, np.ndarray):

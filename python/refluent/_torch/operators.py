@@ -283,9 +283,14 @@ class Operators(private.DispatchMode):
         if name == "lift_fresh":  # A tensor that has just been made from Python's numbers.
             return args[0] if isinstance(args[0], StandIn) else self._fresh(args[0])
         is_outermost = trace.place is None
+        if is_outermost and rules.trains(name, op, args, kwargs or {}):
+            # The code may ask for this in eval mode too, as `F.dropout(x)` does.
+            trace.asked_for_mode |= not trace.is_in_own_layer
+            if trace.is_test:
+                trace.log.append("trains in eval mode")
         results = trace.as_call(name.strip("_"), lambda: self._run(op, args, kwargs or {}))
         if is_outermost:
-            self._log(name, args, kwargs or {}, results)
+            self._log(name, op, args, kwargs or {}, results)
         return results
 
     def _fresh(self, elements: torch.Tensor) -> torch.Tensor:
@@ -305,7 +310,7 @@ class Operators(private.DispatchMode):
             except rf.Error as refusal:
                 raise refusal from error
 
-    def _log(self, name: str, args: Args, kwargs: Kwargs, results: Any) -> None:
+    def _log(self, name: str, op: private.Operator, args: Args, kwargs: Kwargs, results: Any) -> None:
         """Leaves out whatever a test clone changes by itself."""
         log, leaves = self._trace.log, list(_leaves([args, list(kwargs.values())]))
         if name in rules.DROPOUTS:
@@ -315,7 +320,8 @@ class Operators(private.DispatchMode):
         if counter is not None and counter.name.endswith("num_batches_tracked"):
             return
         if name in rules.LAYERS_WITH_MODE:
-            leaves = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+            named = private.named_arguments(op, args, kwargs)
+            leaves = list(_leaves([value for key, value in named.items() if key not in rules.MODE_ARGUMENTS]))
         log.append((name, torch.is_grad_enabled(), *map(_log_entry, leaves)))
         for place, result in enumerate(_leaves(results)):
             if isinstance(result, StandIn):

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from refluent._torch import autograd, private, transforms
-from refluent._torch.tensors import Unknown
+from refluent._torch.tensors import Unknown, value_of
 from refluent._torch.trace import active, current
 
 type Function = Callable[..., Any]
@@ -22,7 +22,9 @@ _ABSENT = object()
 
 def _call_module(original: Function, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     trace = current()
-    with trace.having(module_path=trace.enter_module(module)):
+    code = getattr(module.forward, "__code__", None)
+    is_own = code is not None and code.co_filename.startswith(_OWN_LAYERS)
+    with trace.having(module_path=trace.enter_module(module), is_in_own_layer=is_own):
         if private.has_gradient_hooks(module):
             trace.refuse("a module's backward hook cannot be kept. Use register_hook on a tensor in its forward")
         return original(module, *args, **kwargs)
@@ -32,6 +34,11 @@ def _save_hooks(original: Function, hooks: Any) -> Any:
     if not isinstance(hooks, torch.autograd.graph.save_on_cpu):
         current().refuse("saved_tensors_hooks may change a gradient, and cannot be kept")
     return original(hooks)
+
+
+def _is_causal(original: Function, mask: Any, is_causal: bool | None = None, size: Any = None) -> Any:
+    is_known = mask is None or (value_of(mask).is_known and not isinstance(size, torch.SymInt))
+    return original(mask, is_causal, size) if is_known else is_causal is True
 
 
 def _look_up(function: Any, name: str) -> Any:
@@ -86,6 +93,9 @@ def _replacement(name: str, original: Any) -> Any:
         "checkpoint": autograd.checkpoint,
         "call_module": lambda *args, **kwargs: _call_module(original, *args, **kwargs),
         "save_hooks": lambda hooks: _save_hooks(original, hooks),
+        # Two shortcuts of the transformer layers, which look at a mask's elements.
+        "is_causal": lambda *args, **kwargs: _is_causal(original, *args, **kwargs),
+        "has_fast_path": lambda: False,
     }
     function = _while_tracing(replacements.get(name) or getattr(transforms, name), original)
     return classmethod(function) if name == "apply" else function

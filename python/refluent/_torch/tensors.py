@@ -1,5 +1,6 @@
 """The tensors that a module's Python is given in place of real ones."""
 
+import collections
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +26,9 @@ class StandIn(torch.Tensor):
         """Only after its trace, as when a cache has kept it. A constant still serves."""
         args, kwargs = private.pytree.tree_map_only(StandIn, _left_over, (args, kwargs or {}))
         return op(*args, **kwargs)
+
+    def __copy__(self) -> torch.Tensor:
+        return self.detach().requires_grad_(self.requires_grad)
 
     def __repr__(self, **_: Any) -> str:
         value = self._value
@@ -134,6 +138,14 @@ def results_of(tensors: list[torch.Tensor]) -> list[rf.Variable]:
     trace = current()
     trace.log.append(tuple(value_of(y).serial if isinstance(y, torch.Tensor) else repr(y) for y in tensors))
     return trace.as_call("from_torch", lambda: [trace.checked(variable_of(tensor)) for tensor in tensors])
+
+
+def forbid_shared_writes(results: list[torch.Tensor], inner: list[Value], given: list[Value], name: str) -> None:
+    """A block's results are values of their own, even where the `inner` ones share memory with another."""
+    sharers = collections.Counter(value.storage for value in [*inner, *given])
+    for result, value in zip(results, inner):
+        if sharers[value.storage] > 1 and value_of(result) is not value:
+            value_of(result).storage.read_only = f"a result of {name} that shares memory with another tensor"
 
 
 def lifted(

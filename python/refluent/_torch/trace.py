@@ -67,9 +67,11 @@ class Trace:
         self.is_in_forward_mode = False
         self.is_backward_flat = False  # Custom backward functions have been recorded without their own gradients.
         self.is_test = False  # Every module then seems to be in eval mode.
+        self.is_in_own_layer = False  # One of PyTorch's, whose operators follow the mode.
         self.asked_for_mode = self.assumed_several_rows = False
         self.log: list[Hashable] = []  # Two traces with equal logs compute the same.
         self.stale_reads: list[tuple[rf.Variable, Place]] = []
+        self.last_checks: list[Callable[[], None]] = []  # For when the module's Python has ended.
         self._warned: set[str] = set()
 
     def locate(self, function: str) -> Place:

@@ -9,7 +9,15 @@ import refluent as rf
 from refluent import _core
 from refluent._torch import autograd
 from refluent._torch.private import pytree
-from refluent._torch.tensors import results_of, tensor_for, tensor_like, tensor_of, value_of, variable_of
+from refluent._torch.tensors import (
+    forbid_shared_writes,
+    results_of,
+    tensor_for,
+    tensor_like,
+    tensor_of,
+    value_of,
+    variable_of,
+)
 from refluent._torch.trace import current
 from refluent._torch.values import Value
 
@@ -35,6 +43,7 @@ def vmap(
         trace.refuse("it needs a tensor to map over", "vmap")
     batches = [leaves[place].movedim(dim, 0) for place, dim in mapped.items()]
     returned: list[Any] = []
+    given_values = [value_of(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
     def member(*variables: rf.Variable) -> list[rf.Variable]:
         with trace.inside("torch.vmap"), trace.having(may_draw=trace.may_draw and randomness == "different"):
@@ -42,20 +51,27 @@ def vmap(
                 place: tensor_for(variable, "member", batch.requires_grad, value_of(batch).example.shape[1:])
                 for place, variable, batch in zip(mapped, variables, batches)
             }
+            given_values.extend(map(value_of, own.values()))
             given = pytree.tree_unflatten([own.get(place, leaf) for place, leaf in enumerate(leaves)], structure)
             returned[:] = pytree.tree_flatten(function(*given, **kwargs))
             return results_of([y for y in returned[0] if isinstance(y, torch.Tensor)])
 
-    variables = iter(trace.as_call("vmap", lambda: rf.vmap(member)(*variable_of(batches))))
+    variables = trace.as_call("vmap", lambda: rf.vmap(member)(*variable_of(batches)))
     outputs, nesting = returned
     if isinstance(out_dims, tuple) and len(out_dims) == 1 and nesting.is_leaf():
         [out_dims] = out_dims
     count = value_of(batches[0]).example.shape[0]
 
+    inner = [value_of(y) for y in outputs if isinstance(y, torch.Tensor)]
+    stacks = [
+        tensor_for(y, "vmap", each.requires_grad, (count, *each.example.shape)) for y, each in zip(variables, inner)
+    ]
+    forbid_shared_writes(stacks, inner, given_values, "torch.vmap")
+
     def stacked(y: Any, dim: int | None) -> Any:
         if not isinstance(y, torch.Tensor):
             return y
-        batch = tensor_for(next(variables), "vmap", y.requires_grad, (count, *value_of(y).example.shape))
+        batch = stacks.pop(0)
         return batch[0] if dim is None else batch.movedim(0, dim)
 
     return pytree.tree_unflatten(list(map(stacked, outputs, _for_each_leaf("out_dims", out_dims, nesting))), nesting)

@@ -140,6 +140,7 @@ class Value:
         self.leaf: rf.Variable | None = None  # What its gradient is taken by, if its variable has changed since.
         self.is_result = False  # Of an operator that autograd would record.
         self.was_written = self.has_readers = self.is_hooked = False
+        self.hidden_uses: Callable[[], str | None] = lambda: None  # Any that a gradient by its variable would miss.
         self.serial = len(current().log)
         self.stamp = -1  # Changes with the variable.
         self._requires_grad = False
@@ -280,6 +281,7 @@ class Value:
         new = source.read()
         self._forget_elements()
         self._write(rf.identity(new), is_recorded, source.requires_grad)
+        storage.edits += 1
 
     def _write(self, new: rf.Variable, is_recorded: bool, requires_grad: bool) -> None:
         if not self.is_detached and self.parent is not None:
@@ -309,6 +311,7 @@ class Value:
         old, parameter = rf.identity(self.read()), self.storage.parameter
         if self.parent is None and parameter is not None:
             moved = Value(self.example, Storage(self.storage.block, parameter=parameter))
+            moved._requires_grad = self._requires_grad
             moved._store(parameter, memory.read(), False)
             self._hold(old)
             self.storage.parameter = None
@@ -331,12 +334,19 @@ class Value:
         if trace.is_in_loop:
             trace.refuse(f"inside torch.while_loop, it writes to '{parameter.name}'. Carry the value instead")
         rf.assign(parameter, trace.checked(new if has_gradient else rf.stop_gradient(new)))
-        # No gradient passes through a parameter, so this call goes on with the value itself.
-        self._hold(new if has_gradient else parameter)
+        # No gradient passes through a parameter, and a test clone assigns nothing, so this call goes on with the value.
+        if has_gradient:
+            self._hold(new)
+        elif self._requires_grad:
+            self._hold(carried(parameter, new))
+            self.leaf = parameter
+        else:
+            self._hold(rf.stop_gradient(new))
 
     def note_assignment(self) -> None:
         """A layer has updated the parameter that this tensor is."""
         self._held = None
+        self.storage.edits += 1
 
     def _note_stale_reads(self) -> None:
         """PyTorch's backward pass would see the new elements, where ours sees those that the forward pass did."""

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import dataclasses
 import functools
 import inspect
@@ -16,6 +17,7 @@ import refluent as rf
 from refluent import _core
 from refluent._torch import private
 from refluent._torch.nests import Nest
+from refluent._torch.sizes import SYMBOLIC
 from refluent._torch.tensors import StandIn, value_of
 from refluent._torch.trace import Trace, current
 from refluent._torch.values import DTYPES, Layout, Value, no_such_type, to_array, to_tensor
@@ -56,11 +58,29 @@ def _held_by(function: Any) -> dict[str, Any]:
     return {name: x for name, x in found.items() if isinstance(x, torch.nn.Module | torch.nn.Parameter)}
 
 
-type _Snapshot = list[tuple[dict[str, Any], dict[str, Any]]]  # Each table of attributes, and a copy of it.
+# Each table of attributes, a copy of it, and copies of the containers in it.
+type _Snapshot = list[tuple[dict[str, Any], dict[str, Any], dict[str, Any]]]
+
+_CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict, collections.defaultdict)
+_OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
 
 
 def _snapshot_of(modules: Iterable[torch.nn.Module]) -> _Snapshot:
-    return [(table, dict(table)) for module in modules for table in private.tables_of(module)]
+    def containers(table: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: copy.copy(table[name]) for name in table.keys() - _OF_EVERY_MODULE if type(table[name]) in _CONTAINERS
+        }
+
+    return [(table, dict(table), containers(table)) for module in modules for table in private.tables_of(module)]
+
+
+def _identities(container: Any) -> list[int]:
+    return list(map(id, container.values() if isinstance(container, dict) else container))
+
+
+def _span(tensor: torch.Tensor) -> range:
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride())) if tensor.numel() else -1
+    return range(tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size())
 
 
 class Weights:
@@ -172,31 +192,64 @@ class Weights:
             value_of(weight.tensor)
         try:
             yield
-            for table, before in snapshot:
-                for name, new in table.items():
-                    if new is not before.get(name):
-                        self._note_change(trace, name, before.get(name), new)
+            changes = []
+            for table, before, copies in snapshot:
+                changes += [(name, before.get(name), new) for name, new in table.items() if new is not before.get(name)]
+                changes += [
+                    (name, old, before[name])
+                    for name, old in copies.items()
+                    if _identities(old) != _identities(before[name])
+                ]
+            # One buffer may take what another has held.
+            changes = [(name, old, new.clone() if id(new) in self._weights else new) for name, old, new in changes]
+            for change in changes:
+                self._note_change(trace, *change)
+            self._require_unshared_reads(trace)
         finally:
-            for table, before in snapshot:
+            for table, before, copies in snapshot:
                 table.update(before)
                 for name in table.keys() - before.keys():
                     del table[name]
+                for name, old in copies.items():
+                    if _identities(old) != _identities(container := before[name]):
+                        container.clear()
+                        (container.update if isinstance(container, dict | set) else container.extend)(old)
 
     def _note_change(self, trace: Trace, name: str, old: Any, new: Any) -> None:
         is_weight = id(old) in self._weights and isinstance(new, torch.Tensor)
         if is_weight and value_of(new).sizes == value_of(old).sizes and new.dtype == old.dtype:
             value_of(old).write(value_of(new), new.requires_grad)
             return
-        earlier = Nest(old, torch.Tensor).leaves
+        later = Nest(new, (torch.Tensor, *SYMBOLIC)).leaves
+        earlier = [x for x in Nest(old, torch.Tensor).leaves if not any(x is y for y in later)]
         if any(id(x) in trace.values and value_of(x).storage.was_read for x in earlier):
             remedy = "Only a buffer that keeps its shape can carry state from run to run"
             trace.refuse(f"it reads the attribute '{name}', and then replaces it. {remedy}")
-        is_count = type(old) in (int, float) and new != old
-        is_state = not earlier and any(not value_of(x).is_known for x in Nest(new, torch.Tensor).leaves)
+        old_numbers, new_numbers = (Nest(each, (int, float)).leaves for each in (old, new))
+        is_count = name != "training" and old_numbers != new_numbers and (old_numbers or type(old) in _CONTAINERS)
+        is_state = not earlier and any(
+            x.node.is_data if isinstance(x, SYMBOLIC) else not value_of(x).is_known for x in later
+        )
         if is_count or is_state:
             trace.warn(
                 f"the call sets the attribute '{name}', but every run starts from {old!r}. Keep state in a buffer"
             )
+
+    def _require_unshared_reads(self, trace: Trace) -> None:
+        """In PyTorch, a tensor in a weight's memory follows the weight as that changes."""
+        changing, read = collections.defaultdict(list), []
+        with private.untraced():
+            for tensor, value in trace.values.values():
+                weight, memory = self._weights.get(id(tensor)), tensor.untyped_storage().data_ptr()
+                if weight is not None and (weight.is_trainable or value.storage.edits):
+                    changing[memory].append((weight, _span(tensor)))
+                if value.storage.was_read and (weight is None or not weight.is_trainable):
+                    read.append((weight, memory, _span(tensor)))
+        for reader, memory, own in read:
+            for weight, other in changing[memory]:
+                if weight is not reader and max(own.start, other.start) < min(own.stop, other.stop):
+                    remedy = "Take the view inside the call, or clone it"
+                    trace.refuse(f"it reads a tensor that shares memory with '{weight.name}', which changes. {remedy}")
 
     def state_dict(self, scope: rf.Scope) -> dict[str, Any]:
         state = {}

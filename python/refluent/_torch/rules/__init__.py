@@ -16,7 +16,7 @@ from refluent._torch.rules import (  # noqa: F401
     reductions,
     views,
 )
-from refluent._torch.rules.layers import DROPOUTS, LAYERS_WITH_MODE
+from refluent._torch.rules.layers import DROPOUTS, LAYERS_WITH_MODE, MODE_ARGUMENTS, trains
 from refluent._torch.rules.table import REWRITES, RULES, Rule, from_result
 
-__all__ = ["DROPOUTS", "LAYERS_WITH_MODE", "REWRITES", "RULES", "Rule", "from_result"]
+__all__ = ["DROPOUTS", "LAYERS_WITH_MODE", "MODE_ARGUMENTS", "REWRITES", "RULES", "Rule", "from_result", "trains"]

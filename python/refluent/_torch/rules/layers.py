@@ -7,6 +7,7 @@ import torch
 
 import refluent as rf
 from refluent._floats import is_float
+from refluent._torch import private
 from refluent._torch.rules.table import Size, rewrite, rule, rules, scaled, sizes
 from refluent._torch.tensors import lifted, value_of
 from refluent._torch.trace import current
@@ -23,6 +24,26 @@ LAYERS_WITH_MODE = {
     "rnn_tanh",
     "rnn_relu",
 }
+
+MODE_ARGUMENTS = {"train", "training", "use_input_stats", "momentum", "dropout_p"}
+
+
+def trains(name: str, op: private.Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a test clone would by itself change what this call gives."""
+    if name not in DROPOUTS and name not in LAYERS_WITH_MODE:
+        return False
+    named = private.named_arguments(op, args, kwargs)
+    if "running_mean" in named:
+        return named["running_mean"] is not None and bool(named.get("training") or named.get("use_input_stats"))
+    return bool(named.get("train", True) and (named.get("p") or named.get("dropout") or named.get("dropout_p")))
+
+
+def dropout(x: rf.Variable, p: float) -> rf.Variable:
+    """What the code draws even in eval mode, a test clone draws too."""
+    if not current().is_test:
+        return rf.nn.dropout(x, p)
+    return x * rf.astype(rf.random.uniform(sizes(x), dtype=rf.float32) >= p, x.dtype) * (0 if p == 1 else 1 / (1 - p))
+
 
 _SAME_NAME = "celu gelu glu hardsigmoid hardswish hardtanh leaky_relu mish prelu selu silu softplus"
 rules({name: getattr(rf.nn, name) for name in _SAME_NAME.split()})
@@ -143,7 +164,13 @@ def _channel_norm(name: str, x: torch.Tensor, weight: Any, bias: Any, *arguments
     running_mean, running_var, training, momentum, eps, _ = arguments
     trace, statistics = current(), [] if running_mean is None else [value_of(running_mean), value_of(running_var)]
     updates = training and bool(statistics)
-    is_stored = all(value.parent is None and value.storage.parameter is not None for value in statistics)
+    # A test clone turns the layers of `nn` to the running statistics, but only to those that the scope holds.
+    is_stored = not trace.is_test and all(
+        value.parent is None and value.storage.parameter is not None and not value.was_written for value in statistics
+    )
+    if updates and not is_stored:
+        trace.asked_for_mode = True
+        trace.log.append("updates statistics")
     if updates and trace.is_in_loop:
         trace.refuse("inside torch.while_loop, it updates running statistics")
 
@@ -208,13 +235,13 @@ def _alpha_dropout(x: rf.Variable, p: float, shape: list[Size]) -> rf.Variable:
     least = -1.7580993408473766
     scale = 0 if p == 1 else 1 / math.sqrt((least**2 * p + 1) * (1 - p))
     dropped = (rf.where(rf.random.uniform(shape, dtype=rf.float32) >= p, x, least) - least * p) * scale
-    return rf.where(rf.nn.is_training(), dropped, x)
+    return dropped if current().is_test else rf.where(rf.nn.is_training(), dropped, x)
 
 
 rules(
     {
-        "dropout": lambda x, p, _: rf.nn.dropout(x, p),
-        "feature_dropout": lambda x, p, _: x * rf.nn.dropout(rf.ones(_per_channel(x), x.dtype), p),
+        "dropout": lambda x, p, _: dropout(x, p),
+        "feature_dropout": lambda x, p, _: x * dropout(rf.ones(_per_channel(x), x.dtype), p),
         "alpha_dropout": lambda x, p, _: _alpha_dropout(x, p, sizes(x)),
         "feature_alpha_dropout": lambda x, p, _: _alpha_dropout(x, p, _per_channel(x)),
     },
@@ -228,4 +255,6 @@ def _attention(
 ) -> rf.Variable:
     if p > 0:
         current().note_draw()
+        if current().is_test:
+            current().refuse("dropout_p is not 0 in eval mode")
     return rf.nn.scaled_dot_product_attention(query, key, value, mask, p, *rest, **options)

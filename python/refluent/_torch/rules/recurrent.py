@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 import refluent as rf
+from refluent._torch.rules.layers import dropout
 from refluent._torch.rules.table import rule
 from refluent._torch.trace import current
 
@@ -64,14 +65,14 @@ def _gru(xs: rf.Variable, states: States, weights: list[Any], reverse: bool) -> 
 
 
 def _stacked(direction: Direction, xs: rf.Variable, initial: Any, weights: list[Any], *options: Any) -> Any:
-    has_biases, layers, dropout, training, is_bidirectional, batch_first = options
+    has_biases, layers, p, training, is_bidirectional, batch_first = options
     initial, directions = initial if isinstance(initial, list) else [initial], 1 + is_bidirectional
     count = len(weights) // (layers * directions)
     xs, finals = xs.swapaxes(0, 1) if batch_first else xs, []
     for layer in range(layers):
-        if layer > 0 and training and dropout > 0:
+        if layer > 0 and training and p > 0:
             current().note_draw()
-            xs = rf.nn.dropout(xs, dropout)
+            xs = dropout(xs, p)
         outputs = []
         for place in range(layer * directions, (layer + 1) * directions):
             own = weights[place * count : (place + 1) * count]

@@ -13,7 +13,7 @@ import refluent as rf
 from refluent._torch import private
 from refluent._torch.rules.table import Size, along, rewrite, rule, rules, size, sizes
 from refluent._torch.sizes import broadcast_size
-from refluent._torch.tensors import StandIn, tensor_of, value_of
+from refluent._torch.tensors import StandIn, rebind, tensor_of, value_of
 from refluent._torch.trace import current
 from refluent._torch.values import Layout, Step
 
@@ -110,7 +110,10 @@ def _detach(x: torch.Tensor) -> torch.Tensor:
 
 @rewrite("detach_")
 def _detach_in_place(x: torch.Tensor) -> torch.Tensor:
-    value_of(x).set_requires_grad(False)
+    if value_of(x).storage.parameter is None and value_of(x).is_result:
+        rebind(x, value_of(x).detached())  # Its views keep their history.
+    else:
+        value_of(x).set_requires_grad(False)
     return x
 
 
