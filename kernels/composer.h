@@ -62,6 +62,9 @@ struct LoopNest {
   size_t pointers = 0, stacks = 0;
   int64_t local_bytes = 0;
   std::vector<Copy> before, after;
+  /// Whether the device is asked to share out the members of a batch, if they never meet, so that some may be many
+  /// steps ahead of others. Then the nest's lengths are known, and no two of the arrays that it is given overlap.
+  bool is_shared_out = false;
 };
 
 /// A `LoopNest` as one kernel. `run` is only for one that `is_brief`, and does not wait.

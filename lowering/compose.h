@@ -8,9 +8,12 @@
 namespace refluent::execution {
 
 /// Makes one step of each loop that the device would rather run whole.
-void join_small_loops(kernels::Composer& composer, Plan& plan, std::span<const BufferUse> buffers);
+void join_small_loops(kernels::Composer& composer, Plan& plan, std::span<BufferUse> buffers);
 
-/// Makes one step of neighbouring kernels that do not depend on each other, and lets their buffers live together.
+/// Makes one step of neighbouring kernels that do not depend on each other.
 void join_neighbours(kernels::Composer& composer, Plan& plan, std::span<BufferUse> buffers);
+
+/// Keeps the buffers of a joined step apart in the arena, where one might have taken over from another.
+void let_live_together(const Step& step, std::span<BufferUse> buffers);
 
 }  // namespace refluent::execution

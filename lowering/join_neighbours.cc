@@ -59,15 +59,7 @@ class Joiner {
       if (!step.call.empty()) joined.call = step.call;
     }
     plan_.pointers.resize(std::max(plan_.pointers.size(), joined.addresses.size()));
-
-    // What one of them reads for the last time may no longer be reused by the next.
-    const auto lifetime = [&](const Address& address) -> Lifetime& {
-      return buffers_[buffers_[address.buffer].home].lifetime;
-    };
-    int latest_start = 0;
-    for (const Address& address : joined.addresses) latest_start = std::max(latest_start, lifetime(address).first);
-    for (const Address& address : joined.addresses)
-      lifetime(address).last = std::max(lifetime(address).last, latest_start);
+    let_live_together(joined, buffers_);
     return joined;
   }
 
@@ -77,6 +69,15 @@ class Joiner {
 };
 
 }  // namespace
+
+void let_live_together(const Step& step, std::span<BufferUse> buffers) {
+  const auto lifetime = [&](const Address& address) -> Lifetime& {
+    return buffers[buffers[address.buffer].home].lifetime;
+  };
+  int latest_start = 0;
+  for (const Address& address : step.addresses) latest_start = std::max(latest_start, lifetime(address).first);
+  for (const Address& address : step.addresses) lifetime(address).last = std::max(lifetime(address).last, latest_start);
+}
 
 void join_neighbours(kernels::Composer& composer, Plan& plan, std::span<BufferUse> buffers) {
   Joiner joiner(composer, plan, buffers);

@@ -12,6 +12,8 @@ using kernels::LoopNest;
 using kernels::WholeLoop;
 using Place = LoopNest::Place;
 using Sources = std::vector<std::shared_ptr<const ir::Source>>;
+/// For each buffer that no loop moves any more, where it would have come to point.
+using LastCarries = std::map<int, Address>;
 
 template <typename Visit>
 void for_each_address(Step& step, const Visit& visit) {
@@ -83,12 +85,15 @@ class Description {
     for (const auto& [buffer, offset] : locals) places_[buffer] = {Place::Root::kLocal, 0, offset};
     nest.local_bytes = local_bytes;
     nest.outermost = describe(outermost);
-    // The first half of a carry brings its first value, and takes away its last.
+    // The first half of a carry brings its first value. It takes away the last, unless the other is known to have it.
     for (const LoopStep::Carry& carry : outermost.loop->carries) {
       const Place outside = given(carry.one_half);
       const int64_t bytes = carry.other_half.bytes - carry.one_half.bytes;
-      if (locals.contains(carry.one_half.buffer)) nest.before.push_back({outside, place(carry.one_half), bytes});
-      nest.after.push_back({places_.at(carry.current), outside, bytes});
+      const bool is_local = locals.contains(carry.one_half.buffer);
+      const bool is_copied = is_local || outermost.loop->is_dynamic();
+      if (is_local) nest.before.push_back({outside, place(carry.one_half), bytes});
+      if (is_copied) nest.after.push_back({places_.at(carry.current), outside, bytes});
+      last_carries[carry.current] = is_copied || outermost.loop->length % 2 == 0 ? carry.one_half : carry.other_half;
     }
     nest.pointers = addresses.size();
     nest.stacks = stacks.size();
@@ -98,6 +103,7 @@ class Description {
   std::vector<Address> addresses;
   std::vector<int> stacks;  // The plan's.
   Sources sources;          // Of each loop.
+  LastCarries last_carries;
 
  private:
   Place given(const Address& address) {
@@ -177,14 +183,15 @@ class Description {
 
 class Joiner {
  public:
-  Joiner(kernels::Composer& composer, Plan& plan, std::span<const BufferUse> buffers)
+  Joiner(kernels::Composer& composer, Plan& plan, std::span<BufferUse> buffers)
       : composer_(composer), plan_(plan), buffers_(buffers), mentions_(buffers.size()) {}
 
   void run() {
     for_all_addresses([&](const Address& address) { ++mentions_[buffers_[address.buffer].home]; });
     join(plan_.steps);
     for_all_addresses([&](Address& address) {
-      if (last_carries_.contains(address.buffer)) address.buffer = last_carries_.at(address.buffer);
+      const auto found = last_carries_.find(address.buffer);
+      if (found != last_carries_.end()) address = {found->second.buffer, found->second.bytes + address.bytes};
     });
   }
 
@@ -219,9 +226,9 @@ class Joiner {
   }
 
   // The largest buffers stay in the arena, until the others fit.
-  Description describe(Step& step) const {
+  Description describe(Step& step, size_t most) const {
     std::map<int, Lifetime> own = own_buffers(step);
-    for (size_t most = kernels::Composer::kMostLocalBytes;; most /= 2) {
+    for (;; most /= 2) {
       std::erase_if(own, [&](const auto& entry) { return entry.second.bytes >= most; });
       std::vector<Lifetime> lifetimes;
       for (const auto& [buffer, lifetime] : own) lifetimes.push_back(lifetime);
@@ -234,14 +241,25 @@ class Joiner {
   }
 
   bool join_loop(Step& step) {
-    Description description = describe(step);
+    // Where members are shared out, only what is common to all may be local, and that is usually a few numbers.
+    constexpr size_t kMostCommonBytes = 256;
+    Description shared_out = describe(step, kMostCommonBytes);
+    shared_out.nest.is_shared_out = true;
+    if (std::ranges::none_of(shared_out.nest.loops, &LoopNest::Loop::is_dynamic) &&
+        replace(step, std::move(shared_out)))
+      return true;
+    return replace(step, describe(step, kernels::Composer::kMostLocalBytes));
+  }
+
+  bool replace(Step& step, Description description) {
     std::unique_ptr<WholeLoop> kernel = composer_.whole(description.nest);
     if (!kernel) return false;
-    for (const LoopStep::Carry& carry : step.loop->carries) last_carries_[carry.current] = carry.one_half.buffer;
+    last_carries_.merge(description.last_carries);
 
     Step whole{.addresses = std::move(description.addresses),
                .source = step.source,
                .ops = {step.loop->is_while ? ir::OpKind::kWhile : ir::OpKind::kScan}};
+    if (description.nest.is_shared_out) let_live_together(whole, buffers_);
     if (kernel->is_brief()) {
       whole.kernel = std::move(kernel);
     } else {
@@ -262,14 +280,14 @@ class Joiner {
 
   kernels::Composer& composer_;
   Plan& plan_;
-  std::span<const BufferUse> buffers_;
-  std::vector<int> mentions_;        // By home.
-  std::map<int, int> last_carries_;  // For a buffer that no loop moves any more, the one that it would point to.
+  std::span<BufferUse> buffers_;
+  std::vector<int> mentions_;  // By home.
+  LastCarries last_carries_;
 };
 
 }  // namespace
 
-void join_small_loops(kernels::Composer& composer, Plan& plan, std::span<const BufferUse> buffers) {
+void join_small_loops(kernels::Composer& composer, Plan& plan, std::span<BufferUse> buffers) {
   Joiner(composer, plan, buffers).run();
 }
 

@@ -198,11 +198,16 @@ void add_random(Launches& launches, const Request& request) {
 
 void add_check(Launches& launches, const Request& request) {
   const std::vector<Pointer>& operands = launches.operands();
-  launches.for_each(element_count(request.inputs[1].shape),
+  const int64_t conditions = element_count(request.inputs[1].shape);
+  const int64_t count = element_count(request.output().shape);
+  // An empty array may have no address.
+  const auto condition_if_empty = [&](size_t operand) { return operands[count > 0 ? operand : 1]; };
+  if (conditions == 0) return add_copy(launches, {count}, operands[0], {1}, operands[2], {1});
+  launches.for_each(std::max(conditions, count),
                     {.function = "check",
-                     .pointers = {operands[1]},
+                     .pointers = {condition_if_empty(0), operands[1], condition_if_empty(2)},
+                     .arguments = fmt::format("{}, {}", launches.number(count), launches.number(conditions)),
                      .error = Error(ErrorKind::kCheck, request.attributes.text("message"))});
-  add_copy(launches, {element_count(request.output().shape)}, operands[0], {1}, operands[2], {1});
 }
 
 void add_gather(Launches& launches, const Request& request) {

@@ -68,11 +68,13 @@ constexpr auto kKernels = std::to_array<Entry>({
     {kFused, generated<add_rows>},
 });
 
-// One block might be as quick at it as a library.
+// One block might be as quick at it as a library, or one thread at each of its first axis's members.
 bool is_small_product(const Request& request) {
   constexpr int64_t kFewTerms = 1 << 18;
+  constexpr int64_t kFewTermsOfMember = 1 << 8;
   const int64_t depth = request.kind == kMatmul ? request.inputs[0].shape.back() : 0;
-  return depth > 0 && element_count(request.output().shape) <= kFewTerms / depth;
+  const Shape& shape = request.output().shape;
+  return depth > 0 && element_count(shape) <= std::max(kFewTerms, kFewTermsOfMember * shape[0]) / depth;
 }
 
 // `request` has the strides that its own `launches` chose.

@@ -26,10 +26,11 @@ Launches::Launches(std::shared_ptr<GpuStream> stream, const std::vector<Layout>&
   for (const Layout& operand : operands) operands_.push_back({operands_.size(), operand.dtype});
 }
 
-std::optional<std::vector<Work>> Launches::in_loop(const LaunchSequence& kernel) {
+std::optional<std::vector<Work>> Launches::in_loop(const LaunchSequence& kernel, std::optional<Members> members) {
   if (!kernel.recipe) return std::nullopt;
   Launches launches(kernel.stream, kernel.operands, kernel.source);
   launches.is_in_loop_ = true;
+  launches.members_ = members;
   kernel.recipe(launches);
   if (!launches.is_all_work_ || launches.kernel_->scratch_bytes > kernel.scratch_bytes) return std::nullopt;
   return std::move(launches.works_);

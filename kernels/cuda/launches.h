@@ -39,8 +39,10 @@ class Launches {
            std::shared_ptr<const ir::Source> source = nullptr);
 
   /// What the kernel does as a step of a loop that runs in one block; or nothing, if it cannot.
-  static std::optional<std::vector<Work>> in_loop(const LaunchSequence& kernel);
+  static std::optional<std::vector<Work>> in_loop(const LaunchSequence& kernel, std::optional<Members> members);
   bool is_in_loop() const { return is_in_loop_; }
+  /// If the loop's blocks take some each.
+  const std::optional<Members>& members() const { return members_; }
 
   GpuStream& stream() const { return *kernel_->stream; }
   const std::vector<Pointer>& operands() const { return operands_; }
@@ -90,6 +92,7 @@ class Launches {
   std::vector<Pointer> operands_;
   std::vector<Work> works_;
   std::string fallback_;
+  std::optional<Members> members_;
   bool is_in_loop_ = false;
   bool is_all_work_ = true;
 };

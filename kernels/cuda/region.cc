@@ -104,6 +104,9 @@ class Pass {
     inputs_ = slots_.size();
     for (const size_t i : outputs_) slots_.push_back(region.inputs.size() + i);
     for (const size_t slot : slots_) work_.pointers.push_back(all[slot]);
+    for (size_t p = 0; p < slots_.size() && launches.is_in_loop(); ++p) work_.layouts.push_back(layout(p));
+    work_.inputs = inputs_;
+    if (launches.members() && launches.members()->lie_along(region.shape)) members_ = launches.members()->in_block;
     arrange_axes(is_reduced);
   }
 
@@ -131,9 +134,11 @@ class Pass {
     return output(pointer).reduction == kSum && is_float(dtype) && sums_widely_ ? DType::kFloat64 : dtype;
   }
 
-  // Threads follow the memory order of the largest array; of equals, that of an output.
+  // Threads follow the memory order of the largest array; of equals, that of an output. But a block's members come
+  // first, since the last block has fewer.
   void arrange_axes(const std::vector<bool>& is_reduced) {
-    const Shape& shape = region_.shape;
+    Shape shape = region_.shape;
+    if (members_) shape[0] = *members_;
     size_t leader = 0;
     int64_t most = 0;
     for (size_t p = 0; p < slots_.size(); ++p) {
@@ -145,7 +150,8 @@ class Pass {
     std::set<std::pair<int64_t, size_t>> order;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       const int64_t stride = std::abs(layout(leader).strides[axis]);
-      if (shape[axis] > 1) order.emplace(stride == 0 ? std::numeric_limits<int64_t>::min() : -stride, axis);
+      const bool is_outermost = stride == 0 || (members_ && axis == 0);
+      if (shape[axis] > 1) order.emplace(is_outermost ? std::numeric_limits<int64_t>::min() : -stride, axis);
     }
     for (const auto& [stride, axis] : order) {
       Axis next{shape[axis], {}};
@@ -181,6 +187,10 @@ class Pass {
   }
 
   std::string as_count(int64_t value) const { return fmt::format("Count({})", launches_.number(value)); }
+
+  std::string places() const {
+    return members_ ? fmt::format("Count(members) * {}", as_count(count(kept_) / *members_)) : as_count(count(kept_));
+  }
 
   // Statements that split `number` into coordinates, and give each pointer's offset for those.
   std::string offsets(const Axes& axes, std::string_view number) const {
@@ -309,7 +319,7 @@ class Pass {
         "  for (Count turn = 0; turn < turns; ++turn) {{\n"
         "  const Count kept = (block * turns + turn) * kBlockThreads + threadIdx.x;\n"
         "  if (kept < places) {{\n{offsets}{each}  }}\n  }}\n",
-        fmt::arg("places", as_count(count(kept_))), fmt::arg("turns", length > 1 ? as_count(turns) : "1"),
+        fmt::arg("places", places()), fmt::arg("turns", length > 1 ? as_count(turns) : "1"),
         fmt::arg("runs", length > 1 ? runs(length) : ""), fmt::arg("offsets", offsets(kept_, "kept")),
         fmt::arg("each", loads_and_stores([&](size_t p) { return kept_element(p); })));
   }
@@ -385,7 +395,7 @@ class Pass {
         "{kept_offsets}{declare}"
         "  if (is_inside) for (Count reduced = part * lanes + lane; reduced < {reduced}; reduced += lanes * parts) {{\n"
         "{reduced_offsets}{each}{add}  }}\n",
-        fmt::arg("places", as_count(count(kept_))), fmt::arg("parts", as_count(grid.parts)),
+        fmt::arg("places", places()), fmt::arg("parts", as_count(grid.parts)),
         fmt::arg("lane_bits", launches_.number(std::countr_zero<unsigned>(grid.lanes))),
         fmt::arg("lane", reduces_innermost_ ? "threadIdx.x & (lanes - 1)"
                                             : "((threadIdx.x << lane_bits) / kBlockThreads) & (lanes - 1)"),
@@ -404,6 +414,7 @@ class Pass {
   std::vector<bool> needed_;   // By value.
   std::vector<size_t> slots_;  // The kernel's first pointers, by their places among the region's: inputs, then outputs.
   size_t inputs_ = 0;
+  std::optional<int64_t> members_;  // Of a block, if it takes only so much of the first axis.
   Axes kept_, reduced_;
   bool reduces_innermost_ = false;
   bool sums_widely_;

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "kernels/cuda/gpu_stream.h"
+#include "kernels/device.h"
 
 namespace refluent::kernels::cuda {
 
@@ -48,6 +49,17 @@ struct Work {
   std::string body;
   int64_t cycles_of_block = 0;  // A rough estimate.
   bool can_fail = false;
+  /// For a region in a loop: how it steps through its pointers, and how many of those it only reads.
+  std::vector<Layout> layouts = {};
+  size_t inputs = 0;
+};
+
+/// The members of a batch, of which each block of a loop takes some. Its source knows how many it has as `members`.
+struct Members {
+  bool lie_along(const Shape& shape) const { return !shape.empty() && shape[0] == count; }
+  int64_t blocks() const { return ceil_divide(count, in_block); }
+
+  int64_t count = 0, in_block = 0;
 };
 
 /// The body reads `given.pointers` and `given.numbers`.

@@ -2,9 +2,11 @@
 //
 // Every thread keeps each loop's count and length, and every address follows from those. So the kernel can stop before
 // any step of any loop: it leaves them in a frame with its shared memory, and the next launch takes them up.
-#include <map>
-
+//
+// Where the members of a batch never meet, there are many such blocks, each with some of them. All stop at the same
+// step, and with the same shared memory, so the last to get there speaks for all.
 #include "kernels/cuda/launches.h"
+#include "kernels/cuda/members.h"
 
 namespace refluent::kernels::cuda {
 namespace {
@@ -21,6 +23,8 @@ constexpr double kCyclesOfWait = 15'000;
 constexpr int64_t kCyclesBetweenPolls = int64_t{1} << 26U;
 // What a loop is taken to have, if only a run tells.
 constexpr double kUsualSteps = 16;
+// Of a large GPU.
+constexpr int64_t kProcessors = 128;
 // More would be slow to compile.
 constexpr size_t kMostWorks = 1000;
 constexpr size_t kMostLoops = 64;
@@ -40,17 +44,29 @@ class Survey {
     double in_block = 0, as_launches = 0;
   };
 
-  explicit Survey(const LoopNest& nest) : own_cycles(nest.loops.size()), nest_(nest) {
+  Survey(const LoopNest& nest, std::optional<Members> shared_out)
+      : members(shared_out), own_cycles(nest.loops.size()), nest_(nest) {
     is_possible = nest.loops.size() <= kMostLoops;
     // A scan that takes no step is judged as any other.
     step = of(nest.outermost.body, 0);
     if (nest.loops[0].flag) step.as_launches += kCyclesOfWait;
   }
 
+  int64_t blocks() const { return members ? members->blocks() : 1; }
+  /// How many blocks a processor has to go through.
+  int64_t turns() const { return ceil_divide(blocks(), kProcessors); }
+  /// Separate kernels would spread the same work over all processors.
+  bool is_quicker() const {
+    const double spread = members ? step.in_block * static_cast<double>(blocks()) / kProcessors : 0;
+    return turns() > 1 || step.in_block <= step.as_launches + spread;
+  }
+
+  std::optional<Members> members;
   bool is_possible = true;
+  bool has_branches = false;
   Cycles step;                     // Of the outermost loop.
   std::vector<double> own_cycles;  // Of a step of each loop, without the loops in it.
-  std::map<const Statement*, std::vector<Work>> works;
+  WorksOfCalls works;
   std::shared_ptr<GpuStream> stream;
 
  private:
@@ -69,7 +85,7 @@ class Survey {
   Cycles of_call(const Statement& call, size_t loop) {
     const auto& kernel = static_cast<const LaunchSequence&>(*call.kernel);
     stream = kernel.stream;
-    std::optional<std::vector<Work>> own = Launches::in_loop(kernel);
+    std::optional<std::vector<Work>> own = Launches::in_loop(kernel, members);
     is_possible = own && (work_count_ += own->size()) <= kMostWorks;
     if (!is_possible) return {};
     Cycles cycles;
@@ -90,6 +106,7 @@ class Survey {
   }
 
   Cycles of_branches(const Statement& choice, size_t loop) {
+    has_branches = true;
     const Cycles one = of(choice.body, loop);
     const Cycles other = of(choice.otherwise, loop);
     return {kCyclesOfBarrier + std::max(one.in_block, other.in_block),
@@ -117,20 +134,30 @@ class Writer {
       restore += fmt::format("  count{0} = frame[{1}], length{0} = frame[{2}];\n", loop, word, word + 1);
       save += fmt::format("  frame[{1}] = count{0}, frame[{2}] = length{0};\n", loop, word, word + 1);
     }
+    std::string members;
+    std::string others;
+    if (survey.members) {
+      members = fmt::format(
+          "  const int64_t first_member = int64_t{{blockIdx.x}} * {0}, members = lesser({0}, {1} - first_member);\n",
+          survey.members->in_block, argument(survey.members->count));
+      others = fmt::format("  if (!is_last_block(reinterpret_cast<int32_t*>({}), {})) return;\n",
+                           fixed(survey.stream->composer().tickets()), argument(survey.blocks()));
+    }
     const std::string text = fmt::format(
         "  __shared__ int64_t shared[{words}];\n"
         "  char* const local = reinterpret_cast<char*>(shared);\n"
         "  int64_t* const frame = reinterpret_cast<int64_t*>({frame});\n"
         "  int resumed = given.numbers[{resumed}], cause = {end}, stopped_at = 0;\n"
         "  int64_t budget = given.numbers[{budget}], expected = 0;\n"
-        "{counts}"
+        "{members}{counts}"
         "  if (resumed == {none}) {{\n{before}"
         "  }} else {{\n{restore}"
         "  copy_words(shared, frame + {first_shared}, {words});\n"
         "  }}\n"
         "  __syncthreads();\n"
-        "{loop}{after}"
-        "stop:\n"
+        "{loop}"
+        "stop:\n{others}"
+        "  if (cause == {end}) {{\n{after}  }}\n"
         "  if (cause == {pause}) copy_words(frame + {first_shared}, shared, {words});\n"
         "  if (threadIdx.x == 0) {{\n"
         "  frame[{cause_word}] = cause, frame[{loop_word}] = stopped_at, frame[{expected_word}] = expected;\n{save}"
@@ -138,9 +165,10 @@ class Writer {
         fmt::arg("words", words), fmt::arg("frame", fixed(frame)), fmt::arg("resumed", int{kResumed}),
         fmt::arg("budget", int{kBudget}), fmt::arg("end", number_of(WholeLoop::Stop::Cause::kEnd)),
         fmt::arg("pause", number_of(WholeLoop::Stop::Cause::kPause)), fmt::arg("none", kNoLoop),
-        fmt::arg("counts", counts), fmt::arg("before", copies(nest.before)), fmt::arg("restore", restore),
-        fmt::arg("first_shared", kFirstShared), fmt::arg("loop", loop(nest.outermost)),
-        fmt::arg("after", copies(nest.after)), fmt::arg("cause_word", int{kCause}), fmt::arg("loop_word", int{kLoop}),
+        fmt::arg("members", members), fmt::arg("others", others), fmt::arg("counts", counts),
+        fmt::arg("before", copies(nest.before)), fmt::arg("restore", restore), fmt::arg("first_shared", kFirstShared),
+        fmt::arg("loop", loop(nest.outermost)), fmt::arg("after", copies(nest.after)),
+        fmt::arg("cause_word", int{kCause}), fmt::arg("loop_word", int{kLoop}),
         fmt::arg("expected_word", int{kExpected}), fmt::arg("save", save));
     source_.body = take_arguments(text, source_.numbers);
   }
@@ -194,7 +222,10 @@ class Writer {
         const Pointer& pointer = work.pointers[i];
         const std::string start =
             pointer.fixed != nullptr ? fixed(pointer.fixed) : address(statement.places[pointer.slot]);
-        return fmt::format("{} + {}", start, pointer.bytes);
+        const bool is_of_members = survey_.members && survey_.members->lie_along(work.layouts[i].shape);
+        const int64_t share =
+            is_of_members ? work.layouts[i].strides[0] * static_cast<int64_t>(size_of(pointer.dtype)) : 0;
+        return fmt::format("{} + {}{}", start, pointer.bytes, share != 0 ? " + first_member * " + argument(share) : "");
       };
       text += fmt::format("  for (uint32_t block = 0; block < {}; ++block) {{\n{}{}  }}\n  __syncthreads();\n",
                           work.blocks, declare_pointers(work.pointers, address_of), work.body);
@@ -287,7 +318,7 @@ class Writer {
     if (loop.index) text += fmt::format("  {} = {};\n", scalar("int64_t", *loop.index), index(number));
     for (const Place& slice : loop.slices) {
       const int64_t bytes = slice.moves.back().for_each_index;
-      if (slice.root == Place::Root::kLocal || bytes == 0) continue;
+      if (slice.root == Place::Root::kLocal || bytes == 0 || survey_.members) continue;
       text += fmt::format("  prefetch_step({0}, {1}, length{2} - count{2});\n", address(slice),
                           argument(loop.reverse ? -bytes : bytes), number);
     }
@@ -318,14 +349,15 @@ class LoopInBlock final : public WholeLoop, public OnStream {
  public:
   LoopInBlock(const LoopNest& nest, const Survey& survey, const Array& frame, Source source)
       : OnStream{survey.stream},
-        launch_(*this, "loop", 1, kBlockThreads, std::move(source)),
+        launch_(*this, "loop", survey.blocks(), kBlockThreads, std::move(source)),
         state_(DType::kInt64, {kFirstCount + (2 * std::ssize(nest.loops))}, frame.bytes()),
         given_(nest.pointers),
         // A launch is given only addresses that exist.
         pointers_(nest.pointers + nest.stacks, frame.bytes()),
+        budget_(kCyclesBetweenPolls / survey.turns()),
         is_brief_(std::ranges::none_of(nest.loops, &LoopNest::Loop::is_dynamic) &&
                   (survey.step.in_block + kCyclesOfBarrier) * static_cast<double>(nest.loops[0].length) <
-                      kCyclesBetweenPolls) {}
+                      static_cast<double>(budget_)) {}
 
   ~LoopInBlock() override { wait(); }
 
@@ -338,7 +370,7 @@ class LoopInBlock final : public WholeLoop, public OnStream {
       if (stacks[i].room != nullptr) pointers_[given_ + i] = stacks[i].room;
       launch_.set_number(kFirstStack + i, stacks[i].steps);
     }
-    start(pointers, pause ? static_cast<int64_t>(pause->loop) : kNoLoop, kCyclesBetweenPolls);
+    start(pointers, pause ? static_cast<int64_t>(pause->loop) : kNoLoop, budget_);
     const Array state = stream->download({&state_, 1})[0];
     const std::span<const int64_t> words = state.values<int64_t>();
     const auto loop = static_cast<size_t>(words[kLoop]);
@@ -358,14 +390,21 @@ class LoopInBlock final : public WholeLoop, public OnStream {
   Array state_;
   size_t given_;
   std::vector<std::byte*> pointers_;
+  int64_t budget_;
   bool is_brief_;
 };
 
 }  // namespace
 
 std::unique_ptr<WholeLoop> GpuComposer::whole(const LoopNest& nest) {
-  const Survey survey(nest);
-  if (!survey.is_possible || !survey.stream || survey.step.in_block > survey.step.as_launches) return nullptr;
+  std::optional<Members> members;
+  if (nest.is_shared_out) {
+    const Survey together(nest, std::nullopt);
+    if (together.is_possible && !together.has_branches) members = independent_members(nest, together.works);
+    if (!members) return nullptr;
+  }
+  const Survey survey(nest, members);
+  if (!survey.is_possible || !survey.stream || !survey.is_quicker()) return nullptr;
   if (!frame_.valid()) frame_ = stream_.memory().allocate(DType::kInt64, {kFirstShared + (kMostLocalBytes / 8)});
   Source source = Writer(nest, survey, frame_.bytes()).finish();
   if (source.pointers.size() + source.numbers.size() > kMostArguments) return nullptr;

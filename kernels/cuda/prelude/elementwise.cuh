@@ -138,6 +138,9 @@ inline void draw(int64_t i, const int64_t* keys, T* values, Size each) {
   values[i] = refluent::ir::random_element<T>(keys[i / each], i % each);
 }
 
-inline void check(int64_t i, const bool* condition, Failure failure) {
-  if (!condition[i] && failure.claim()) failure.describe();
+template <typename T>
+inline void check(int64_t i, const T* x, const bool* condition, T* y, int64_t count, int64_t conditions,
+                  Failure failure) {
+  if (i < count) y[i] = x[i];
+  if (i < conditions && !condition[i] && failure.claim()) failure.describe();
 }

@@ -23,6 +23,10 @@ def test_a_steady_step(name: str, most: dict[str, int]) -> None:
     assert all(counts[figure] <= bound for figure, bound in most.items()), counts
 
 
+def test_a_large_ensemble_takes_as_few_launches() -> None:
+    assert 0 < steady_counts("ensemble", 100_000, 50)["launches"] <= 10
+
+
 @pytest.mark.parametrize(("name", "lengths"), [("encoder_train", [37, 96, 200]), ("long_scan", [333, 5000])])
 def test_a_new_length_of_a_workload_compiles_nothing(name: str, lengths: list[int]) -> None:
     assert kernels_for_new_lengths(name, *lengths) == 0

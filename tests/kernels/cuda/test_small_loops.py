@@ -86,6 +86,65 @@ def test_a_small_loop_inside_a_large_one() -> None:
     check(build, rng.uniform(size=(3, 5)), rng.uniform(-0.1, 0.1, (70, 70)), runs=RUNS_TO_REPLAY)
 
 
+def flights(meeting: Callable[[rf.Variable], rf.Variable]) -> Build:
+    """Each member has a vector and a matrix, and all have one clock."""
+
+    def build(start: rf.Variable, turns: rf.Variable, pushes: rf.Variable) -> list[rf.Variable]:
+        def step(carries: list[rf.Variable], slices: list[rf.Variable]) -> tuple[list[rf.Variable], list[rf.Variable]]:
+            x, clock = carries
+            turned = (turns @ meeting(x)[:, :, None])[:, :, 0]
+            x = rf.stack(
+                [turned[:, 1] * clock, rf.sin(turned[:, 0]) + slices[0], rf.sum(turned * x, axis=1) / 9], axis=1
+            )
+            return [x, rf.cos(clock)], [x[:, 0], clock]
+
+        (last, clock), (xs, clocks) = rf.scan(step, [start, pushes[0]], [pushes])
+        return [last, clock, xs, clocks, *rf.gradients(rf.sum(last) + rf.sum(xs), [start, turns])]
+
+    return build
+
+
+def flight_values(members: int, steps: int) -> list[np.ndarray]:
+    rng = np.random.default_rng(0)
+    return [rng.uniform(-1, 1, shape) for shape in [(members, 3), (members, 3, 3), steps]]
+
+
+MEETINGS = {
+    "never": lambda x: x,
+    "with a neighbour": lambda x: rf.concat([x[1:], x[:1]]),
+    "with an opposite": lambda x: rf.flip(x, axis=0),
+    "with the first": lambda x: x * x[:1],
+    "in a mean": lambda x: x - rf.mean(x, axis=0),
+    "in another shape": lambda x: rf.reshape(x, (3, -1)).T,
+}
+
+
+@pytest.mark.parametrize("steps", [3, 4])
+@pytest.mark.parametrize("meeting", MEETINGS)
+def test_blocks_share_out_members_only_if_they_never_meet(meeting: str, steps: int) -> None:
+    check(flights(MEETINGS[meeting]), *flight_values(301, steps), runs=2)
+
+
+@on_emulator
+def test_a_loop_over_many_members_is_one_launch() -> None:
+    def launches(steps: int) -> int:
+        before = emulator_count("launches")
+        rf.Executor(DEVICE).run(*built(flights(MEETINGS["never"]), *flight_values(5000, steps)))
+        return emulator_count("launches") - before
+
+    assert launches(3) == launches(5)
+
+
+def test_many_members_stop_and_go_on_together() -> None:
+    """The scan is long enough for the kernel to stop on its way, with the clock in its shared memory."""
+
+    def build(x: rf.Variable) -> list[rf.Variable]:
+        step = lambda c, _: ([rf.sin(rf.cos(rf.sin(rf.cos(c[0])))) + c[0] + c[1], rf.cos(c[1])], [])  # noqa: E731
+        return rf.scan(step, [x, x[0, 0]], length=7001)[0]
+
+    check(build, np.linspace(0, 1e-3, 4200).reshape(2, -1))
+
+
 def error_of(device: str, build: Build, *values: Any) -> str:
     with pytest.raises(rf.Error) as error:
         rf.Executor(device).run(*built(build, *values))

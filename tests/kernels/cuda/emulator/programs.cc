@@ -23,6 +23,7 @@ struct CUkern_st {
   const char* parameters;  // Each has eight bytes: 'p' for a pointer, and 'i' for an integer.
   bool are_joined;         // As the members of one parameter.
   void (*call)(void* const* arguments);
+  char *shared, *shared_end;  // Of the whole program, whose only variables without a value those are.
   mutable unsigned launches;  // Each goes through the threads in the opposite order from the last.
 };
 
@@ -42,8 +43,9 @@ std::string with_entries(const std::string& program) {
   const std::string opening = "extern \"C\" __global__ void __launch_bounds__(";
   std::string text = std::string(kShim) + program;
   text +=
-      "struct Entry { unsigned threads; const char* kinds; bool joined; void (*call)(void* const*); unsigned runs; "
-      "};\n";
+      "extern \"C\" char __bss_start[], _end[];\n"
+      "struct Entry { unsigned threads; const char* kinds; bool joined; void (*call)(void* const*); char *shared, *end;"
+      " unsigned runs; };\n";
   for (size_t at = program.find(opening); at != std::string::npos; at = program.find(opening, at)) {
     at += opening.size();
     std::istringstream line(program.substr(at, program.find('\n', at) - at));
@@ -65,7 +67,7 @@ std::string with_entries(const std::string& program) {
     }
     text += "void call_" + name + "(void* const* a) { " + name + "(" + arguments + "); }\n";
     text += "Entry entry_" + name + " = {" + threads + ", \"" + kinds + "\", " +
-            (joined != std::string::npos ? "true" : "false") + ", call_" + name + "};\n";
+            (joined != std::string::npos ? "true" : "false") + ", call_" + name + ", __bss_start, _end};\n";
   }
   return text;
 }
@@ -236,6 +238,8 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
     for (size_t i = 0; i < located.size(); ++i) {
       if (kernel->parameters[i] == 'p') located[i] = locate(located[i], 0);
     }
+    // Shared memory keeps nothing from an earlier launch.
+    std::fill(kernel->shared, kernel->shared_end, -1);
     run_grid(grid.x, block.x, kernel->launches++ % 2 == 1, [kernel, words = located.data()] { kernel->call(words); });
   });
 }
