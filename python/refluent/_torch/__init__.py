@@ -33,11 +33,13 @@ def from_torch(
     return Model(module, scope, prefix, example_sizes)
 
 
-def to_torch(function: Callable[..., Any], *, device: str = "cpu") -> Any:
+def to_torch(function: Callable[..., Any], *, device: str | None = None) -> Any:
     """A function of variables, as a `torch.nn.Module` that PyTorch's autograd differentiates at any order.
 
     Tensors may nest in lists, tuples and dictionaries, and any other argument reaches the function as it is. The
     function is traced once for each structure, type and shape of the tensors, and each value of the rest.
+
+    By default it runs on the device "cuda" if any tensor lies on a GPU, and otherwise on "cpu".
     """
     _require_pytorch("to_torch")
     from refluent._torch.layer import Layer

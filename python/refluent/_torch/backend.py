@@ -197,9 +197,30 @@ def _signature(x: Any, is_number: bool) -> Hashable:
     return x.shape, x.item() if x.ndim == 0 and is_number else None
 
 
-def compile_graph(graph: torch.fx.GraphModule, _examples: Sequence[Any]) -> Callable[..., Any]:
-    executor = rf.Executor(threads=torch.get_num_threads())
-    return in_pieces(graph, lambda piece: _compile_piece(piece, executor))
+def compile_graph(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+    values = [*examples, *map(private.example_of, graph.graph.nodes)]
+    if not any(isinstance(x, torch.Tensor) and x.is_cuda for x in values):
+        executor = rf.Executor(threads=torch.get_num_threads())
+        return in_pieces(graph, lambda piece: _compile_piece(piece, executor))
+    # A trace's tensors seem to be on the CPU, so that autocast would pass them by.
+    if torch.is_autocast_enabled("cuda") or any(map(private.enters_cuda_autocast, graph.graph.nodes)):
+        raise rf.Error("torch.compile: the back end does not follow CUDA's autocast. Convert the module instead")
+    executor = rf.Executor("cuda")
+    return in_pieces(graph, lambda piece: _across_devices(piece, _compile_piece(piece, executor)))
+
+
+def _across_devices(graph: torch.fx.GraphModule, run: Callable[..., Any]) -> Callable[..., Any]:
+    """A run leaves all its results on one side, but the graph's own may lie on either."""
+    nodes = pytree.tree_leaves(graph.graph.output_node().args[0])
+    examples = [private.example_of(node) if isinstance(node, torch.fx.Node) else None for node in nodes]
+    devices = [x.device if isinstance(x, torch.Tensor) else None for x in examples]
+
+    def run_and_place(*args: Any) -> Any:
+        leaves, nesting = pytree.tree_flatten(run(*args))
+        placed = [y if device is None else y.to(device) for y, device in zip(leaves, devices)]
+        return pytree.tree_unflatten(placed, nesting)
+
+    return run_and_place
 
 
 def _compile_piece(graph: torch.fx.GraphModule, executor: rf.Executor) -> Callable[..., Any]:

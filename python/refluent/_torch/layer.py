@@ -22,8 +22,9 @@ _MOST_TRACES = 128
 
 
 def require_plain(tensor: torch.Tensor, function: str, name: str) -> None:
-    if not private.is_ordinary(tensor) or not tensor.is_cpu:
-        raise rf.Error(f"{function}: {name} must be a dense tensor on the CPU, outside any transform of torch.func")
+    if not private.is_ordinary(tensor) or not (tensor.is_cpu or tensor.is_cuda):
+        where = "on the CPU or a CUDA GPU, outside any transform of torch.func"
+        raise rf.Error(f"{function}: {name} must be a dense tensor {where}")
     if tensor.dtype not in DTYPES:
         raise rf.Error(f"{function}: {name}: {no_such_type(tensor.dtype)}")
 
@@ -38,7 +39,7 @@ class _TensorType:
 class Layer(torch.nn.Module):
     """A function of variables, as a module with no weights of its own."""
 
-    def __init__(self, function: Callable[..., Any], device: str) -> None:
+    def __init__(self, function: Callable[..., Any], device: str | None) -> None:
         super().__init__()
         if not callable(function):
             raise rf.Error(f"to_torch needs a function, not a value of type {type(function).__name__}")
@@ -46,11 +47,12 @@ class Layer(torch.nn.Module):
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._executor = rf.Executor(self._device, torch.get_num_threads())
+        self._executor_of = functools.cache(lambda device: rf.Executor(device, torch.get_num_threads()))
+        self._executor_of(self._device or "cpu")
         self._traced = functools.lru_cache(_MOST_TRACES)(self._trace)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_executor", "_traced")}
+        return {name: value for name, value in vars(self).items() if name not in ("_executor_of", "_traced")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -77,11 +79,15 @@ class Layer(torch.nn.Module):
             hash(signature)
         except TypeError as error:
             raise rf.Error(f"to_torch: each argument must be a tensor or hashable, but one has an {error}") from None
-        program, stage, results = self._traced(nesting, signature, _autocast.current())
+        is_on_gpu = any(x.is_cuda for x in tensors)
+        device = self._device or ("cuda" if is_on_gpu else "cpu")
+        if is_on_gpu and device != "cuda":
+            raise rf.Error(f"to_torch: a tensor is on a GPU, but the function was given device={device!r}")
+        program, stage, results = self._traced(nesting, signature, device, _autocast.current())
         return results.unflatten(stage(tensors, seed_for(program)))
 
     def _trace(
-        self, nesting: Any, signature: tuple[Hashable, ...], _narrow_type: str | None
+        self, nesting: Any, signature: tuple[Hashable, ...], device: str, _narrow_type: str | None
     ) -> tuple[rf.Program, Stage, Structure]:
         types = [leaf for leaf in signature if isinstance(leaf, _TensorType)]
         dtype = rf.float64 if any(each.dtype == torch.float64 for each in types) else rf.float32
@@ -100,7 +106,7 @@ class Layer(torch.nn.Module):
         if not outputs:
             raise rf.Error("to_torch: the function returns no array")
         inputs = [leaf for leaf in leaves if isinstance(leaf, rf.Variable)]
-        stage = Stage(self._executor, inputs, outputs, tuple(each.needs_gradient for each in types), True)
+        stage = Stage(self._executor_of(device), inputs, outputs, tuple(each.needs_gradient for each in types), True)
         stage.find_constant_outputs()
         return program, stage, results
 

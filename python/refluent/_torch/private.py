@@ -243,6 +243,12 @@ def example_of(node: torch.fx.Node) -> Any:
     return node.meta.get("example_value")
 
 
+def enters_cuda_autocast(node: torch.fx.Node) -> bool:
+    """Whether a graph's node begins a block of `torch.autocast("cuda")` that is enabled."""
+    is_entry = node.op == "call_function" and node.target is torch.amp.autocast_mode._enter_autocast
+    return bool(is_entry and node.args[0] == "cuda" and node.args[2])
+
+
 def is_only_read_as_number(node: torch.fx.Node) -> bool:
     """A Python float that changes from call to call reaches a graph as a tensor."""
     return bool(node.users) and all(user.target == "item" for user in node.users)

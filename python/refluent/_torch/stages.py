@@ -87,11 +87,18 @@ class Stage:
         fetch = self._outputs + self._kept if keeps else self._outputs
         if keeps not in self._runnable:
             self._runnable[keeps] = _core._with_fed_values(self._program, self._given, self._names[len(self._inputs) :])
-        feed = {name: to_array(tensor) for name, tensor in zip(self._names, tensors)}
+        feed = {name: x.detach() if x.is_cuda else to_array(x) for name, x in zip(self._names, tensors)}
+        gpus = {x.device for x in tensors if x.is_cuda}
         private.rest_threads()
         # Nothing is committed, so the counter stands still, and every stage of one call draws alike from its seed.
-        arrays = self._executor.run(self._runnable[keeps], feed, fetch, commit=False, seed=seed)
-        return list(map(to_tensor, arrays))
+        arrays = self._executor.run(self._runnable[keeps], feed, fetch, commit=False, seed=seed, on_device=bool(gpus))
+        if not gpus:
+            return list(map(to_tensor, arrays))
+        results = list(map(torch.from_dlpack, arrays))
+        if others := gpus - {results[0].device}:
+            remedy = "Choose the process's GPU with CUDA_VISIBLE_DEVICES"
+            raise rf.Error(f"a tensor is on {others.pop()}, but the device 'cuda' is {results[0].device}. {remedy}")
+        return results
 
     def __call__(self, tensors: Sequence[torch.Tensor], seed: int | None, given: Sequence[torch.Tensor] = ()) -> Any:
         if private.has_tangents(tensors):
@@ -123,7 +130,7 @@ class Refluent(torch.autograd.Function):
         found, stage = context.stage.following(tuple(weight is not None for weight in cotangents), wanted)
         saved, weights = context.saved_tensors, [weight for weight in cotangents if weight is not None]
         slopes = iter(stage([*saved[: context.count], *weights], context.seed, saved[context.count :]) if stage else ())
-        return None, None, None, *(next(slopes) if is_found else None for is_found in found)
+        return None, None, None, *(next(slopes).to(x.device) if is_found else None for x, is_found in zip(saved, found))
 
 
 def seed_for(program: rf.Program) -> int | None:
