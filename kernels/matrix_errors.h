@@ -16,6 +16,8 @@ inline Error indefinite_matrix(int64_t order) {
 
 inline Error matrix_not_finite() { return {ErrorKind::kCheck, "the matrix holds a NaN or an infinity."}; }
 
+inline Error not_converged() { return {ErrorKind::kCheck, "the iteration did not converge."}; }
+
 inline Error in_stack(const Error& error, int64_t member, int64_t members) {
   if (members == 1) return error;
   return {error.kind(),

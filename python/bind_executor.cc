@@ -102,6 +102,12 @@ std::vector<std::string> names_of(const Scope& scope) {
   return unlocked([&] { return scope.names(); });
 }
 
+void set_from_gpu(const Scope& scope, const std::string& name, const Array& value, bool keeps_narrow) {
+  if (keeps_narrow || !is_narrow(value.dtype())) return execution::set_on_device(scope, name, value);
+  kernels::cuda_exchange().settle();
+  scope.set(name, kernels::cuda_exchange().copy_to_host(value).astype(DType::kFloat32));
+}
+
 void bind_scope(nb::module_& module) {
   using nb::literals::operator""_a;
   nb::class_<Scope> type(module, "Scope",
@@ -122,14 +128,13 @@ void bind_scope(nb::module_& module) {
             const Call call;
             const std::string name = key_of(call, key);
             const std::string role = "the value for '" + name + "'";
+            const Variable* parameter = as_variable(key);
+            const bool keeps_narrow = parameter != nullptr && is_narrow(parameter->dtype());
             // No parameter is unsigned, and the host converts those.
             if (const std::optional<Array> lent = borrow_from_gpu({value, role, call});
                 lent && !is_unsigned(lent->dtype()))
-              return unlocked([&] { execution::set_on_device(self, name, *lent); });
-            const Variable* parameter = as_variable(key);
-            const Array array = parameter != nullptr && is_narrow(parameter->dtype())
-                                    ? keeping_every_type({value, role, call})
-                                    : call.get<Array>(value, role);
+              return unlocked([&] { set_from_gpu(self, name, *lent, keeps_narrow); });
+            const Array array = keeps_narrow ? keeping_every_type({value, role, call}) : call.get<Array>(value, role);
             unlocked([&] { self.set(name, array); });
           },
           nb::sig("def __setitem__(self, name: str | refluent.Variable, value: numpy.typing.ArrayLike, /) -> None"),

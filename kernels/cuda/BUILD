@@ -13,6 +13,11 @@ embedded_text(
         "prelude/rows.cuh",
         "prelude/indexing.cuh",
         "prelude/windows.cuh",
+        "prelude/attention.cuh",
+        "matrix_fault.h",
+        "prelude/matrices.cuh",
+        "prelude/elimination.cuh",
+        "prelude/orthogonal.cuh",
         "prelude/loops.cuh",
     ],
 )

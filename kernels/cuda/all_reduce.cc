@@ -32,10 +32,6 @@ ncclDataType_t type_of(DType dtype) {
       return ncclFloat32;
     case DType::kFloat64:
       return ncclFloat64;
-    case DType::kBFloat16:
-      return ncclBfloat16;
-    case DType::kFloat16:
-      return ncclFloat16;
     default:
       break;
   }

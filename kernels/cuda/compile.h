@@ -33,9 +33,19 @@ void add_last_occurrence(Launches& launches, const Request& request);
 void add_window_arg_max(Launches& launches, const Request& request);
 void add_all_reduce(Launches& launches, const Request& request, Communicator& ranks);
 
+void add_cholesky(Launches& launches, const Request& request);
+void add_lu(Launches& launches, const Request& request);
+/// kSolve or kSolveTriangular.
+void add_solve(Launches& launches, const Request& request);
+void add_qr(Launches& launches, const Request& request);
+void add_eigh(Launches& launches, const Request& request);
+void add_svd(Launches& launches, const Request& request);
+
 /// For kFused.
 bool has_row_kernel(const ir::Signature& call);
 void add_rows(Launches& launches, const Request& request);
+/// It takes nearly any strides, and changes the rest to those that it needs.
+void add_attention(Launches& launches, Request& request);
 
 /// A library that is started on its first use, and serves one stream. It is given only requests with no empty operand.
 class Library {

@@ -1,4 +1,5 @@
 #include "graph/op_table.h"
+#include "kernels/attention_call.h"
 #include "kernels/cuda/compile.h"
 #include "kernels/plugin.h"
 
@@ -36,6 +37,11 @@ void all_reduce(Launches& launches, Request& request, Libraries& libraries) {
   add_all_reduce(launches, request, *libraries.options.ranks);
 }
 
+void fused(Launches& launches, Request& request, Libraries& libraries) {
+  if (request.attributes.text("name").starts_with("fused_attention")) return add_attention(launches, request);
+  generated<add_rows>(launches, request, libraries);
+}
+
 struct Entry {
   ir::OpKind kind;
   /// It changes the request's strides to those that its launches need.
@@ -64,8 +70,15 @@ constexpr auto kKernels = std::to_array<Entry>({
     {kConvInputGradient, product<&Libraries::cudnn, start_cudnn>},
     {kConvFilterGradient, product<&Libraries::cudnn, start_cudnn>},
     {kWindowArgMax, generated<add_window_arg_max>},
+    {kCholesky, generated<add_cholesky>},
+    {kLu, generated<add_lu>},
+    {kQr, generated<add_qr>},
+    {kEigh, generated<add_eigh>},
+    {kSvd, generated<add_svd>},
+    {kSolveTriangular, generated<add_solve>},
+    {kSolve, generated<add_solve>},
     {kAllReduce, all_reduce},
-    {kFused, generated<add_rows>},
+    {kFused, fused},
 });
 
 // One block might be as quick at it as a library, or one thread at each of its first axis's members.
@@ -99,7 +112,11 @@ class CudaDevice final : public Device {
 
   Stream* stream() override { return stream_.get(); }
 
-  bool has_kernel(const ir::Signature& call) const override { return has_row_kernel(call); }
+  bool has_kernel(const ir::Signature& call) const override {
+    return has_row_kernel(call) || is_attention_of_many(call);
+  }
+
+  bool has_narrow_product(ir::OpKind /*kind*/, const ir::Signature& /*product*/) const override { return true; }
 
   Compiled compile(const Region& region) override {
     std::vector<Layout> operands = region.inputs;

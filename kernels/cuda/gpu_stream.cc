@@ -106,9 +106,10 @@ std::vector<Array> GpuStream::download(std::span<const Array> arrays) {
   const Report report = *static_cast<const Report*>(report_.get());
   if (report.site == 0) return local;
   abandon();
-  const Error& error = sites_[report.site - 1];
+  const auto& [error, describe] = sites_[report.site - 1];
+  if (describe != nullptr) throw describe(report.numbers).at(error.source());
   const bool is_of_index = error.kind() == ErrorKind::kIndex;
-  throw Error(error.kind(), is_of_index ? index_out_of_range(report.index, report.size) : error.message(),
+  throw Error(error.kind(), is_of_index ? index_out_of_range(report.numbers[0], report.numbers[1]) : error.message(),
               error.source());
 }
 
@@ -121,13 +122,13 @@ void GpuStream::abandon() noexcept {
   staged_ = 0;
 }
 
-GpuStream::Failure GpuStream::failure(const Error& error) {
-  const auto is_same = [&](const Error& site) {
-    return site.source() == error.source() && site.kind() == error.kind() &&
-           std::string_view(site.what()) == error.what();
+GpuStream::Failure GpuStream::failure(const Error& error, Describe describe) {
+  const auto is_same = [&](const Site& site) {
+    return site.error.source() == error.source() && site.error.kind() == error.kind() && site.describe == describe &&
+           std::string_view(site.error.what()) == error.what();
   };
   const auto place = std::ranges::find_if(sites_, is_same) - sites_.begin();
-  if (place == std::ssize(sites_)) sites_.push_back(error);
+  if (place == std::ssize(sites_)) sites_.push_back({error, describe});
   return {claimed_.bytes(), report_on_gpu_, place + 1};
 }
 

@@ -35,12 +35,21 @@ class GpuStream final : public Stream {
     void* report;
     int64_t site;
   };
-  /// What lets a kernel fail with this error. One of kIndex gets its message from the index and the size.
-  Failure failure(const Error& error);
+  /// What a kernel that fails reports, and how the error is made of that.
+  using Numbers = std::array<int64_t, 5>;
+  using Describe = Error (*)(const Numbers&);
+  /// What lets a kernel fail with this error or, given `describe`, with another from the same call. One of kIndex gets
+  /// its message from the index and the size.
+  Failure failure(const Error& error, Describe describe = nullptr);
 
  private:
   struct Report {
-    int64_t site, index, size;  // The site is 0 until something fails.
+    int64_t site;  // It is 0 until something fails.
+    Numbers numbers;
+  };
+  struct Site {
+    Error error;
+    Describe describe;
   };
   struct Arrival {
     Array array;
@@ -64,7 +73,7 @@ class GpuStream final : public Stream {
   Owned<void*, cudaFreeHost> report_;
   void* report_on_gpu_ = nullptr;
   Array claimed_;
-  std::vector<Error> sites_;
+  std::vector<Site> sites_;
 
   GpuComposer composer_{*this};
 };

@@ -71,7 +71,7 @@ void Launches::for_each(int64_t count, const Call& call) {
             .cycles_of_block = kCyclesOfCall + (kCyclesOfStep * call.steps)};
   if (!can_fail) return add(std::move(work));
   const Error error = call.error.value_or(Error(ErrorKind::kIndex, "")).at(kernel_->source);
-  add(with_failure(std::move(work), stream().failure(error)));
+  add(with_failure(std::move(work), stream().failure(error, call.describe)));
 }
 
 void Launches::add(Work work) {

@@ -65,6 +65,7 @@ class Launches {
     bool checks_indices = false;
     std::optional<Error> error = {};  // If it can fail in some other way.
     int64_t steps = 1;                // About how many elements each thread goes through.
+    GpuStream::Describe describe = nullptr;
   };
   /// Calls it on so many threads, in blocks of `kBlockThreads`.
   void for_each(int64_t count, const Call& call);

@@ -18,7 +18,7 @@ void require_finite(const T* elements, int64_t count) {
 }
 
 void require_converged(int status) {
-  if (status != 0) throw Error(ErrorKind::kCheck, "the iteration did not converge.");
+  if (status != 0) throw not_converged();
 }
 
 // A float may have rounded the size down.

@@ -58,6 +58,16 @@ inline void window_argmax(int64_t i, const T* x, int64_t* places, WindowGeometry
   places[i] = best;
 }
 
+/// Exact, unless the factors are float64.
+template <typename T>
+inline double wide_product(T a, T b) {
+  if constexpr (sizeof(T) == 2) {
+    return wide_product(static_cast<float>(a), static_cast<float>(b));
+  } else {
+    return static_cast<double>(a) * b;
+  }
+}
+
 /// Channels are counted within one group.
 struct Channels {
   int64_t images, groups, ins, outs;
@@ -72,7 +82,7 @@ inline void conv(int64_t i, const T* x, const T* filter, T* y, WindowGeometry wi
   for (int64_t tap = 0; tap < window.taps(); ++tap) {
     const int64_t place = window.place(i % window.outputs(), tap);
     for (int64_t in = 0; place >= 0 && in < channels.ins; ++in) {
-      total += static_cast<double>(x[(in * window.inputs()) + place]) * filter[(in * window.taps()) + tap];
+      total += wide_product(x[(in * window.inputs()) + place], filter[(in * window.taps()) + tap]);
     }
   }
   y[i] = static_cast<T>(total);
@@ -89,8 +99,7 @@ inline void conv_input_gradient(int64_t i, const T* y, const T* filter, T* x, Wi
   for (int64_t tap = 0; tap < window.taps(); ++tap) {
     const int64_t at = window.covering(i % window.inputs(), tap);
     for (int64_t out = 0; at >= 0 && out < channels.outs; ++out) {
-      total +=
-          static_cast<double>(y[(out * window.outputs()) + at]) * filter[(out * channels.ins * window.taps()) + tap];
+      total += wide_product(y[(out * window.outputs()) + at], filter[(out * channels.ins * window.taps()) + tap]);
     }
   }
   x[i] = static_cast<T>(total);
@@ -106,8 +115,8 @@ inline void conv_filter_gradient(int64_t i, const T* x, const T* y, T* filter, W
   for (int64_t at = 0; at < window.outputs(); ++at) {
     const int64_t place = window.place(at, i % window.taps());
     for (int64_t image = 0; place >= 0 && image < channels.images; ++image) {
-      total += static_cast<double>(x[(image * channels.groups * channels.ins * window.inputs()) + place]) *
-               y[(image * channels.groups * channels.outs * window.outputs()) + at];
+      total += wide_product(x[(image * channels.groups * channels.ins * window.inputs()) + place],
+                            y[(image * channels.groups * channels.outs * window.outputs()) + at]);
     }
   }
   filter[i] = static_cast<T>(total);

@@ -27,7 +27,7 @@ def output_of(code: str, **variables: str) -> str:
     return done.stdout
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "float16"])
 def test_cublaslt_cudnn_and_graphs_do_the_work_of_a_step(dtype: str) -> None:
     code = f"""
 import ctypes, warnings, numpy as np, refluent as rf
@@ -59,6 +59,32 @@ for function in (rf.matmul, rf.nn.conv2d):
     print("libcudnn" in open("/proc/self/maps").read())
 """
     assert output_of(code) == "False\nTrue\n"
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_narrow_products_add_up_in_float32_and_round_once(dtype: str) -> None:
+    """Small whole numbers, whose sums float32 holds exactly and the narrow types do not."""
+    with rf.Program() as program:
+        declare = Inputs()
+        whole = lambda *shape: declare(RNG.integers(0, 14, shape).astype(getattr(rf, dtype)))  # noqa: E731
+        # On the emulator, the libraries decline a depth of 23 and three groups.
+        fetch = [(f"a depth of {depth}", whole(2, 5, depth) @ whole(depth, 3)) for depth in (300, 23)]
+        fetch.append(("a slice", whole(3, 301)[:, 1:] @ whole(2, 300).T))
+        for groups in (1, 3):
+            x, w = whole(2, 9 * groups, 6, 6), whole(6, 9, 3, 3)
+            y = rf.nn.conv2d(x, w, groups=groups)
+            fetch += [(f"{groups} groups", each) for each in (y, *rf.gradients(y, [x, w], [whole(*y.shape)]))]
+    compare(program, declare.feed, fetch, RUNS_TO_REPLAY, tolerance=0)
+
+
+@on_emulator
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_narrow_operands_reach_the_libraries_as_they_are(dtype: str) -> None:
+    x = np.ones((2, 8, 4, 4), getattr(rf, dtype))
+    for function in (rf.matmul, rf.nn.conv2d):
+        before = [emulator_count(name) for name in ("library calls", "kernels launched")]
+        rf.jit(function, device="cuda")(x, x)
+        assert [emulator_count(name) for name in ("library calls", "kernels launched")] == [before[0] + 1, before[1]]
 
 
 def test_a_batch_of_more_than_65535_products() -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import refluent as rf
 from backends import BACKENDS
-from device import DEVICE, RUNS_TO_REPLAY, assert_agree, compare, on_cuda, thinned
+from device import DEVICE, RUNS_TO_REPLAY, assert_agree, compare, thinned
 from random_programs import KINDS, random_program
 from workloads import WORKLOADS
 
@@ -110,9 +110,3 @@ def test_each_member_of_a_batch_draws_its_own_numbers_and_stops_at_its_own_step(
     with rf.Program() as program:
         values, slopes = rf.vmap(rf.value_and_grad(member))(rf.data("xs", [4], "float64"))
     compare(program, {"xs": np.array([1.5, 3, 25, 2])}, [("values", values), ("slopes", slopes)], RUNS_TO_REPLAY)
-
-
-@on_cuda
-def test_a_factorisation_is_refused_by_name() -> None:
-    with pytest.raises(rf.Error, match="'cuda' has no kernel for cholesky"):
-        rf.jit(rf.linalg.cholesky, device=DEVICE)(np.eye(2))

@@ -59,7 +59,6 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t elements, ncclData
                            ncclComm_t ranks, cudaStream_t stream) {
   require(ranks != nullptr && operation == ncclSum, "only the sum of an MPI job's ranks is emulated");
   require_no_capture();
-  require(type != ncclBfloat16 && type != ncclFloat16, "sums of narrow types are not emulated");
   count("collectives");
   if (takes_fault("network error")) state.failure = ncclSystemError;
   if (state.failure != ncclSuccess || takes_fault("lost peer")) {

@@ -49,6 +49,8 @@ inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(d
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return static_cast<unsigned __int128>(a) * b >> 64;
 }
+inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+extern "C" double fma(double, double, double);
 inline bool signbit(double x) { return __builtin_signbit(x); }
 
 #define UNARY(name)               \
