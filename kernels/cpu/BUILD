@@ -34,6 +34,7 @@ cc_library(
     # Highway's files include themselves, once for each instruction set.
     textual_hdrs = [
         "attention/score_kernels.cc",
+        "products/narrow_vectors.cc",
         "products/product_kernels.cc",
         "regions/tile_arithmetic.cc",
         "regions/tile_copies.cc",

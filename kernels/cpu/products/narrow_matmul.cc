@@ -18,6 +18,11 @@ bool multiplies_bfloat16() {
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kNeeded) == kNeeded;
 }
 
+bool has_few_vectors(const Shape& left, const Shape& right, ir::Symbols& sizes) {
+  constexpr int64_t kFewVectors = 4;
+  return left.size() == 2 && (!sizes.less(kFewVectors, left[0]) || !sizes.less(kFewVectors, right[1]));
+}
+
 /// Dense, with each matrix by columns if it lay so.
 Strides packed_strides(const Layout& layout) {
   Strides strides = dense_strides(layout.shape);
@@ -127,14 +132,17 @@ Compiled compile_with_onednn(const Request& request, const Pool& pool) {
 bool has_narrow_matmul(const ir::Signature& product) {
   // Small matrices are widened within the cache, and would not repay the code that oneDNN writes for each shape.
   constexpr int64_t kLargeMatrix = int64_t{1} << 14U;
-  if (product.operands[0].dtype != DType::kBFloat16 || !multiplies_bfloat16()) return false;
   ir::Symbols& sizes = ir::or_numbers(product.symbols);
+  const bool has_instructions = product.operands[0].dtype == DType::kBFloat16 && multiplies_bfloat16();
+  if (!has_instructions && !has_few_vectors(product.operands[0].shape, product.operands[1].shape, sizes)) return false;
   return std::ranges::any_of(product.operands, [&](const ir::Type& factor) {
     return !sizes.less(sizes.product(factor.shape.end()[-2], factor.shape.back()), kLargeMatrix);
   });
 }
 
 Compiled compile_narrow_matmul(const Request& request, const Pool& pool) {
+  if (has_few_vectors(request.inputs[0].shape, request.inputs[1].shape, ir::or_numbers(nullptr)))
+    return compile_narrow_vectors(request, pool);
   try {
     const onednn::Concurrency concurrency(pool->threads());
     return compile_with_onednn(request, pool);

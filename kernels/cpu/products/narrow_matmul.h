@@ -8,6 +8,9 @@ namespace refluent::kernels::cpu {
 bool has_narrow_matmul(const ir::Signature& product);
 Compiled compile_narrow_matmul(const Request& request, const Pool& pool);
 
+/// One of its cases: two matrices, of which the first has few rows or the second few columns.
+Compiled compile_narrow_vectors(const Request& request, const Pool& pool);
+
 /// Keeps oneDNN to AVX2. It has an effect only before that library's first use.
 void limit_onednn_to_avx2();
 
