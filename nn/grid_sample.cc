@@ -72,8 +72,8 @@ Variable grid_sample(const Input& input, const Variable& grid, const GridSampleO
   require(options.mode != Interpolation::kArea && options.mode != Interpolation::kNearestExact,
           "the mode must be linear, cubic or nearest.");
   const int axes = x.rank() - 2;
-  const Variable checked = require_equal(cast(is_narrow(x.dtype()) ? grid : beside(grid, x), ir::widened(x.dtype())), grid.size(-1), axes,
-                                         "the grid needs one coordinate for each spatial axis");
+  const Variable checked = require_equal(cast(is_narrow(x.dtype()) ? grid : beside(grid, x), ir::widened(x.dtype())),
+                                         grid.size(-1), axes, "the grid needs one coordinate for each spatial axis");
   std::vector<Tap> taps(1);
   for (int axis = 0; axis < axes; ++axis) {
     const Size size = x.size(2 + axis);

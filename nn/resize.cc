@@ -4,9 +4,9 @@
 #include <limits>
 
 #include "nn/arguments.h"
+#include "ops/narrow.h"
 #include "ops/ops.h"
 #include "ops/support.h"
-#include "ops/narrow.h"
 
 namespace refluent::nn::internal {
 namespace {

@@ -67,7 +67,8 @@ class Summation {
     for (const int64_t axis : sum_.attributes.integers("axes")) {
       if (axis > 0) axes.push_back(axis - 1);
     }
-    Value* term = inside.emit(kSum, {at_step(sum_.inputs[0])}, {{"axes", axes}});
+    const ir::Attributes wide = {{"dtype", to_string(ir::widened(sum_.output()->type.dtype))}};
+    Value* term = inside.emit(kSum, {inside.emit(kAsType, {at_step(sum_.inputs[0])}, wide)}, {{"axes", axes}});
     if (axes.size() == sum_.attributes.integers("axes").size()) return ir::LoopEditor(graph_, *scan_).stack(term);
 
     term = inside.emit(kAsType, {term}, {{"dtype", "float64"}});

@@ -87,6 +87,19 @@ TEST_CASE("a model lists its inputs and outputs, and gains gradients of any orde
   }
 }
 
+TEST_CASE("buffers may hold narrow floats") {
+  const Program program;
+  program.set_outputs({astype(program.data("x", {1}, DType::kBFloat16) * 2, DType::kFloat16).named("y")});
+  const Loaded loaded(program);
+  const int64_t size = 1;
+  const BFloat16 x(1.5);
+  Float16 y(0);
+  REQUIRE(refluent_feed(loaded.call, "x", &x, REFLUENT_BFLOAT16, 1, &size) == REFLUENT_OK);
+  REQUIRE(refluent_fetch(loaded.call, "y", &y, REFLUENT_FLOAT16, 1) == REFLUENT_OK);
+  REQUIRE(refluent_run(loaded.call) == REFLUENT_OK);
+  CHECK(static_cast<float>(y) == 3);
+}
+
 TEST_CASE("a run reads the buffers as they are now, and allocates nothing") {
   const Loaded loaded(squares());
   Floats y(5);

@@ -34,7 +34,7 @@ TEST_CASE_METHOD(Fixture, "Autocast narrows the products that are built while it
     CHECK(value_of(matmul(x, weights)).values<float>()[1] > 12);
   }
   CHECK(!Autocast::current());
-  CHECK(value_of(astype(x, DType::kFloat16)).values<Float16>()[5] == 5);
+  CHECK(static_cast<float>(value_of(astype(x, DType::kFloat16)).values<Float16>()[5]) == 5);
 }
 
 TEST_CASE_METHOD(Fixture, "Operators and options read like NumPy") {
