@@ -89,7 +89,8 @@ def _on_first_use(module: ModuleType, name: str) -> np.dtype[Any]:
     if module.__name__ != "refluent" or name != "bfloat16":
         _missing(module, name)
     # Most programs never need it, and should not wait for the import.
-    return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+    dtype: np.dtype[Any] = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+    return dtype
 
 
 def add_hints(package: ModuleType) -> None:
