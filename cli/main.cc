@@ -126,6 +126,8 @@ void add_objective_options(CLI::App& command, training::ObjectiveOptions& option
   add_number(command, "--clip-norm", options.clip_norm, "Scale the gradients down together, if need be, to this norm");
   command.add_option("--autocast", options.autocast, "Round the operands of products and convolutions to bfloat16")
       ->type_name("bfloat16");
+  command.add_flag("--lazy", options.lazy,
+                   "For adam and adamw: leave alone the rows of an embedding that a batch does not use");
   add_list(command, "--only", "GLOB", options.only, "Train only the parameters that match, such as 'head.*'");
   add_list(command, "--fetch", "NAME", options.fetches, "A number to report beside the loss");
   command

@@ -5,7 +5,7 @@
 namespace refluent::optim {
 
 Adam::Adam(const AdamOptions& options, bool decoupled)
-    : Optimizer({decoupled ? "AdamW" : "Adam", options.lr, options.clip_norm, options.name}),
+    : Optimizer({decoupled ? "AdamW" : "Adam", options.lr, options.clip_norm, options.name, options.lazy}),
       options_(options),
       decoupled_(decoupled),
       weight_decay_(options.weight_decay.value_or(decoupled ? 0.01 : 0)) {
@@ -28,18 +28,22 @@ Variable Adam::update(const Step& step) const {
   if (weight_decay_ != 0 && decoupled_) parameter *= step.factor(1 - step.lr * weight_decay_);
   if (weight_decay_ != 0 && !decoupled_) gradient += parameter * weight_decay_;
 
+  const auto store = [&](const Variable& slot, const Variable& next) {
+    Step::store(slot, step.in_used_rows(next, slot));
+    return next;
+  };
   const auto moving_average = [&](const std::string& name, double beta, const Variable& sample) {
     const Variable slot = step.state(name);
     const Variable kept = slot * beta;
-    return Step::store(slot, kept + sample * (1 - beta));
+    return store(slot, kept + sample * (1 - beta));
   };
   const Variable first = moving_average("exp_avg", beta1, gradient);
   Variable second = moving_average("exp_avg_sq", beta2, square(gradient));
   if (options_.amsgrad) {
     const Variable greatest = step.state("max_exp_avg_sq");
-    second = Step::store(greatest, maximum(greatest, second));
+    second = store(greatest, maximum(greatest, second));
   }
-  return parameter - first / (sqrt(second) + eps) * step_size;
+  return step.in_used_rows(parameter - first / (sqrt(second) + eps) * step_size, step.parameter);
 }
 
 }  // namespace refluent::optim

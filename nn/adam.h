@@ -19,6 +19,9 @@ struct AdamOptions {
   std::optional<double> clip_norm = std::nullopt;
   /// Names the state. By default the class, numbered within the program: "Adam", then "Adam_2".
   std::string name = {};
+  /// In a table, which is a parameter whose rows the program picks as `embedding` does, a row whose gradient is all
+  /// zeros keeps its weights and its moments. A step then costs the rows that it uses, and not the table.
+  bool lazy = false;
 };
 
 /// Its slots are "step", "exp_avg", "exp_avg_sq" and, with `amsgrad`, "max_exp_avg_sq".

@@ -7,6 +7,7 @@
 #include "graph/messages.h"
 #include "nn/arguments.h"
 #include "nn/clipping.h"
+#include "nn/tables.h"
 #include "ops/elementwise.h"
 #include "ops/manipulation.h"
 #include "ops/narrow.h"
@@ -58,6 +59,10 @@ Variable Optimizer::Step::factor(const Variable& scalar) const { return astype(s
 Variable Optimizer::Step::store(const Variable& slot, const Variable& value) {
   assign(slot, stop_gradient(value));
   return value;
+}
+
+Variable Optimizer::Step::in_used_rows(const Variable& next, const Variable& last) const {
+  return used_rows.valid() ? where(used_rows, next, last) : next;
 }
 
 Optimizer::Optimizer(Settings settings) : settings_(std::move(settings)) {
@@ -119,6 +124,15 @@ void Optimizer::apply_gradients(const std::vector<ParameterGradient>& gradients,
     const Variable wide = at_least_float32(gradient);
     values.push_back(wide.shape() == parameter.shape() ? identity(wide) : reshape(wide, parameter.sizes()));
   }
+  // Before clipping, whose factor a plan cannot know to be finite.
+  Variables used_rows(values.size());
+  if (settings_.lazy) {
+    const auto tables = nn::internal::tables_of(*ir::Access::graph(program));
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (tables.contains(ir::parameter_of(gradients[i].parameter)->initial))
+        used_rows[i] = nn::internal::used_rows(values[i]);
+    }
+  }
   if (settings_.clip_norm) values = nn::clip_by_global_norm(values, *settings_.clip_norm);
 
   const std::string& name = name_in(program);
@@ -126,13 +140,14 @@ void Optimizer::apply_gradients(const std::vector<ParameterGradient>& gradients,
     const Variable& parameter = gradients[i].parameter;
     const std::string prefix = fmt::format("{}@{}.", ir::parameter_of(parameter)->name(), name);
     if (!is_narrow(parameter.dtype())) {
-      Step::store(parameter, update({parameter, values[i], rate, prefix}));
+      Step::store(parameter, update({parameter, values[i], rate, prefix, used_rows[i]}));
       continue;
     }
     // Updates add up in a float32 copy. Where that does not round to the parameter, the parameter has been set since.
     const Variable copy = declare_state(program, prefix + "float32", parameter.shape(), DType::kFloat32);
     const Variable before = where(astype(copy, parameter.dtype()) == parameter, copy, parameter);
-    Step::store(parameter, astype(Step::store(copy, update({before, values[i], rate, prefix})), parameter.dtype()));
+    Step::store(parameter,
+                astype(Step::store(copy, update({before, values[i], rate, prefix, used_rows[i]})), parameter.dtype()));
   }
 }
 

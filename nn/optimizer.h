@@ -28,6 +28,7 @@ class Optimizer {
     Operand lr;
     std::optional<double> clip_norm;
     std::string name;
+    bool lazy = false;  // Whether `Step::in_used_rows` leaves out any.
   };
 
   /// One parameter's step.
@@ -40,11 +41,14 @@ class Optimizer {
     Variable factor(const Variable& scalar) const;
     /// Assigns `value` to a slot, and returns it.
     static Variable store(const Variable& slot, const Variable& value);
+    /// `next`, but `last` in each row that a lazy step leaves alone.
+    Variable in_used_rows(const Variable& next, const Variable& last) const;
 
     Variable parameter;
     Variable gradient;
-    Variable lr;         // A float64 scalar.
-    std::string prefix;  // Of its slots' names.
+    Variable lr;              // A float64 scalar.
+    std::string prefix;       // Of its slots' names.
+    Variable used_rows = {};  // For a lazy step on a table: whether each row has a gradient.
   };
 
   explicit Optimizer(Settings settings);

@@ -6,6 +6,7 @@
 
 #include "graph/edits.h"
 #include "graph/op_table.h"
+#include "passes/picked_rows.h"
 #include "passes/simplify.h"
 
 namespace refluent::passes {
@@ -62,12 +63,7 @@ std::optional<Sparse> as_sparse(const Value* value, const Shape& shape, ir::Symb
     value = op.inputs[scales && is_rate(op.inputs[0]) ? 1 : 0];
   }
   if (!list_scatters(value, shape, sparse.scatters)) return std::nullopt;
-  // Where many rows are picked, a dense pass is as quick, and fuses with its neighbours.
-  constexpr int64_t kSparseness = 4;
-  int64_t picked = 0;
-  for (const Op* scatter : sparse.scatters) picked = symbols.sum(picked, symbols.count(scatter->inputs[0]->type.shape));
-  if (symbols.less(symbols.count(shape), symbols.product(picked, kSparseness))) return std::nullopt;
-  return sparse;
+  return picks_few(sparse.scatters, symbols) ? std::optional(std::move(sparse)) : std::nullopt;
 }
 
 Value* add_at(Emitter& emitter, Value* base, const Sparse& sparse, bool subtracts) {
@@ -121,19 +117,33 @@ Value* checked(Emitter& emitter, Value* result) {
   return emitter.emit(op.kind, {op.inputs[0], op.inputs[1], indices}, op.attributes);
 }
 
+// Lets later ops read what `replace` gives in place of an op's one result, unless that is null.
+template <typename Replace>
+bool replace_results(ir::Block& block, Emitter& emitter, const Replace& replace) {
+  bool changed = false;
+  ir::rewrite(block, [&](ir::Rewrite& step) {
+    emitter.source = step.op.source;
+    Value* other = step.op.outputs.size() == 1 ? replace(step.op) : nullptr;
+    if (other == nullptr || other == step.op.output()) return;
+    step.later[step.op.output()] = other;
+    changed = true;
+  });
+  return changed;
+}
+
 bool update_sparsely(ir::Graph& function, ir::Block& block) {
   bool changed = false;
+  for (const Op* op : block.ops) {
+    for (ir::Block* inner : op->blocks) changed |= update_sparsely(function, *inner);
+  }
+  // First, since a sum of scatters is no longer known to be sparse once it has become a kAddAt.
+  Emitter of_rows(function, &block);
+  PickedRows rows(of_rows);
+  changed |= replace_results(block, of_rows, [&](const Op& op) { return rows.visit(op); });
   Emitter emitter(function, &block);
-  ir::rewrite(block, [&](ir::Rewrite& step) {
-    const Op& op = step.op;
-    for (ir::Block* inner : op.blocks) changed |= update_sparsely(function, *inner);
-    if (op.outputs.size() != 1) return;
-    emitter.source = op.source;
+  changed |= replace_results(block, emitter, [&](const Op& op) {
     Value* update = as_update(emitter, op);
-    update = checked(emitter, update != nullptr ? update : op.output());
-    if (update == op.output()) return;
-    step.later[op.output()] = update;
-    changed = true;
+    return checked(emitter, update != nullptr ? update : op.output());
   });
   return changed;
 }

@@ -10,8 +10,8 @@ namespace refluent::passes {
 ir::Value* at_run_time_offset(Emitter& emitter, const ir::Op& op, const ir::Type& type);
 
 /// Turns `x + scatter_add(updates)`, and `x - rate * scatter_add(updates)` for a rate that is sure to be finite, into a
-/// kAddAt. It also checks the indices of an update to an argument beforehand, so that the update can wait for the
-/// commit.
+/// kAddAt, and applies passes/picked_rows.h. It also checks the indices of an update to an argument beforehand, so that
+/// the update can wait for the commit.
 bool sparse_updates(ir::Graph& function);
 
 /// Whether the indices of a kAddAt or a kSetAt are sure to be in range.

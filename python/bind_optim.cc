@@ -73,7 +73,7 @@ template <typename Adam>
 void bind_adam(nb::class_<Adam, optim::Optimizer> type, const char* kind, double default_decay) {
   const auto construct = [kind](Adam* self, nb::handle lr, std::pair<double, double> betas, double eps,
                                 double weight_decay, bool amsgrad, std::optional<double> clip_norm,
-                                const std::optional<std::string>& name) {
+                                const std::optional<std::string>& name, bool lazy) {
     const Call call(kind, {lr});
     new (self) Adam({call.get<Operand>(lr, "lr"),
                      {betas.first, betas.second},
@@ -81,11 +81,12 @@ void bind_adam(nb::class_<Adam, optim::Optimizer> type, const char* kind, double
                      weight_decay,
                      amsgrad,
                      clip_norm,
-                     name.value_or("")});
+                     name.value_or(""),
+                     lazy});
   };
   type.def("__init__", construct, "lr"_a = 1e-3, "betas"_a = std::pair(0.9, 0.999), "eps"_a = 1e-8,
            "weight_decay"_a = default_decay, "amsgrad"_a = false, nb::kw_only(), "clip_norm"_a = nb::none(),
-           "name"_a = nb::none());
+           "name"_a = nb::none(), "lazy"_a = false);
 }
 
 void bind_optimizers(const nb::module_& module) {

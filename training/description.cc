@@ -98,6 +98,7 @@ Description describe_steps(const std::string& program_checksum, const Dataset& d
       option("--weight-decay", objective.weight_decay),
       option("--clip-norm", objective.clip_norm),
       option("--autocast", objective.autocast),
+      flag("--lazy", objective.lazy),
       option("--only", objective.only),
       option("--warmup", schedule.warmup),
       option("--schedule",

@@ -82,7 +82,9 @@ void minimize(const Variable& loss, const ObjectiveOptions& options, bool varies
   BackwardOptions backward;
   if (!options.only.empty()) backward.parameters = choose_parameters(loss.program(), options.only);
   if (options.momentum && kind != "sgd") fail("--momentum is only for --optimizer sgd");
-  const optim::AdamOptions adam{.lr = lr, .weight_decay = options.weight_decay, .clip_norm = options.clip_norm};
+  if (options.lazy && kind == "sgd") fail("--lazy is only for --optimizer adam or adamw");
+  const optim::AdamOptions adam{
+      .lr = lr, .weight_decay = options.weight_decay, .clip_norm = options.clip_norm, .lazy = options.lazy};
   if (kind == "sgd") {
     optim::SGD({.lr = lr,
                 .momentum = options.momentum.value_or(0),
@@ -141,10 +143,11 @@ Objective make_objective(const Program& program, const Scope& scope, const Datas
   const std::optional<LossRequest> request = parse_loss(graph, options.loss);
   const bool trains = has_optimizer(graph);
   if (trains && (request || options.optimizer || options.lr || options.momentum || options.weight_decay ||
-                 options.clip_norm || varies_rate || !options.only.empty())) {
+                 options.clip_norm || options.lazy || varies_rate || !options.only.empty())) {
     fail(
         "the program has an optimizer of its own, so it takes no other loss, --optimizer, --lr, --momentum, "
-        "--weight-decay, --clip-norm, --warmup, --schedule or --only. If its rate is an input, set that with --feed "
+        "--weight-decay, --clip-norm, --lazy, --warmup, --schedule or --only. If its rate is an input, set that with "
+        "--feed "
         "NAME=VALUE.");
   }
   if (!trains && !options.loss) {

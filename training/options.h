@@ -21,6 +21,7 @@ struct ObjectiveOptions {
   std::vector<std::string> only;
   std::vector<std::string> fetches;
   std::optional<std::string> reduction;
+  bool lazy = false;
 };
 
 struct Schedule {

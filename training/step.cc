@@ -35,6 +35,16 @@ bool fails_on_one_row(const ir::Op& op) {
   return checks && std::all_of(shape.begin() + 2, shape.end(), [](int64_t size) { return size <= 1; });
 }
 
+// Zeros stand for what a lazy step keeps, so that the check costs only the rows that change.
+Variable changed_part(const Program& program, const ir::Parameter& parameter) {
+  using enum ir::OpKind;
+  const ir::Op* op = parameter.latest->op;
+  while (op != nullptr && (op->kind == kAssign || op->kind == kStopGradient)) op = op->inputs[0]->op;
+  if (op == nullptr || op->kind != kWhere || op->inputs[2] != parameter.initial)
+    return Access::variable(program, parameter.latest);
+  return where(Access::variable(program, op->inputs[0]), Access::variable(program, op->inputs[1]), 0);
+}
+
 // A program may keep an infinity of its own, such as the least loss before the first step, but may gain none.
 Variables new_state(const Program& program) {
   Variables state;
@@ -42,7 +52,8 @@ Variables new_state(const Program& program) {
     if (parameter.latest == parameter.initial || !is_float(parameter.latest->type.dtype)) continue;
     const Variable next = Access::variable(program, parameter.latest);
     const bool is_trained = parameter.trainable || parameter.optimizer_state;
-    state.push_back(is_trained ? next : where(isfinite(Access::variable(program, parameter.initial)), next, 0));
+    state.push_back(is_trained ? changed_part(program, parameter)
+                               : where(isfinite(Access::variable(program, parameter.initial)), next, 0));
   }
   return state;
 }

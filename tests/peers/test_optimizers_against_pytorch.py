@@ -73,6 +73,30 @@ def test_clipping_comes_before_weight_decay(kind, clip_norm):
     compare(kind, {"lr": 0.1, "weight_decay": 0.1}, clip_norm=clip_norm)
 
 
+@pytest.mark.parametrize("eps", [1e-8, 1e-2])
+def test_lazy_adam_is_sparse_adam_with_the_eps_of_adam(eps):
+    rng = np.random.default_rng(0)
+    initial = rng.standard_normal((300, 4))
+    with rf.Program() as program:
+        rows = rf.nn.embedding(
+            rf.data("ids", [None], "int64"), rf.parameter("table", initial.shape, "float64", initial), 3
+        )
+        rf.optim.Adam(lr=0.1, eps=eps, lazy=True).minimize(rf.sum(rf.sin(rf.cumulative_sum(rows, axis=0))))
+
+    table = torch.tensor(initial, requires_grad=True)
+    twin, scope, executor = torch.optim.SparseAdam([table], lr=0.1), rf.Scope(), rf.Executor()
+    for step in range(1, 9):
+        ids = rng.integers(0, 20, 10 + step)
+        executor.run(program, {"ids": ids}, scope=scope)
+        twin.param_groups[0]["eps"] = eps * (1 - 0.999**step) ** 0.5
+        twin.zero_grad()
+        torch.nn.functional.embedding(torch.tensor(ids), table, 3, sparse=True).cumsum(0).sin().sum().backward()
+        twin.step()
+    np.testing.assert_allclose(scope["table"], table.detach().numpy(), 1e-11, 1e-11)
+    for slot, state in twin.state[table].items():
+        np.testing.assert_allclose(scope[f"table@Adam.{slot}"], state, 1e-11, 1e-11)
+
+
 @pytest.mark.parametrize(
     ("rule", "options"),
     [

@@ -147,6 +147,21 @@ def test_only_trains_the_parameters_that_match_from_a_state():
     assert {name for name in before if not np.array_equal(before[name], after[name])} == {"head.weight", "head.bias"}
 
 
+@pytest.mark.parametrize("parts", [1, 2])
+def test_lazy_moves_only_the_rows_that_each_batch_uses(parts):
+    with rf.Program() as program:
+        rows = rf.nn.embedding(rf.data("ids", [-1], "int64"), rf.parameter("table", [50, 2], "float64", init=1.0))
+        rf.mean(rows, name="loss")
+    program.save("model.pb")
+    np.savez("train.npz", ids=[3, 3, 4, 9])
+    train(f"--loss loss --lazy --lr 0.5 --batch-size 2 --accumulate {parts} --no-shuffle --checkpoint state")
+    expected = np.ones(50)
+    expected[3] -= 0.5
+    expected[[4, 9]] -= 0.5 * (0.1 / 0.19) / (0.001 / 0.001999) ** 0.5
+    np.testing.assert_allclose(state("state")["table"][:, 0], expected, rtol=1e-6)
+    assert "--lazy is only for" in train("--loss loss --lazy --optimizer sgd", status=1).stderr
+
+
 def test_a_model_that_never_initialises_needs_its_weights():
     train(f"{CLASSES} --optimizer sgd --checkpoint weights")
     rf.Program.load("model.pb").clone(for_test=True).save("model.pb")
