@@ -48,9 +48,8 @@ void Fusion::add(const Op& op) {
     if (input->type.shape == shape && !whole_[input].group)
       join_sibling(std::exchange(whole_[input].last_reader, op.output()));
   }
-  if (!whole_.symbols.less(kSmallElements, whole_.symbols.count(shape))) {
-    join_sibling(std::exchange(last_small_[shape], op.output()));
-  }
+  // A group that filled up in the midst of an update would have to run before the commit, and so not in place.
+  if (!whole_[op.output()].is_last && is_small(shape)) join_sibling(std::exchange(last_small_[shape], op.output()));
   if (!whole_.fuses) close(group);
 }
 
@@ -66,7 +65,24 @@ void Fusion::finish(const Value* value) {
   if (const auto open = whole_[value].group) close(*open);
 }
 
+bool Fusion::is_small(const Shape& shape) const {
+  return !whole_.symbols.less(kSmallElements, whole_.symbols.count(shape));
+}
+
+void Fusion::join_small_updates() {
+  std::map<Shape, OpenGroups::iterator> latest;
+  for (auto next = open_.begin(); next != open_.end();) {
+    const auto group = next++;
+    const Shape& shape = group->domain->type.shape;
+    const auto is_last = [&](const Op* op) { return whole_[op->output()].is_last; };
+    if (!std::ranges::all_of(group->ops, is_last) || !is_small(shape)) continue;
+    OpenGroups::iterator& other = latest.try_emplace(shape, group).first->second;
+    other = other->ops.size() + group->ops.size() <= kMaxOps ? join(other, group) : group;
+  }
+}
+
 void Fusion::finish_all() {
+  join_small_updates();
   while (!open_.empty()) close(open_.begin());
 }
 

@@ -24,6 +24,7 @@ struct Scheduling {
 
   struct Note {
     bool is_known = false;  // A task of the kind kKnown gives it.
+    bool is_last = false;   // Only an update needs it, element for element, so it can wait for the commit.
     std::optional<OpenGroups::iterator> group;
     const ir::Value* last_reader = nullptr;  // For sharing a pass over memory.
   };
@@ -47,6 +48,8 @@ class Fusion {
 
  private:
   OpenGroups::iterator join(OpenGroups::iterator a, OpenGroups::iterator b);
+  bool is_small(const Shape& shape) const;
+  void join_small_updates();
   bool is_immediate(const ir::Value* value) const;
   void close(OpenGroups::iterator open);
 

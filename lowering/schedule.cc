@@ -1,6 +1,7 @@
 #include "lowering/schedule.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 
 #include "lowering/fusion.h"
@@ -113,12 +114,26 @@ class BlockScheduler {
   std::unordered_map<const Value*, std::vector<const Value*>> fused_readers_;
 };
 
+void note_last_values(Scheduling& whole, const passes::Fragment& fragment, const Overwrites& overwrites) {
+  for (const auto& [result, argument] : overwrites) whole[fragment.results[result]].is_last = true;
+  for (const Op* op : std::views::reverse(fragment.ops)) {
+    if (op->outputs.empty()) continue;
+    const Value* value = op->output();
+    const auto waits = [&](const Op* reader) {
+      if (reader == nullptr) return whole[value].is_last;
+      return whole[reader->output()].is_last && reader->output()->type.shape == value->type.shape;
+    };
+    whole[value].is_last = ir::is_elementwise(op->kind) && std::ranges::all_of(whole.uses.of(value), waits);
+  }
+}
+
 }  // namespace
 
 Schedule make_schedule(const passes::Fragment& fragment, const Overwrites& overwrites, bool fuses) {
   const size_t value_count = fragment.graph->values.size();
   Scheduling whole{
       {fragment.ops, fragment.results}, symbols_of(*fragment.graph), fuses, std::vector<Scheduling::Note>(value_count)};
+  note_last_values(whole, fragment, overwrites);
   Schedule schedule = BlockScheduler(whole, fragment.ops).finish_fragment(fragment.results);
   schedule.arguments = fragment.arguments;
   schedule.value_count = value_count;

@@ -56,13 +56,13 @@ def test_the_bias_corrections_are_computed_once_for_all_parameters(around):
     assert one == four > 0
 
 
-@pytest.mark.parametrize("size", [2000])
+@pytest.mark.parametrize("size", [200, 2000])
 def test_every_update_is_written_in_place(size):
     with rf.Program() as program:
         pairs = [(rf.parameter(f"w{i}", [size]), rf.data(f"g{i}", [size])) for i in range(20)]
         rf.optim.AdamW().apply_gradients(pairs)
     peak = rf.profile(program, {gradient: np.ones(size) for _, gradient in pairs}).peak_bytes
-    assert peak < (20 * 4 + 2) * size * 4  # A gradient, the weights and two moments for each.
+    assert peak < 20 * 4 * size * 4 + 3000  # A gradient, the weights and two moments for each, and some scalars.
 
 
 def test_parameters_that_miss_steps_keep_their_own_counts():
