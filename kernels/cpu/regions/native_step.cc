@@ -22,17 +22,14 @@ constexpr int64_t kFirstArray = 2;
 /// written only for those that occur.
 struct Passes {
   Passes(const NativeStep& step, const native::Target& target)
-      : lanes(std::ranges::max(step.lengths) == 1 ? 1 : step.lanes(target)),
-        vectors(step.instructions.size() <= 12 && target.vector_registers > 16 ? 4 : 2) {
-    for (const int64_t length : step.lengths) {
-      strides |= length >= vectors * lanes;
-      singles |= length % (vectors * lanes) >= lanes;
-      partial |= length % lanes != 0;
-    }
-  }
+      : lanes(step.length == 1 ? 1 : step.lanes(target)),
+        vectors(step.instructions.size() <= 12 && target.vector_registers > 16 ? 4 : 2),
+        strides(step.length >= int64_t{vectors} * lanes),
+        singles(step.length % (int64_t{vectors} * lanes) >= lanes),
+        partial(step.length % lanes != 0) {}
 
   int lanes, vectors;
-  bool strides = false, singles = false, partial = false;
+  bool strides, singles, partial;
 };
 
 class StepBuilder {

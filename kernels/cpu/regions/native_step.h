@@ -26,8 +26,8 @@ struct NativeStep {
   std::vector<Instruction> instructions;
   std::vector<std::pair<int, Array>> outputs;
   bool is_by_rows = false;  // If not, the tile is one long row.
-  /// Every length that a row can have.
-  std::vector<int64_t> lengths;
+  /// Code is written for the passes that a row of this length needs.
+  int64_t length = 1;
 };
 
 struct NativeCode {

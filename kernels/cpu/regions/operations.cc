@@ -9,7 +9,7 @@ using enum ir::OpKind;
 
 class Selector {
  public:
-  Selector(const Region& region, const Tiling& tiling, bool generates_code)
+  Selector(const Region& region, const TileLayout& layout, bool generates_code)
       : region_(region),
         generates_code_(generates_code),
         uses_(region.inputs.size() + region.instructions.size()),
@@ -21,11 +21,10 @@ class Selector {
     }
     for (const Region::Output& output : region.outputs) ++uses_[output.value];
 
-    const bool repeats = tiling.tiles() > 1;
     for (size_t i = 0; i < region.inputs.size(); ++i) {
-      operations_.push_back({region.inputs[i].dtype, form_of(tiling.pitch(i)), repeats && tiling.is_fixed(i)});
+      operations_.push_back({region.inputs[i].dtype, form_of(layout.arrays[i].pitch), layout.arrays[i].is_fixed});
     }
-    for (const Region::Instruction& instruction : region.instructions) add(instruction, repeats);
+    for (const Region::Instruction& instruction : region.instructions) add(instruction, layout.repeats);
   }
 
   std::vector<Operation> finish() {
@@ -106,8 +105,8 @@ class Selector {
 
 }  // namespace
 
-std::vector<Operation> select_operations(const Region& region, const Tiling& tiling, bool generates_code) {
-  return Selector(region, tiling, generates_code).finish();
+std::vector<Operation> select_operations(const Region& region, const TileLayout& layout, bool generates_code) {
+  return Selector(region, layout, generates_code).finish();
 }
 
 }  // namespace refluent::kernels::cpu

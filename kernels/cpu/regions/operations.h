@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cpu/regions/tiling.h"
+#include "kernels/cpu/regions/tile_layout.h"
 
 namespace refluent::kernels::cpu {
 
@@ -17,7 +17,7 @@ struct Operation {
 };
 
 /// Chooses the code for each value of a region, joining instructions that one step can do together.
-std::vector<Operation> select_operations(const Region& region, const Tiling& tiling, bool generates_code);
+std::vector<Operation> select_operations(const Region& region, const TileLayout& layout, bool generates_code);
 
 inline Form form_of(Pitch pitch) {
   return static_cast<Form>((pitch.row != 0 ? kPerRow : kUniform) | (pitch.column != 0 ? kPerColumn : kUniform));

@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/compile.h"
 #include "kernels/cpu/offsets.h"
-#include "kernels/cpu/regions/tile_program.h"
+#include "kernels/cpu/regions/programs.h"
 
 namespace refluent::kernels::cpu {
 namespace {
@@ -21,29 +21,6 @@ void run_steps(const std::vector<TileStep>& steps, const Tile& tile) {
   for (const TileStep& step : steps) step.run(step, tile);
 }
 
-/// A region's program, and another for runs whose arrays overlap in a way that the first does not allow.
-class Programs {
- public:
-  Programs(const Region& region, const Tiling& tiling, const native::Target& target) {
-    const std::vector<Operation> operations = select_operations(region, tiling, target.vector_bytes > 0);
-    eager_ = lower(region, tiling, operations, target, false);
-    if (!eager_.hazards.empty()) careful_ = lower(region, tiling, operations, target, true);
-  }
-
-  const TileProgram& choose(std::byte* const* pointers) const {
-    for (const auto& [input, output] : eager_.hazards) {
-      if (pointers[input] == pointers[output]) return careful_;
-    }
-    return eager_;
-  }
-
-  int64_t register_bytes() const { return std::max(eager_.register_bytes, careful_.register_bytes); }
-  double cycles() const { return eager_.cycles; }
-
- private:
-  TileProgram eager_, careful_;
-};
-
 /// A region that is a single tile, as most in a loop's step are.
 Compiled compile_one_tile(const Region& region, const Tiling& tiling, const native::Target& target) {
   static constexpr std::array<int64_t, kMaxAxes> kFirst{};
@@ -53,7 +30,8 @@ Compiled compile_one_tile(const Region& region, const Tiling& tiling, const nati
   const auto scratch_bytes = static_cast<size_t>(programs.register_bytes());
   const size_t given = region.inputs.size() + region.outputs.size() + (scratch_bytes > 0 ? 1 : 0);
   std::vector<std::byte*> bases(region.inputs.size() + region.outputs.size() + 2);
-  auto run = [programs = std::move(programs), tile, bases, given](std::byte* const* pointers) mutable {
+  auto run = [programs = std::move(programs), tile, bases = std::move(bases),
+              given](std::byte* const* pointers) mutable {
     const TileProgram& program = programs.choose(pointers);
     // One by one: a wide copy would wait for the caller's narrow stores to reach the cache.
     std::byte* volatile* const copies = bases.data();
@@ -88,6 +66,7 @@ class TiledKernel final : public Kernel {
         programs_(region, tiling_, target),
         tiles_(tiling_.tiles()) {
     std::vector<int64_t> widths;
+    widths.reserve(arrays_);
     for (const Layout& input : region.inputs) widths.push_back(static_cast<int64_t>(size_of(input.dtype)));
     for (const auto& output : region.outputs) widths.push_back(static_cast<int64_t>(size_of(output.layout.dtype)));
     double cycles = programs_.cycles();
@@ -104,6 +83,8 @@ class TiledKernel final : public Kernel {
       tasks_ = std::clamp<int64_t>(elements / totals.count / 4, 1, tasks_);
       totals_bytes_ = totals.offset + round_up(totals.count * widths[totals.array], kLineBytes);
     }
+    counts_.reserve(tiling_.axes.size());
+    steps_.reserve(tiling_.axes.size() * arrays_);
     for (const Tiling::Axis& axis : tiling_.axes) {
       counts_.push_back(axis.tiles());
       for (size_t array = 0; array < arrays_; ++array)

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "kernels/cpu/regions/native_step.h"
-#include "kernels/cpu/regions/pieces.h"
 
 namespace refluent::kernels::cpu {
 namespace {
@@ -34,17 +33,16 @@ Pitch in_form(Pitch pitch, Form form) { return form == kPerRow ? Pitch{0, pitch.
 
 class Lowering {
  public:
-  Lowering(const Region& region, const Tiling& tiling, const std::vector<Operation>& operations,
-           const native::Target& target, bool stores_last)
+  Lowering(const Region& region, const TileLayout& layout, const native::Target& target, bool stores_last)
       : region_(region),
-        tiling_(tiling),
-        operations_(operations),
+        layout_(layout),
+        operations_(select_operations(region, layout, target.vector_bytes > 0)),
         target_(target),
         stores_last_(stores_last),
         inputs_(static_cast<int>(region.inputs.size())),
         arrays_(inputs_ + static_cast<int>(region.outputs.size())),
-        homes_(operations.size()),
-        outputs_of_(operations.size()) {}
+        homes_(operations_.size()),
+        outputs_of_(operations_.size()) {}
 
   TileProgram run() {
     for (int array = inputs_; array < arrays_; ++array) outputs_of_[output(array).value].push_back(array);
@@ -61,7 +59,7 @@ class Lowering {
       for (const int value : values) write(value);
       next += std::ssize(values);
     }
-    for (const auto& [place, array] : late_stores_) store(place, array, tiling_.full_form());
+    for (const auto& [place, array] : late_stores_) store(place, array, layout_.full_form());
     assemble();
     return std::move(program_);
   }
@@ -79,6 +77,7 @@ class Lowering {
   struct Pending {
     TileStep step;
     std::vector<int> results, operands;
+    int joined = -1;  // The input whose pieces it joins.
   };
 
   /// For machine code, those that one step can compute are together. No form comes before one that is part of it.
@@ -100,9 +99,9 @@ class Lowering {
       if (output(array).reduction != ir::OpKind::kIdentity) {
         reduce(value, array);
       } else if (stores_last_) {
-        late_stores_.emplace_back(value < inputs_ ? gather(homes_[value], tiling_.full_form()) : homes_[value], array);
+        late_stores_.emplace_back(value < inputs_ ? gather(homes_[value], layout_.full_form()) : homes_[value], array);
       } else {
-        store(homes_[value], array, tiling_.full_form());
+        store(homes_[value], array, layout_.full_form());
       }
     }
   }
@@ -116,16 +115,12 @@ class Lowering {
   }
 
   int add_array(int array, size_t width, bool is_fixed = false) {
-    return add({{.base = array}, width, tiling_.pitch(array), is_fixed});
+    return add({{.base = array}, width, layout_.arrays[array].pitch, is_fixed});
   }
 
   int add_register(size_t width, Form form, bool is_fixed) {
-    const int64_t bytes = round_up(element_count(form) * static_cast<int64_t>(width), kLineBytes);
+    const int64_t bytes = round_up(layout_.room(form) * static_cast<int64_t>(width), kLineBytes);
     return add({{.base = registers()}, width, register_pitch(form), is_fixed, bytes});
-  }
-
-  int64_t element_count(Form form) const {
-    return ((form & kPerRow) != 0 ? tiling_.rows().tile : 1) * ((form & kPerColumn) != 0 ? tiling_.columns().tile : 1);
   }
 
   void emit(const TileStep& step, const std::vector<int>& results, std::vector<int> operands, double cycles) {
@@ -133,14 +128,13 @@ class Lowering {
     pending_.push_back({step, results, std::move(operands)});
     if (places_[results[0]].is_fixed) return;
     program_.cycles +=
-        (12 + (cycles * static_cast<double>(element_count(step.form)))) / static_cast<double>(element_count(kFull));
+        (12 + (cycles * static_cast<double>(layout_.room(step.form)))) / static_cast<double>(layout_.room(kFull));
   }
 
   /// True if the elements that a form has lie one after the other.
-  bool is_dense(Pitch pitch, Form form) const {
+  static bool is_dense(Pitch pitch, Form form) {
     if (form != kFull) return form == kUniform || in_form(pitch, form).column == 1;
-    const bool rows_touch = pitch.row == tiling_.columns().size && tiling_.columns().tiles() == 1;
-    return pitch.column == 1 && (pitch.row == Pitch::kDense || rows_touch);
+    return pitch.column == 1 && pitch.row == Pitch::kDense;
   }
 
   void place_constants() {
@@ -170,7 +164,7 @@ class Lowering {
   /// Copies into a new register.
   int gather(int from, Form form) {
     // A tile at the edge is narrower, which moves every row of a register but the first.
-    const bool shifts = form == kFull && form_of(places_[from].pitch) != kUniform && tiling_.columns().tiles() > 1;
+    const bool shifts = form == kFull && form_of(places_[from].pitch) != kUniform && layout_.splits_rows;
     const int to = add_register(places_[from].width, form, places_[from].is_fixed && !shifts);
     copy(from, to, form);
     return to;
@@ -193,9 +187,9 @@ class Lowering {
 
   /// An output that a step can write as it would a register.
   bool is_direct(int array, Form form, bool by_rows = false) const {
-    const Pitch pitch = tiling_.pitch(array);
+    const Pitch pitch = layout_.arrays[array].pitch;
     return !stores_last_ && form == form_of(pitch) && (by_rows ? pitch.column == 1 : is_dense(pitch, form)) &&
-           !tiling_.is_shared(array);
+           !layout_.arrays[array].is_shared;
   }
 
   /// Where a step should put a value: in one of its outputs, if it can.
@@ -221,26 +215,12 @@ class Lowering {
       for (const int array : outputs_of_[value]) spared += is_direct(array, kFull, true) && !is_direct(array, kFull);
     }
     const int64_t lanes = step.lanes(target_);
-    const int64_t columns = tiling_.columns().tile;
+    const int64_t columns = layout_.columns;
+    const int64_t length = layout_.lengths[kPerColumn];
     int64_t work = 0;
     for (const auto& instruction : step.instructions) work += has(instruction.kind, ir::Trait::kCostly) ? 20 : 1;
-    return 4 * spared * std::max(columns, lanes) > work * (round_up(columns, lanes) - columns);
-  }
-
-  /// Every length that a step's rows can have, in a whole tile or in one at an edge.
-  std::vector<int64_t> row_lengths(Form form, bool by_rows) const {
-    const auto extents = [](const Tiling::Axis& axis) {
-      return std::array{axis.tile, ((axis.size - 1) % axis.tile) + 1};
-    };
-    std::vector<int64_t> lengths;
-    for (const int64_t rows : extents(tiling_.rows())) {
-      for (const int64_t columns : extents(tiling_.columns())) {
-        Tile tile;
-        tile.resize(rows, columns);
-        lengths.push_back(by_rows ? columns : tile.extents[form].count);
-      }
-    }
-    return lengths;
+    return 4 * spared * std::max(columns, lanes) >
+           work * (columns == length ? round_up(columns, lanes) - columns : length % lanes / 2);
   }
 
   /// As one step of machine code. The values all have one form, and `later` are those that are yet to be computed.
@@ -267,7 +247,7 @@ class Lowering {
 
     const Form form = operations_[values[0]].form;
     step.is_by_rows = form == kFull && suits_rows(step, inputs, results);
-    step.lengths = row_lengths(form, step.is_by_rows);
+    step.length = layout_.lengths.at(step.is_by_rows ? kPerColumn : form);
     TileStep made{.run = native_step(step.is_by_rows), .form = form};
     const auto describe = [&](int place, DType dtype) {
       const Pitch pitch = in_form(places_[place].pitch, form);
@@ -294,11 +274,11 @@ class Lowering {
   void define(int value) {
     const Operation& operation = operations_[value];
     const size_t width = size_of(operation.dtype);
-    if (std::ranges::count(region_.pieces, value, &Region::Piece::input) > 0) {
-      const Form form = tiling_.full_form();
+    if (value < inputs_ && layout_.arrays[value].is_in_pieces) {
+      const Form form = layout_.full_form();
       homes_[value] = add({{.base = value}, width, register_pitch(form)});
-      emit(join_pieces(region_, tiling_, value), {add_register(width, form, false)}, {},
-           0.03 * static_cast<double>(width));
+      emit({}, {add_register(width, form, false)}, {}, 0.03 * static_cast<double>(width));
+      pending_.back().joined = value;
     } else if (value < inputs_) {
       homes_[value] = add_array(value, width, operation.is_fixed);
     }
@@ -325,17 +305,17 @@ class Lowering {
 
   void reduce(int value, int array) {
     const Reducer parts = reducer(output(array).reduction, operations_[value].dtype);
-    const Form kept = form_of(tiling_.pitch(array));
+    const Form kept = form_of(layout_.arrays[array].pitch);
     const size_t width = size_of(operations_[value].dtype);
-    int partial = operand(value, tiling_.full_form(), false);
-    if (kept != tiling_.full_form()) {
+    int partial = operand(value, layout_.full_form(), false);
+    if (kept != layout_.full_form()) {
       const int whole = partial;
       partial = is_direct(array, kept) ? add_array(array, width) : add_register(width, kept, false);
       const TileStep::Function along_one = kept == kPerRow ? parts.each_row : parts.each_column;
       emit({.run = kept == kUniform ? parts.whole_tile : along_one}, {partial}, {whole}, 0.15);
     }
-    if (!tiling_.is_shared(array)) return store(partial, array, kept);
-    emit({.run = parts.accumulate, .form = kept, .to = in_form(tiling_.pitch(array), kept)},
+    if (!layout_.arrays[array].is_shared) return store(partial, array, kept);
+    emit({.run = parts.accumulate, .form = kept, .to = in_form(layout_.arrays[array].pitch, kept)},
          {add_array(array, parts.total_bytes)}, {partial}, 0.4);
   }
 
@@ -354,7 +334,8 @@ class Lowering {
       if (pending.step.code) program_.register_bytes = std::max(program_.register_bytes, frame_bytes(pending.step));
     }
     for (size_t position = 0; position < pending_.size(); ++position) {
-      auto& [step, results, operands] = pending_[position];
+      auto& [step, results, operands, joined] = pending_[position];
+      if (joined >= 0) program_.joins.emplace_back(program_.steps.size(), joined);
       for (size_t i = 0; i < operands.size(); ++i) {
         Place& place = places_[operands[i]];
         (step.code ? step.arrays[i].operand : step.operands.at(i)) = place.operand;
@@ -381,17 +362,14 @@ class Lowering {
     }
     for (int input = 0; input < inputs_; ++input) {
       for (int array = inputs_; array < arrays_; ++array) {
-        if (first_write[array] < last_read[input] &&
-            same_addressing(region_.shape, region_.inputs[input].strides, output(array).layout.strides)) {
-          program_.hazards.emplace_back(input, array);
-        }
+        if (first_write[array] < last_read[input]) program_.hazards.emplace_back(input, array);
       }
     }
   }
 
   const Region& region_;
-  const Tiling& tiling_;
-  const std::vector<Operation>& operations_;
+  const TileLayout& layout_;
+  const std::vector<Operation> operations_;
   const native::Target& target_;
   const bool stores_last_;
   const int inputs_, arrays_;
@@ -406,9 +384,8 @@ class Lowering {
 
 }  // namespace
 
-TileProgram lower(const Region& region, const Tiling& tiling, const std::vector<Operation>& operations,
-                  const native::Target& target, bool stores_last) {
-  return Lowering(region, tiling, operations, target, stores_last).run();
+TileProgram lower(const Region& region, const TileLayout& layout, const native::Target& target, bool stores_last) {
+  return Lowering(region, layout, target, stores_last).run();
 }
 
 }  // namespace refluent::kernels::cpu

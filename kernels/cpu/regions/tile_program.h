@@ -14,15 +14,16 @@ struct TileProgram {
   std::vector<TileStep> steps;
   int64_t register_bytes = 0;
   Array constants;
-  /// The inputs and outputs that must not be the same memory, because the write comes before the last read.
+  /// The inputs and outputs that must not be the same elements, because the write comes before the last read.
   std::vector<std::pair<int, int>> hazards;
   /// A rough cost, in processor cycles for each element.
   double cycles = 0;
+  /// The steps that are to join the pieces of an input, each with that input.
+  std::vector<std::pair<size_t, int>> joins;
 };
 
 /// With `stores_last`, nothing is stored until everything has been read, so the program has no hazards.
-/// `tiling` gives the strides of the totals for each output that has them.
-TileProgram lower(const Region& region, const Tiling& tiling, const std::vector<Operation>& operations,
-                  const native::Target& target, bool stores_last);
+/// Of the region it reads no size or stride, so its pitches may be placeholders, and its joins are left empty.
+TileProgram lower(const Region& region, const TileLayout& layout, const native::Target& target, bool stores_last);
 
 }  // namespace refluent::kernels::cpu

@@ -50,18 +50,21 @@ bool continues(const Axis& outer, const Axis& inner) {
 
 std::vector<Axis> ordered_axes(const Region& region, const std::vector<bool>& whole) {
   std::vector<Axis> axes;
+  axes.reserve(region.shape.size());
   for (size_t i = 0; i < region.shape.size(); ++i) {
     if (region.shape[i] == 1) continue;
     Axis axis{.size = region.shape[i]};
+    axis.strides.reserve(whole.size());
     for (const Layout& input : region.inputs) axis.strides.push_back(input.strides[i]);
     for (const Region::Output& output : region.outputs) axis.strides.push_back(output.layout.strides[i]);
     for (const Region::Piece& piece : region.pieces)
       axis.pieces.push_back({piece.start[i], piece.layout.shape[i], piece.layout.strides[i]});
     // Votes need not be transitive, so this is no job for std::sort.
     const auto inner = [&](const Axis& other) { return is_inside(other, axis, region.inputs.size(), whole); };
-    axes.insert(std::ranges::find_if(axes, inner), axis);
+    axes.insert(std::ranges::find_if(axes, inner), std::move(axis));
   }
   std::vector<Axis> merged;
+  merged.reserve(std::max<size_t>(axes.size(), 2));
   for (Axis& axis : axes) {
     if (!merged.empty() && continues(merged.back(), axis)) {
       for (size_t i = 0; i < axis.pieces.size(); ++i) {
@@ -141,10 +144,6 @@ int64_t Tiling::tiles() const {
 
 Pitch Tiling::pitch(size_t array) const {
   return {rows().tile > 1 ? rows().strides[array] : 0, columns().tile > 1 ? columns().strides[array] : 0};
-}
-
-Form Tiling::full_form() const {
-  return static_cast<Form>((rows().tile > 1 ? kPerRow : kUniform) | (columns().tile > 1 ? kPerColumn : kUniform));
 }
 
 bool Tiling::is_fixed(size_t array) const {

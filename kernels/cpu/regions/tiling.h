@@ -30,8 +30,6 @@ struct Tiling {
 
   /// How an array lies within a tile. The pitch along an axis of one element is zero.
   Pitch pitch(size_t array) const;
-  /// The form of a value that varies along both axes.
-  Form full_form() const;
   /// True if every tile has the same part of an array.
   bool is_fixed(size_t array) const;
   /// True if some tiles, though not always all, have the same part of an array.
