@@ -12,6 +12,7 @@ constexpr size_t kMostHostBytes = size_t{64} << 20U;
 // Freeing a device's memory waits for all of its work, so this share of it may be kept.
 constexpr size_t kSharesOfDevice = 4;
 constexpr size_t kMostArrays = 4096;
+constexpr size_t kLeastBytesWithSlack = 1024;
 
 // By size and then address: a run that repeats is given the addresses that it had, and so can replay its recordings.
 using Spares = std::map<std::pair<size_t, std::byte*>, Array>;
@@ -72,9 +73,13 @@ Array ArrayPool::take(DType dtype, Shape shape) {
   {
     const std::scoped_lock lock(shelf_->mutex);
     Spares& spares = shelf_->spares;
-    if (const auto fit = spares.lower_bound({size, nullptr}); fit != spares.end() && fit->first.first == size) {
+    // Where sizes change from run to run, a spare serves smaller ones too, and goes once it is outgrown.
+    const size_t slack = memory_ == nullptr && size >= kLeastBytesWithSlack ? 2 : 1;
+    if (const auto fit = spares.lower_bound({size, nullptr}); fit != spares.end() && fit->first.first <= slack * size) {
+      shelf_->bytes -= fit->first.first;
       loan->node = spares.extract(fit);
-      shelf_->bytes -= size;
+    } else if (fit != spares.begin() && slack * std::prev(fit)->first.first >= size) {
+      shelf_->bytes -= spares.extract(std::prev(fit)).key().first;
     } else if (spares.size() > kMostArrays || shelf_->bytes + size > shelf_->most_bytes) {
       // What is kept is not what is asked for any more.
       shelf_->clear();

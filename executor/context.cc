@@ -9,21 +9,6 @@
 #include "passes/pipeline.h"
 
 namespace refluent::execution {
-namespace {
-
-// The system clears a page when it is first touched. Left to the kernels, which fill a stack row by row, all threads
-// would wait for each huge page together. Here each clears pages of its own.
-void touch_pages(const Array& array, int threads) {
-  constexpr int64_t kPageBytes = 4096;
-  constexpr int64_t kTaskBytes = int64_t{4} << 20U;
-  const auto bytes = static_cast<int64_t>(array.byte_size());
-  if (threads == 1 || bytes < 2 * kTaskBytes) return;
-  kernels::cpu::ThreadPool(threads).run_parts(bytes, bytes / kTaskBytes, [&](int64_t begin, int64_t end, int64_t) {
-    for (int64_t at = begin; at < end; at += kPageBytes) array.bytes()[at] = {};
-  });
-}
-
-}  // namespace
 
 void Context::configure(const ExecutorOptions& chosen) {
   if (chosen.threads < 0) ir::fail("an executor cannot have {} threads", chosen.threads);
@@ -36,7 +21,7 @@ void Context::configure(const ExecutorOptions& chosen) {
   }
   if (chosen.device == "reference") return;
   if (chosen.device == "cpu") {
-    threads = chosen.threads > 0 ? chosen.threads : ir::processor_limit(kernels::cpu::available_processors());
+    const int threads = chosen.threads > 0 ? chosen.threads : ir::processor_limit(kernels::cpu::available_processors());
     device = kernels::make_cpu_device(threads, !disabled_passes.contains("native"));
   } else if (chosen.device == "cuda") {
     device = kernels::make_cuda_device(chosen.allow_tf32);
@@ -54,7 +39,7 @@ void Context::require_arena(size_t bytes) {
   if (arena.valid() && arena.byte_size() >= bytes) return;
   arena = {};
   arena = pool.allocate(DType::kBool, {static_cast<int64_t>(bytes)});
-  touch_pages(arena, threads);
+  if (stream == nullptr) kernels::touch_pages(*device, arena);
 }
 
 void Context::count_run() {

@@ -16,7 +16,6 @@ using Arrays = std::vector<Array>;
 struct Context {
   std::unique_ptr<kernels::Device> device;  // Null for the reference interpreter.
   kernels::Stream* stream = nullptr;        // Null unless the device has memory of its own.
-  int threads = 1;                          // Of the CPU device.
   std::unique_ptr<KernelCache> compiled;
   std::set<std::string> disabled_passes;
   /// No plan runs inside another, so one arena, as large as the largest needs, serves them all.

@@ -37,10 +37,26 @@ GenericPlan::GenericPlan(Context& context, const passes::Fragment& fragment, std
   places_ = symbols_->places_in(*function_);
 }
 
-std::optional<Plan> GenericPlan::bind(Context& context, const ir::Symbols::Binding& numbers) {
+std::optional<Plan> GenericPlan::bind(Context& context, std::span<const int64_t> inputs,
+                                      const ir::Symbols::Binding& numbers) {
+  constexpr size_t kMostBlueprints = 16;
   if (!function_) return std::nullopt;
-  numbers.write(places_);
-  return lower(*context.compiled, schedule_);
+  try {
+    for (auto blueprint = blueprints_.begin(); blueprint != blueprints_.end(); ++blueprint) {
+      std::optional<Plan> plan = blueprint->bind(*context.compiled, inputs);
+      if (!plan) continue;
+      blueprints_.splice(blueprints_.begin(), blueprints_, blueprint);
+      return plan;
+    }
+    std::list<Blueprint> made;
+    lower(*context.compiled, schedule_, made.emplace_back(*symbols_, places_, numbers));
+    if (blueprints_.size() == kMostBlueprints) blueprints_.pop_back();
+    blueprints_.splice(blueprints_.begin(), made);
+    return blueprints_.front().bind(*context.compiled, inputs);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::kMemory) throw;
+    return std::nullopt;  // As when optimising fails.
+  }
 }
 
 }  // namespace refluent::execution

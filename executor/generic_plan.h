@@ -1,5 +1,7 @@
 #pragma once
 
+#include <list>
+
 #include "executor/context.h"
 #include "graph/symbols.h"
 #include "lowering/lower.h"
@@ -9,8 +11,8 @@ namespace refluent::execution {
 /// The overwrites of a fragment, for a function that has the same arguments and results.
 Overwrites overwrites_in(const ir::Graph& function, const passes::Fragment& fragment, const Overwrites& overwrites);
 
-/// A fragment that has been optimised, fused and scheduled with symbols for its open sizes. A plan for any sizes that
-/// pass its guards then only needs strides, kernels and an arena.
+/// A fragment that has been optimised, fused and scheduled with symbols for its open sizes. It is lowered with them
+/// too, to one of a few blueprints, so a plan for new sizes only needs kernels and an arena.
 ///
 /// The sizes that it was made with have no other say in that plan, so a result never depends on what ran before.
 class GenericPlan {
@@ -22,13 +24,14 @@ class GenericPlan {
   std::optional<ir::Symbols::Binding> match(std::span<const int64_t> inputs) const { return symbols_->bind(inputs); }
   /// Nothing, if the fragment needs its sizes as numbers: because one is wrong, or depends on the data, or is computed
   /// in a way that symbols cannot follow.
-  std::optional<Plan> bind(Context& context, const ir::Symbols::Binding& numbers);
+  std::optional<Plan> bind(Context& context, std::span<const int64_t> inputs, const ir::Symbols::Binding& numbers);
 
  private:
   std::shared_ptr<ir::Symbols> symbols_;
   passes::Function function_;
   Schedule schedule_;
   ir::Symbols::Places places_;
+  std::list<Blueprint> blueprints_;  // The last that served comes first.
 };
 
 }  // namespace refluent::execution

@@ -153,11 +153,11 @@ std::optional<Plan> Runner::bind_generic(std::vector<passes::Fact> facts) {
     const std::optional<ir::Symbols::Binding> numbers = generic->match(inputs);
     if (!numbers) continue;
     generics.splice(generics.begin(), generics, generic);
-    return generic->bind(context_, *numbers);
+    return generic->bind(context_, inputs, *numbers);
   }
   if (generics.size() == kGenericsForPattern) generics.pop_back();
   GenericPlan& generic = generics.emplace_front(context_, fragment_, facts, symbols, overwrites_);
-  return generic.bind(context_, generic.match(inputs).value());
+  return generic.bind(context_, inputs, generic.match(inputs).value());
 }
 
 std::unique_ptr<Runner::Stage> Runner::compile(const Arrays& arguments) {

@@ -1,9 +1,8 @@
 #include "lowering/arena.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
-#include <set>
+#include <queue>
 
 #include "graph/messages.h"
 
@@ -23,20 +22,19 @@ size_t padded(size_t bytes) {
   return bytes % kPage == 0 ? bytes + kCacheLine : bytes;
 }
 
-// Best fit, with neighbouring gaps merged.
+// Best fit, with neighbouring gaps merged. There are few at any time, so sorted lists are quicker than trees.
 class Gaps {
  public:
   size_t take(size_t bytes) {
-    if (const auto fit = by_size_.lower_bound({bytes, 0}); fit != by_size_.end()) {
+    if (const auto fit = std::ranges::lower_bound(by_size_, Pair(bytes, 0)); fit != by_size_.end()) {
       const auto [size, offset] = *fit;
-      remove(offset);
+      remove(at_or_after(offset));
       if (size > bytes) add(offset + bytes, size - bytes);
       return offset;
     }
     size_t offset = end_;
-    if (!by_offset_.empty() && by_offset_.rbegin()->first + by_offset_.rbegin()->second == end_) {
-      offset = by_offset_.rbegin()->first;
-      remove(offset);
+    if (!by_offset_.empty() && by_offset_.back().first + by_offset_.back().second == end_) {
+      offset -= remove(by_offset_.end() - 1);
     }
     end_ = offset + bytes;
     if (end_ > kMaxArenaBytes) ir::fail("out of memory: the run needs more than {} bytes", kMaxArenaBytes);
@@ -44,12 +42,12 @@ class Gaps {
   }
 
   void give_back(size_t offset, size_t bytes) {
-    if (by_offset_.contains(offset + bytes)) bytes += remove(offset + bytes);
-    if (auto before = by_offset_.lower_bound(offset); before != by_offset_.begin()) {
-      if (--before; before->first + before->second == offset) {
-        offset = before->first;
-        bytes += remove(offset);
-      }
+    const ptrdiff_t place = at_or_after(offset) - by_offset_.begin();
+    if (place < std::ssize(by_offset_) && by_offset_[place].first == offset + bytes)
+      bytes += remove(by_offset_.begin() + place);
+    if (place > 0 && by_offset_[place - 1].first + by_offset_[place - 1].second == offset) {
+      offset = by_offset_[place - 1].first;
+      bytes += remove(by_offset_.begin() + place - 1);
     }
     add(offset, bytes);
   }
@@ -57,19 +55,25 @@ class Gaps {
   size_t end() const { return end_; }
 
  private:
+  using Pair = std::pair<size_t, size_t>;
+  using Place = std::vector<Pair>::iterator;
+
+  Place at_or_after(size_t offset) { return std::ranges::lower_bound(by_offset_, offset, {}, &Pair::first); }
+
   void add(size_t offset, size_t bytes) {
-    by_offset_[offset] = bytes;
-    by_size_.emplace(bytes, offset);
+    by_offset_.emplace(at_or_after(offset), offset, bytes);
+    by_size_.emplace(std::ranges::lower_bound(by_size_, Pair(bytes, offset)), bytes, offset);
   }
 
-  size_t remove(size_t offset) {
-    const size_t bytes = by_offset_.extract(offset).mapped();
-    by_size_.erase({bytes, offset});
+  size_t remove(Place gap) {
+    const auto [offset, bytes] = *gap;
+    by_offset_.erase(gap);
+    by_size_.erase(std::ranges::lower_bound(by_size_, Pair(bytes, offset)));
     return bytes;
   }
 
-  std::map<size_t, size_t> by_offset_;
-  std::set<std::pair<size_t, size_t>> by_size_;
+  std::vector<Pair> by_offset_;  // Offsets with sizes.
+  std::vector<Pair> by_size_;    // Sizes with offsets.
   size_t end_ = 0;
 };
 
@@ -77,10 +81,11 @@ class Gaps {
 void add_in_turn(std::span<const Lifetime> buffers, std::span<size_t> order, ArenaLayout& layout) {
   std::ranges::sort(order, {}, [&](size_t i) { return std::pair(buffers[i].first, i); });
   Gaps gaps;
-  std::multimap<int, size_t> alive;
+  using End = std::pair<int, size_t>;  // A step, and a buffer.
+  std::priority_queue<End, std::vector<End>, std::greater<>> alive;
   for (const size_t i : order) {
-    for (; !alive.empty() && alive.begin()->first < buffers[i].first; alive.erase(alive.begin())) {
-      const size_t ended = alive.begin()->second;
+    for (; !alive.empty() && alive.top().first < buffers[i].first; alive.pop()) {
+      const size_t ended = alive.top().second;
       gaps.give_back(layout.offsets[ended] - layout.bytes, padded(buffers[ended].bytes));
     }
     layout.offsets[i] = layout.bytes + gaps.take(padded(buffers[i].bytes));

@@ -31,24 +31,26 @@ void KernelCache::Key::add(const ir::Attributes& attributes) {
   }
 }
 
+void KernelCache::Key::add(const kernels::Request& request) {
+  // The key of a region begins with a rank, which is never negative.
+  add(-1 - static_cast<int64_t>(request.kind));
+  add(request.attributes);
+  for (const kernels::Layout& input : request.inputs) add(input);
+  for (const kernels::Layout& output : request.outputs) add(output);
+  for (const bool invariant : request.invariant) add(int64_t{invariant});
+}
+
+bool KernelCache::is_for_one_call(const kernels::Request& request) const {
+  return device_.stream() != nullptr && has(request.kind, ir::Trait::kCanFail);
+}
+
 KernelCache::Shared KernelCache::compile(const kernels::Request& request) {
-  // On a stream, a kernel that fails must name its own call.
-  if (device_.stream() != nullptr && has(request.kind, ir::Trait::kCanFail)) {
-    return std::make_shared<const kernels::Compiled>(device_.compile(request));
-  }
-  const auto describe = [&](Key& key) {
-    // The key of a region begins with a rank, which is never negative.
-    key.add(-1 - static_cast<int64_t>(request.kind));
-    key.add(request.attributes);
-    for (const kernels::Layout& input : request.inputs) key.add(input);
-    for (const kernels::Layout& output : request.outputs) key.add(output);
-    for (const bool invariant : request.invariant) key.add(int64_t{invariant});
-  };
-  return find_or_make(describe, [&] { return device_.compile(request); });
+  if (is_for_one_call(request)) return std::make_shared<const kernels::Compiled>(device_.compile(request));
+  return find_or_make([&](Key& key) { key.add(request); }, [&] { return device_.compile(request); });
 }
 
 KernelCache::Shared KernelCache::find() const {
-  const auto found = kernels_.find(key_.bytes_);
+  const auto found = kernels_.find(key_.bytes());
   return found == kernels_.end() ? nullptr : found->second.lock();
 }
 

@@ -26,9 +26,12 @@ class KernelCache {
     void add(const kernels::Layout& layout);
     void add(const Array& array);
     void add(const ir::Attributes& attributes);
+    void add(const kernels::Request& request);
+
+    void clear() { bytes_.clear(); }
+    const std::string& bytes() const { return bytes_; }
 
    private:
-    friend KernelCache;
     void add(std::span<const std::byte> bytes);
 
     std::string bytes_;
@@ -41,14 +44,16 @@ class KernelCache {
   /// Null unless plans should make one kernel of several.
   kernels::Composer* composer() const { return composer_; }
   Shared compile(const kernels::Request& request);
+  /// Whether the kernel must not serve another call: on a stream, one that fails has to name its own.
+  bool is_for_one_call(const kernels::Request& request) const;
 
   /// `describe` fills in a key. Only if that is new does `make` give the kernel, for which it may ask for others.
   template <typename Describe, typename Make>
   Shared find_or_make(const Describe& describe, const Make& make) {
-    key_.bytes_.clear();
+    key_.clear();
     describe(key_);
     if (Shared compiled = find()) return compiled;
-    std::string key = key_.bytes_;
+    std::string key = key_.bytes();
     return remember(std::move(key), make());
   }
 

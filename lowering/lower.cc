@@ -8,9 +8,7 @@
 #include "base/messages.h"
 #include "graph/calls.h"
 #include "graph/op_table.h"
-#include "kernels/reference/reference.h"
 #include "lowering/layouts.h"
-#include "lowering/native/compile_loop.h"
 #include "lowering/placement.h"
 #include "passes/small_loops.h"
 
@@ -22,20 +20,26 @@ using ir::Value;
 using ir::Values;
 using enum ir::OpKind;
 
-bool is_large_product(const Task& task) {
+// A guard on the largest alone holds for more sizes than one on each.
+bool has_large_products(const Schedule& schedule, ir::Symbols& sizes) {
   constexpr int64_t kManyTerms = 200'000;
-  if (task.kind != Task::Kind::kOp || !has(task.op->kind, ir::Trait::kBilinear)) return false;
-  const int64_t depth = std::max<int64_t>(task.op->inputs[0]->type.shape.back(), 1);
-  return task.op->kind != kMatmul || element_count(task.op->output()->type.shape) > kManyTerms / depth;
+  ir::Integers terms;
+  for (const Task& task : schedule.tasks) {
+    if (task.kind != Task::Kind::kOp || !has(task.op->kind, ir::Trait::kBilinear)) continue;
+    if (task.op->kind != kMatmul) return true;
+    const int64_t depth = task.op->inputs[0]->type.shape.back();
+    terms.push_back(sizes.product(sizes.count(task.op->output()->type.shape), depth == 0 ? 1 : depth));
+  }
+  std::ranges::sort(terms, std::greater(), [&](int64_t count) { return sizes.example(count); });
+  return std::ranges::any_of(terms, [&](int64_t count) { return sizes.less(kManyTerms, count); });
 }
 
 // What the blocks of one plan share.
 struct Lowering {
-  Plan& plan;
   PlanBuilder builder;
   // By id: where each value that has been computed lies, and the elements of those that are known already.
   std::vector<View> views;
-  Arrays known;
+  std::vector<Constant> known;
   std::unordered_map<const Value*, int> stacks = {};  // Places in the plan's.
 };
 
@@ -44,10 +48,11 @@ class BlockLowering {
   BlockLowering(Lowering& whole, const Schedule& schedule, std::vector<Destination> destinations)
       : whole_(whole),
         builder_(whole.builder),
+        sizes_(builder_.sizes()),
         results_(schedule.results),
         destinations_(std::move(destinations)),
         placement_(builder_, schedule, destinations_),
-        has_large_products_(std::ranges::any_of(schedule.tasks, is_large_product)) {
+        has_large_products_(has_large_products(schedule, sizes_)) {
     lower(schedule.tasks);
   }
 
@@ -96,12 +101,12 @@ class BlockLowering {
     }
   }
 
-  Array evaluate(const Op& op) const {
-    if (op.kind == kConstant) return op.attributes.array("value");
-    if (op.kind == kSize) return Array::scalar(op.attributes.integers("sizes")[0]);
-    Arrays operands;
+  Constant evaluate(const Op& op) const {
+    if (op.kind == kConstant) return {op.attributes.array("value")};
+    if (op.kind == kSize) return builder_.formulas().size(op.attributes.integers("sizes")[0], sizes_);
+    std::vector<Constant> operands;
     for (const Value* input : op.inputs) operands.push_back(whole_.known[input->id]);
-    return kernels::reference::evaluate(op.kind, operands, op.attributes);
+    return builder_.formulas().apply(op, std::move(operands));
   }
 
   bool is_in_pieces(const Op& op) const {
@@ -118,7 +123,7 @@ class BlockLowering {
       operands.push_back(found != patchworks_.end() ? found->second
                                                     : Patchwork{{Shape(input->type.rank()), view(input)}});
     }
-    Patchwork patches = rearranged(op, operands);
+    Patchwork patches = rearranged(op, operands, sizes_);
     const ir::Type& type = op.output()->type;
     View& whole = whole_.views[op.output()->id];
     if (patches.size() == 1) {
@@ -126,14 +131,14 @@ class BlockLowering {
     } else if (patches.size() <= kMostPatches) {
       whole = {patches[0].view.buffer,
                patches[0].view.offset,
-               {type.dtype, type.shape, strides_of_patchwork(patches, type.shape)}};
+               {type.dtype, type.shape, strides_of_patchwork(patches, type.shape, sizes_)}};
       patchworks_[op.output()] = std::move(patches);
     } else {
       whole = builder_.temporary(type);
       for (const auto& [start, piece] : patches) {
         View place = whole;
         for (int axis = 0; axis < type.rank(); ++axis)
-          place = place.sliced(axis, start[axis], piece.layout.shape[axis]);
+          place = place.sliced(axis, start[axis], piece.layout.shape[axis], 1, sizes_);
         builder_.copy(piece, place, {op.source});
       }
     }
@@ -141,7 +146,7 @@ class BlockLowering {
 
   void lower_group(const Group& group) {
     const Shape& shape = group.domain->type.shape;
-    std::vector<const Array*> constants;
+    std::vector<const Constant*> constants;
     constants.reserve(group.immediates.size());
     for (const Value* value : group.immediates) constants.push_back(&whole_.known[value->id]);
     std::vector<const View*> operands;
@@ -152,11 +157,11 @@ class BlockLowering {
         in_pieces.emplace_back(operands.size(), &found->second);
       operands.push_back(&view(value));
       // It is gathered once, and not at each step.
-      if (is_invariant(value, *group.ops[0]) && is_scattered(view(value)))
-        operands.back() = &copied(value, kernels::dense_strides(value->type.shape), *group.ops[0]);
+      if (is_invariant(value, *group.ops[0]) && is_scattered(view(value), sizes_))
+        operands.back() = &copied(value, row_major(value->type.shape, sizes_), *group.ops[0]);
     }
 
-    const kernels::Strides strides = preferred_strides(shape, operands);
+    const kernels::Strides strides = preferred_strides(shape, operands, sizes_);
     std::vector<const kernels::Region::Output*> writes;
     writes.reserve(group.outputs.size());
     for (size_t i = 0; i < group.outputs.size(); ++i) {
@@ -192,7 +197,7 @@ class BlockLowering {
                     std::move(origin));
   }
 
-  View zeros(const ir::Type& type) { return builder_.constant(Array::zeros(type.dtype, {})).broadcast(type.shape); }
+  View zeros(const ir::Type& type) { return builder_.constant({Array::zeros(type.dtype, {})}).broadcast(type.shape); }
 
   View rearrange(const Op& op) {
     const ir::Type& type = op.output()->type;
@@ -203,15 +208,16 @@ class BlockLowering {
       case kPermute:
       case kSlice:
       case kReshape:
-        if (const auto same_memory = view(op.inputs[0]).through(op)) return *same_memory;
-        return *copied(op.inputs[0], kernels::dense_strides(op.inputs[0]->type.shape), op).reshaped(type.shape);
+        if (const auto same_memory = view(op.inputs[0]).through(op, sizes_)) return *same_memory;
+        return *copied(op.inputs[0], row_major(op.inputs[0]->type.shape, sizes_), op).reshaped(type.shape, sizes_);
       case kUnslice: {
         const View x = view(op.inputs[0]);
         View whole = builder_.temporary(type);
         builder_.copy(zeros(type), whole, {op.source});
         const int64_t axis = op.attributes.integer("axis");
         const int64_t start = op.attributes.integers("sizes")[0];
-        builder_.copy(x, whole.sliced(axis, start, x.layout.shape[axis], op.attributes.integer("step")), {op.source});
+        builder_.copy(x, whole.sliced(axis, start, x.layout.shape[axis], op.attributes.integer("step"), sizes_),
+                      {op.source});
         return whole;
       }
       case kConcat: {
@@ -245,9 +251,9 @@ class BlockLowering {
     const kernels::Strides& strides = matrices.layout.strides;
     ir::Integers order(strides.size());
     std::iota(order.begin(), order.end(), 0);
-    if (strides.end()[-2] < strides.back()) std::swap(order.end()[-2], order.back());
+    if (sizes_.less(strides.end()[-2], strides.back())) std::swap(order.end()[-2], order.back());
     const View from = matrices.permuted(order);
-    auto found = std::ranges::find_if(gathered_, [&](const auto& entry) { return entry.first.same_as(from); });
+    auto found = std::ranges::find_if(gathered_, [&](const auto& entry) { return entry.first.same_as(from, sizes_); });
     if (found == gathered_.end()) {
       found = gathered_.emplace(found, from, builder_.temporary({from.layout.dtype, from.layout.shape}));
       builder_.before_loop([&] { builder_.copy(from, found->second, {user.source}); });
@@ -265,31 +271,32 @@ class BlockLowering {
       const Destination* place = places.emplace_back(all.empty() || *all[0].filled ? nullptr : all.data());
       request.outputs.push_back(place != nullptr
                                     ? place->view.layout
-                                    : kernels::Layout{type.dtype, type.shape, kernels::dense_strides(type.shape)});
+                                    : kernels::Layout{type.dtype, type.shape, row_major(type.shape, sizes_)});
     }
     std::vector<View> inputs;
     for (const Value* input : op.inputs) {
-      const bool gathers = op.kind == kMatmul && is_invariant(input, op) && has_interleaved_matrices(view(input));
+      const bool gathers =
+          op.kind == kMatmul && is_invariant(input, op) && has_interleaved_matrices(view(input), sizes_);
       request.inputs.push_back(inputs.emplace_back(gathers ? gathered_once(view(input), op) : view(input)).layout);
       request.invariant.push_back(is_invariant(input, op));
     }
-    const KernelCache::Shared compiled = builder_.cache().compile(request);
+    const int place_of_recipe = builder_.compile(request);
+    const Recipe& recipe = builder_.recipe(place_of_recipe);
     const bool updates = has(op.kind, ir::Trait::kUpdate);
-    const auto fits = [](const View& view, const kernels::Strides& strides) {
-      return kernels::same_addressing(view.layout.shape, view.layout.strides, strides);
-    };
     std::vector<const View*> operands;
     for (size_t i = 0; i < op.inputs.size(); ++i) {
-      const bool stays = (updates && i == 0) || fits(inputs[i], compiled->input_strides[i]);
-      operands.push_back(stays ? &inputs[i] : &copied(op.inputs[i], compiled->input_strides[i], op));
+      const kernels::Strides strides = recipe.strides_of(i, request.inputs[i], sizes_);
+      const bool stays = (updates && i == 0) || inputs[i].has_strides(strides, sizes_);
+      operands.push_back(stays ? &inputs[i] : &copied(op.inputs[i], strides, op));
     }
     for (const Value* output : op.outputs) {
       const Destination* place = places[output->index];
-      const kernels::Strides& strides = compiled->output_strides[output->index];
+      const kernels::Strides strides =
+          recipe.strides_of(inputs.size() + output->index, request.outputs[output->index], sizes_);
       View& room = whole_.views[output->id];
-      if (task.bases.contains(output->index) && fits(*operands[0], strides)) {
+      if (task.bases.contains(output->index) && operands[0]->has_strides(strides, sizes_)) {
         room = *operands[0];
-      } else if (place != nullptr && fits(place->view, strides)) {
+      } else if (place != nullptr && place->view.has_strides(strides, sizes_)) {
         *place->filled = true;
         room = place->view;
       } else {
@@ -299,14 +306,14 @@ class BlockLowering {
     }
     if (updates) builder_.copy(*std::exchange(operands[0], operands.back()), *operands.back(), {op.source});
     const std::string_view call = op.kind == kFused ? ir::find_call(op.attributes.text("name"))->name : "";
-    builder_.append(compiled, operands, {op.source, {op.kind}, call}, request.invariant);
+    builder_.append(place_of_recipe, operands, {op.source, {op.kind}, call}, request.invariant);
   }
 
   // Dense memory for an output of a loop or a branch: where it is going anyway, if that is dense.
   View room_for(const Value* output) {
     View& room = whole_.views[output->id];
     for (const Destination& place : placement_.of(output)) {
-      if (place.view.is_dense() && !std::exchange(*place.filled, true)) return room = place.view;
+      if (place.view.is_dense(sizes_) && !std::exchange(*place.filled, true)) return room = place.view;
     }
     return room = builder_.temporary(output->type);
   }
@@ -334,8 +341,8 @@ class BlockLowering {
     const kernels::Layout& layout = all.layout;
     View part = builder_.movable({layout.dtype, {layout.shape.begin() + 1, layout.shape.end()}}, all.buffer);
     part.layout.strides.assign(layout.strides.begin() + 1, layout.strides.end());
-    step.cursors.push_back(
-        {part.buffer, builder_.use(all), layout.strides[0] * static_cast<int64_t>(size_of(layout.dtype))});
+    step.cursors.push_back({part.buffer, builder_.use(all),
+                            sizes_.product(layout.strides[0], static_cast<int64_t>(size_of(layout.dtype)))});
     return part;
   }
 
@@ -344,7 +351,7 @@ class BlockLowering {
     const ir::Loop loop(*task.op);
     const View initial = view(loop.initial(i));
     const View& home = whole_.views[loop.last(i)->id] =
-        task.bases.contains(i) && initial.is_dense() ? initial : builder_.temporary(loop.carry(i)->type);
+        task.bases.contains(i) && initial.is_dense(sizes_) ? initial : builder_.temporary(loop.carry(i)->type);
     builder_.copy(initial, home, {loop.op.source});
     return home;
   }
@@ -359,18 +366,17 @@ class BlockLowering {
       builder_.use(current = home_of_carry(task, i));
       return current;
     }
-    const int64_t count = element_count(type.shape);
     // The second half starts on a cache line too.
     const auto in_line = static_cast<int64_t>(64 / size_of(type.dtype));
-    const int64_t half = (count + in_line - 1) / in_line * in_line;
-    const View both = builder_.temporary({type.dtype, {2 * half}});
-    View first = *both.sliced(0, 0, count).reshaped(type.shape);
-    first.layout.strides = strides_of_carry(loop, type.shape);
+    const int64_t lines = sizes_.quotient(sizes_.sum(sizes_.count(type.shape), in_line - 1), in_line);
+    const int64_t half = sizes_.product(lines, in_line);
+    const View both = builder_.temporary({type.dtype, {sizes_.product(2, half)}});
+    const View first{both.buffer, 0, {type.dtype, type.shape, strides_of_carry(loop, type.shape, sizes_)}};
     builder_.copy(initial, first, {loop.op.source});
     current = whole_.views[loop.last(i)->id] = {builder_.movable(type, both.buffer).buffer, 0, first.layout};
     View next = {builder_.movable(type, both.buffer).buffer, 0, first.layout};
     step.carries.push_back(
-        {current.buffer, next.buffer, builder_.use(both), builder_.use(both.sliced(0, half, count))});
+        {current.buffer, next.buffer, builder_.use(both), builder_.use({both.buffer, half, first.layout})});
     return next;
   }
 
@@ -384,17 +390,17 @@ class BlockLowering {
 
   // There is no value for one that only a compiled loop sees.
   int add_stack(const Value* stacked, const ir::Type& each) {
-    const auto stack = static_cast<int>(whole_.plan.stacks.size());
-    whole_.plan.stacks.push_back({each, -1});
+    const auto stack = static_cast<int>(builder_.draft().stacks.size());
+    builder_.draft().stacks.push_back({each, -1});
     if (stacked == nullptr) return stack;
-    whole_.plan.stacks.back().buffer = (whole_.views[stacked->id] = builder_.movable(stacked->type)).buffer;
+    builder_.draft().stacks.back().buffer = (whole_.views[stacked->id] = builder_.movable(stacked->type)).buffer;
     return whole_.stacks[stacked] = stack;
   }
 
   Array few_known_elements(const Value* value) const {
     constexpr int64_t kFew = 256;
     if (value->op != nullptr && value->op->kind == kBroadcastTo) value = value->op->inputs[0];
-    const Array& known = whole_.known[value->id];
+    const Array& known = whole_.known[value->id].value;
     // A scalar that follows from a size would need other code for each.
     const bool is_literal = known.valid() && value->op->kind == kConstant;
     return is_literal && known.size() <= kFew ? known : Array();
@@ -403,8 +409,7 @@ class BlockLowering {
   // As one kernel of machine code, if it can be.
   bool compile_whole(const Task& task) {
     const ir::Loop loop(*task.op);
-    if (builder_.cache().device().native_target().vector_bytes == 0 ||
-        !passes::is_small_loop(loop.op, ir::or_numbers(nullptr))) {
+    if (builder_.cache().device().native_target().vector_bytes == 0 || !passes::is_small_loop(loop.op, sizes_)) {
       return false;
     }
     LoopRequest request{task};
@@ -418,10 +423,11 @@ class BlockLowering {
     // Code that serves every length cannot hold a sequence.
     for (size_t i = 0; i < loop.sequences; ++i) request.operands[loop.carries + i].known = {};
     if (loop.op.kind == kScan && loop.length != ir::kFromOperand)
-      request.operands.push_back({views.emplace_back(builder_.constant(Array::scalar(loop.length))).layout});
+      request.operands.push_back(
+          {views.emplace_back(builder_.constant(builder_.formulas().size(loop.length, sizes_))).layout});
     std::ranges::for_each(loop.op.captures, add);
-    const KernelCache::Shared compiled = compile_loop(builder_.cache(), request);
-    const auto* kernel = static_cast<const CompiledLoop*>(compiled->kernel.get());
+    const int recipe = builder_.compile(std::move(request));
+    const auto* kernel = static_cast<const CompiledLoop*>(builder_.recipe(recipe).kernel()->kernel.get());
     if (kernel == nullptr) return false;
 
     for (const Value* output : loop.op.outputs) {
@@ -433,7 +439,7 @@ class BlockLowering {
       stacks.push_back(add_stack(output < 0 ? nullptr : loop.op.outputs[output], each));
     std::vector<const View*> operands;
     for (const View& operand : views) operands.push_back(&operand);
-    Step& step = builder_.append(compiled, operands, {loop.op.source});
+    Step& step = builder_.append(recipe, operands, {loop.op.source});
     step.compiled_loop = kernel;
     step.stacks = std::move(stacks);
     return true;
@@ -441,7 +447,7 @@ class BlockLowering {
 
   void lower_loop(const Task& task) {
     const ir::Loop loop(*task.op);
-    auto step = std::make_unique<LoopStep>(loop.length, loop.reverse, loop.op.kind == kWhile);
+    auto step = std::make_unique<LoopStep>(LoopMoves{loop.length, loop.reverse, loop.op.kind == kWhile});
     View& index = whole_.views[loop.index()->id];
     if (!builder_.has_stream()) {
       step->index = (index = builder_.movable(loop.index()->type)).buffer;
@@ -454,7 +460,7 @@ class BlockLowering {
       const Value* sequence = loop.sequence(i);
       whole_.views[loop.slice(i)->id] = cursor(*step, view(sequence));
       if (!sequence->type.is_static()) step->stacks_read.push_back(whole_.stacks.at(sequence));
-      step->sequence_length = std::max(step->sequence_length, sequence->type.shape[0]);
+      if (sizes_.less(step->sequence_length, sequence->type.shape[0])) step->sequence_length = sequence->type.shape[0];
     }
     for (size_t i = 0; i < loop.outputs; ++i)
       destinations.push_back({begin_stack(loop.stacked(i), loop.output(i)->type, *step)});
@@ -470,6 +476,7 @@ class BlockLowering {
 
   Lowering& whole_;
   PlanBuilder& builder_;
+  ir::Symbols& sizes_;
   const Values& results_;
   const std::vector<Destination> destinations_;
   const Placement placement_;
@@ -481,9 +488,10 @@ class BlockLowering {
 
 }  // namespace
 
-Plan lower(KernelCache& kernels, const Schedule& schedule) {
-  Plan plan;
-  Lowering whole{plan, {kernels, plan}, std::vector<View>(schedule.value_count), Arrays(schedule.value_count)};
+void lower(KernelCache& kernels, const Schedule& schedule, Blueprint& blueprint) {
+  Lowering whole{
+      {kernels, blueprint}, std::vector<View>(schedule.value_count), std::vector<Constant>(schedule.value_count)};
+  Plan& plan = whole.builder.draft();
   for (const Value* argument : schedule.arguments) whole.views[argument->id] = whole.builder.movable(argument->type);
   std::vector<Destination> destinations;
   for (const Value* result : schedule.results) {
@@ -504,8 +512,12 @@ Plan lower(KernelCache& kernels, const Schedule& schedule) {
   whole.builder.enter(plan.commit_steps, false);
   root.lower(schedule.commit);
   whole.builder.leave();
-  whole.builder.finish();
-  return plan;
+}
+
+Plan lower(KernelCache& kernels, const Schedule& schedule) {
+  Blueprint blueprint;
+  lower(kernels, schedule, blueprint);
+  return blueprint.bind(kernels, {}).value();
 }
 
 }  // namespace refluent::execution

@@ -1,12 +1,14 @@
 #pragma once
 
-#include "lowering/kernel_cache.h"
-#include "lowering/plan.h"
+#include "lowering/blueprint.h"
 #include "lowering/schedule.h"
 
 namespace refluent::execution {
 
-/// Binds a schedule to the sizes that its values have now: it chooses strides, compiles kernels and lays out the arena.
+/// Fills in an empty blueprint: it chooses the strides and the kernels of a schedule, and where each value goes.
+void lower(KernelCache& kernels, const Schedule& schedule, Blueprint& blueprint);
+
+/// The plan of a schedule that has no symbols.
 Plan lower(KernelCache& kernels, const Schedule& schedule);
 
 }  // namespace refluent::execution

@@ -14,6 +14,6 @@ struct Patch {
 using Patchwork = std::vector<Patch>;
 
 /// The result of a kConcat, a kPermute, or a kSlice whose step is 1.
-Patchwork rearranged(const ir::Op& op, const std::vector<Patchwork>& operands);
+Patchwork rearranged(const ir::Op& op, const std::vector<Patchwork>& operands, ir::Symbols& sizes);
 
 }  // namespace refluent::execution

@@ -66,14 +66,15 @@ std::span<const Destination> Placement::of(const ir::Value* value) const {
 void Placement::pass_on(const ir::Op& op) {
   std::vector<Destination>& own = destinations_[op.output()];
   const ir::Value* x = op.inputs[0];
+  ir::Symbols& sizes = builder_.sizes();
   if (op.kind == kConcat) {
     if (own.empty()) own.push_back({builder_.temporary(op.output()->type)});
     const int64_t axis = op.attributes.integer("axis");
     int64_t start = 0;
     for (const ir::Value* piece : op.inputs) {
       const int64_t count = piece->type.shape[axis];
-      destinations_[piece].push_back(pieces_[&op].emplace_back(own[0].view.sliced(axis, start, count)));
-      start += count;
+      destinations_[piece].push_back(pieces_[&op].emplace_back(own[0].view.sliced(axis, start, count, 1, sizes)));
+      start = sizes.sum(start, count);
     }
   } else if (op.kind == kPermute) {
     const ir::Integers& axes = op.attributes.integers("axes");
@@ -89,7 +90,8 @@ void Placement::pass_on(const ir::Op& op) {
       own.push_back({builder_.temporary(op.output()->type)});
     }
     for (const Destination& place : own) {
-      if (const auto view = place.view.reshaped(x->type.shape)) destinations_[x].push_back({*view, place.filled});
+      if (const auto view = place.view.reshaped(x->type.shape, sizes))
+        destinations_[x].push_back({*view, place.filled});
     }
   }
 }

@@ -31,6 +31,9 @@ struct Step {
   // What it computes, for a trace.
   std::vector<ir::OpKind> ops;
   std::string_view call;  // For a kFused.
+  // In a blueprint, in place of the kernel: its recipe, and whether it is the one that prepares.
+  int recipe = -1;
+  bool prepares = false;
   /// If the kernel is a whole loop: the same again, and the plan's stacks that it reads and fills.
   const CompiledLoop* compiled_loop = nullptr;
   std::vector<int> stacks;
@@ -41,7 +44,7 @@ using Steps = std::vector<Step>;
 
 /// A loop moves buffers rather than elements: to the step's slice, to its place in a stack, to the other half of a
 /// carry.
-struct LoopStep {
+struct LoopMoves {
   struct Cursor {
     int buffer;
     Address first;
@@ -72,6 +75,9 @@ struct LoopStep {
   std::vector<Cursor> cursors;
   std::vector<Carry> carries;
   std::vector<Growing> growing;
+};
+
+struct LoopStep : LoopMoves {
   Steps body;
 };
 

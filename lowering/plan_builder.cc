@@ -2,10 +2,7 @@
 
 #include <utility>
 
-#include "graph/symbols.h"
-#include "lowering/compose.h"
-#include "lowering/fallback.h"
-#include "lowering/stretch.h"
+#include "lowering/native/compile_loop.h"
 
 namespace refluent::execution {
 namespace {
@@ -15,7 +12,7 @@ kernels::Region with_layouts(const RegionOfViews& given) {
   region.is_among_products = given.is_among_products;
   auto constant = given.constants.begin();
   for (kernels::Region::Instruction& instruction : region.instructions) {
-    if (instruction.kind == ir::OpKind::kConstant) instruction.constant = **constant++;
+    if (instruction.kind == ir::OpKind::kConstant) instruction.constant = (*constant++)->value;
   }
   const size_t inputs = given.operands.size() - given.writes.size();
   for (const View* input : given.operands.first(inputs)) region.inputs.push_back(input->broadcast(given.shape).layout);
@@ -29,6 +26,31 @@ kernels::Region with_layouts(const RegionOfViews& given) {
   return region;
 }
 
+void describe(KernelCache::Key& key, const RegionOfViews& region) {
+  key.add(region.shape);
+  key.add(std::array<int64_t, 3>{std::ssize(region.instructions), std::ssize(region.writes), region.is_among_products});
+  for (const auto& [kind, dtype, operands, constant] : region.instructions) {
+    key.add(std::array<int64_t, 5>{static_cast<int64_t>(kind), static_cast<int64_t>(dtype), operands[0], operands[1],
+                                   operands[2]});
+  }
+  for (const Constant* constant : region.constants) {
+    key.add(constant->formula);
+    key.add(constant->value);
+  }
+  for (const kernels::Region::Output* write : region.writes) {
+    key.add(write->value);
+    key.add(static_cast<int64_t>(write->reduction));
+  }
+  for (const View* operand : region.operands) key.add(operand->layout);
+  for (const auto& [input, patches] : region.in_pieces) {
+    for (const Patch& patch : *patches) {
+      key.add(input);
+      key.add(patch.start);
+      key.add(patch.view.layout);
+    }
+  }
+}
+
 }  // namespace
 
 View PlanBuilder::add_buffer(const ir::Type& type, BufferUse buffer) {
@@ -36,22 +58,28 @@ View PlanBuilder::add_buffer(const ir::Type& type, BufferUse buffer) {
   buffer.home = buffer.home < 0 ? id : buffers_[buffer.home].home;
   buffers_.push_back(buffer);
   plan_.buffers.push_back(nullptr);
-  return {id, 0, {type.dtype, type.shape, kernels::dense_strides(type.shape)}};
+  return {id, 0, {type.dtype, type.shape, row_major(type.shape, sizes())}};
 }
 
 View PlanBuilder::temporary(const ir::Type& type, kernels::Strides strides) {
-  const size_t bytes = element_count(type.shape) * size_of(type.dtype);
-  View view = add_buffer(type, {.home = -1, .in_arena = true, .lifetime = {bytes}});
+  const int64_t bytes = sizes().product(sizes().count(type.shape), static_cast<int64_t>(size_of(type.dtype)));
+  View view = add_buffer(type, {.home = -1, .in_arena = true});
+  blueprint_.temporaries_.push_back({view.buffer, bytes});
   if (!strides.empty()) view.layout.strides = std::move(strides);
   return view;
 }
 
+Address PlanBuilder::use_memory_of(int recipe, size_t kernels::Compiled::* need) {
+  const View view = add_buffer({DType::kBool, {}}, {.home = -1, .in_arena = true});
+  blueprint_.temporaries_.push_back({.buffer = view.buffer, .recipe = recipe, .need = need});
+  return use(view);
+}
+
 View PlanBuilder::movable(const ir::Type& type, int within) { return add_buffer(type, {.home = within}); }
 
-View PlanBuilder::constant(const Array& array) {
-  View view = movable(ir::type_of(array));
-  plan_.buffers[view.buffer] = plan_.constants.emplace_back(array).bytes();
-  constant_buffers_.push_back(view.buffer);
+View PlanBuilder::constant(const Constant& known) {
+  View view = movable(ir::type_of(known.value));
+  blueprint_.constants_.push_back({view.buffer, known});
   return view;
 }
 
@@ -65,7 +93,7 @@ void PlanBuilder::note_use(int buffer) {
 
 Address PlanBuilder::use(const View& view) {
   note_use(view.buffer);
-  return {view.buffer, view.offset * static_cast<int64_t>(size_of(view.layout.dtype))};
+  return {view.buffer, sizes().product(view.offset, static_cast<int64_t>(size_of(view.layout.dtype)))};
 }
 
 Step& PlanBuilder::append(Step step) {
@@ -74,71 +102,81 @@ Step& PlanBuilder::append(Step step) {
   return (before_loop_ ? levels_.back().outer : steps_)->emplace_back(std::move(step));
 }
 
+int PlanBuilder::find_or_add(const std::function<Recipe()>& make) {
+  const auto [entry, is_new] = recipes_.try_emplace(key_.bytes(), blueprint_.recipes_.size());
+  if (is_new) blueprint_.recipes_.push_back(make());
+  return entry->second;
+}
+
+int PlanBuilder::compile(const kernels::Request& request) {
+  key_.clear();
+  key_.add(request);
+  if (kernels_.is_for_one_call(request)) key_.add(reinterpret_cast<int64_t>(request.source.get()));
+  return find_or_add([&] {
+    Recipe recipe(request, sizes());
+    recipe.compile(kernels_, examples(), formulas());
+    return recipe;
+  });
+}
+
+int PlanBuilder::compile(LoopRequest request) {
+  if (blueprint_.function_ == nullptr) {
+    blueprint_.recipes_.emplace_back(compile_loop(kernels_, request));
+  } else {
+    const WithNumbers function(*blueprint_.function_, examples());
+    blueprint_.recipes_.emplace_back(std::move(request), sizes()).compile(kernels_, examples(), formulas());
+  }
+  return static_cast<int>(blueprint_.recipes_.size()) - 1;
+}
+
 void PlanBuilder::append(const RegionOfViews& region, Origin origin) {
   if (ir::has_no_elements(region.shape)) return;
-  const auto describe = [&](KernelCache::Key& key) {
-    key.add(region.shape);
-    key.add(ir::Integers{std::ssize(region.instructions), std::ssize(region.writes), region.is_among_products});
-    for (const auto& [kind, dtype, operands, constant] : region.instructions) {
-      const std::array<int64_t, 5> fields = {static_cast<int64_t>(kind), static_cast<int64_t>(dtype), operands[0],
-                                             operands[1], operands[2]};
-      key.add(fields);
-    }
-    for (const Array* constant : region.constants) key.add(*constant);
-    for (const kernels::Region::Output* write : region.writes) {
-      key.add(write->value);
-      key.add(static_cast<int64_t>(write->reduction));
-    }
-    for (const View* operand : region.operands) key.add(operand->layout);
-    for (const auto& [input, patches] : region.in_pieces) {
-      for (const Patch& patch : *patches) {
-        key.add(input);
-        key.add(patch.start);
-        key.add(patch.view.layout);
-      }
-    }
-  };
+  key_.clear();
+  describe(key_, region);
+  const int recipe = find_or_add([&] {
+    Recipe open(with_layouts(region), region.constants, sizes());
+    if (open.has_symbols()) return open;
+    return Recipe(kernels_.find_or_make([&](KernelCache::Key& key) { key = key_; },
+                                        [&] { return kernels_.device().compile(with_layouts(region)); }));
+  });
   std::vector<const View*> pieces;
   for (const auto& [input, patches] : region.in_pieces) {
     for (const Patch& patch : *patches) pieces.push_back(&patch.view);
   }
-  const auto make = [&] { return kernels_.device().compile(with_layouts(region)); };
-  append(kernels_.find_or_make(describe, make), region.operands, std::move(origin), {}, pieces);
+  append(recipe, region.operands, std::move(origin), {}, pieces);
 }
 
-Step& PlanBuilder::append(const KernelCache::Shared& shared, std::span<const View* const> operands, Origin origin,
+Step& PlanBuilder::append(int recipe, std::span<const View* const> operands, Origin origin,
                           const std::vector<bool>& invariant, std::span<const View* const> pieces) {
-  const kernels::Compiled& compiled = *shared;
-  Step step{.kernel = {shared, compiled.kernel.get()},
-            .source = std::move(origin.source),
-            .ops = std::move(origin.ops),
-            .call = origin.call,
-            .fallback = compiled.fallback};
-  if (!compiled.fallback.empty()) warn_of_fallback(compiled.fallback, step.source.get());
-  step.addresses.reserve(operands.size() + 2);
-  for (const View* operand : operands) step.addresses.push_back(use(*operand));
-  step.addresses.push_back(compiled.scratch_bytes > 0 ? use(bytes(compiled.scratch_bytes)) : step.addresses.back());
-  if (!compiled.prepare) {
-    step.addresses.push_back(step.addresses.back());
+  std::vector<Address> addresses;
+  addresses.reserve(operands.size() + 2 + pieces.size());
+  for (const View* operand : operands) addresses.push_back(use(*operand));
+  addresses.push_back(use_memory_of(recipe, &kernels::Compiled::scratch_bytes));
+  if (const KernelCache::Shared& example = this->recipe(recipe).kernel(); !example || !example->prepare) {
+    addresses.push_back(addresses.back());
   } else {
     const auto prepare = [&] {
-      step.addresses.push_back(use(bytes(compiled.prepared_bytes)));
+      addresses.push_back(use_memory_of(recipe, &kernels::Compiled::prepared_bytes));
       // Before the loop, the operands that move with its steps have no address yet.
-      std::vector<Address> addresses = step.addresses;
+      std::vector<Address> early = addresses;
       for (size_t i = 0; i < operands.size(); ++i) {
-        if (i >= invariant.size() || !invariant[i]) addresses[i] = addresses.back();
+        if (i >= invariant.size() || !invariant[i]) early[i] = early.back();
       }
-      append({.kernel = {shared, compiled.prepare.get()}, .addresses = std::move(addresses), .source = step.source});
+      append({.addresses = std::move(early), .source = origin.source, .recipe = recipe, .prepares = true});
     };
     in_loop() ? before_loop(prepare) : prepare();
-    for (const Address& address : step.addresses) note_use(address.buffer);
+    for (const Address& address : addresses) note_use(address.buffer);
   }
-  for (const View* piece : pieces) step.addresses.push_back(use(*piece));
-  return append(std::move(step));
+  for (const View* piece : pieces) addresses.push_back(use(*piece));
+  return append({.addresses = std::move(addresses),
+                 .source = std::move(origin.source),
+                 .ops = std::move(origin.ops),
+                 .call = origin.call,
+                 .recipe = recipe});
 }
 
 void PlanBuilder::copy(const View& from, const View& to, Origin origin) {
-  if (from.same_as(to)) return;
+  if (from.same_as(to, sizes())) return;
   const kernels::Region::Output store;
   append({to.layout.shape, {}, {}, std::array{&store}, std::array{&from, &to}}, std::move(origin));
 }
@@ -163,45 +201,6 @@ void PlanBuilder::before_loop(const std::function<void()>& build) {
   before_loop_ = true;
   build();
   before_loop_ = false;
-}
-
-void PlanBuilder::finish() {
-  if (kernels::Composer* composer = kernels_.composer()) {
-    join_small_loops(*composer, plan_, buffers_);
-    join_neighbours(*composer, plan_, buffers_);
-  }
-
-  std::vector<Lifetime> lifetimes;
-  std::vector<int> ids;
-  for (const BufferUse& buffer : buffers_) {
-    if (!buffer.in_arena || !buffer.used) continue;
-    lifetimes.push_back(buffer.lifetime);
-    ids.push_back(buffer.home);
-  }
-  const ArenaLayout layout = lay_out_arena(lifetimes);
-  for (size_t i = 0; i < ids.size(); ++i) plan_.arena_offsets.emplace_back(ids[i], layout.offsets[i]);
-  plan_.arena_bytes = layout.bytes;
-
-  if (kernels::Stream* stream = kernels_.device().stream()) {
-    upload_constants(stream->memory());
-    gather_stretches(plan_.steps);
-    gather_stretches(plan_.commit_steps);
-    stream->load_kernels(kernels_of(plan_));
-  }
-}
-
-// All in one array, since each allocation and each transfer costs far more than a typical constant's bytes.
-void PlanBuilder::upload_constants(kernels::Memory& memory) {
-  std::vector<Lifetime> always;
-  for (const Array& constant : plan_.constants) always.push_back({constant.byte_size()});
-  if (always.empty()) return;
-  const ArenaLayout layout = lay_out_arena(always);
-  const Array packed = Array::zeros(DType::kBool, {static_cast<int64_t>(layout.bytes)});
-  for (size_t i = 0; i < always.size(); ++i)
-    std::copy_n(plan_.constants[i].bytes(), always[i].bytes, packed.bytes() + layout.offsets[i]);
-  plan_.constants = {memory.upload(packed)};
-  for (size_t i = 0; i < always.size(); ++i)
-    plan_.buffers[constant_buffers_[i]] = plan_.constants[0].bytes() + layout.offsets[i];
 }
 
 }  // namespace refluent::execution

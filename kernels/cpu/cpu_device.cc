@@ -113,6 +113,7 @@ class CpuDevice final : public Device {
   bool has_narrow_product(ir::OpKind kind, const ir::Signature& product) const override {
     return kind == kMatmul && has_narrow_matmul(product);
   }
+  ThreadPool& pool() const { return *pool_; }
   bool reads_pieces() const override { return true; }
   native::Target native_target() const override { return target_; }
   std::unique_ptr<native::Code> assemble(const native::Routine& routine) override {
@@ -159,6 +160,17 @@ std::unique_ptr<Device> make_cpu_device(int threads, bool generates_code) {
   cpu::limit_instruction_set();
   return std::make_unique<cpu::CpuDevice>(threads == 0 ? cpu::available_processors() : threads,
                                           generates_code ? cpu::host_target() : native::Target());
+}
+
+void touch_pages(Device& cpu, const Array& fresh) {
+  constexpr int64_t kPageBytes = 4096;
+  constexpr int64_t kTaskBytes = int64_t{4} << 20U;
+  cpu::ThreadPool& pool = dynamic_cast<cpu::CpuDevice&>(cpu).pool();
+  const auto bytes = static_cast<int64_t>(fresh.byte_size());
+  if (pool.threads() == 1 || bytes < 2 * kTaskBytes) return;
+  pool.run_parts(bytes, bytes / kTaskBytes, [&](int64_t begin, int64_t end, int64_t /*task*/) {
+    for (int64_t at = begin; at < end; at += kPageBytes) fresh.bytes()[at] = {};
+  });
 }
 
 }  // namespace refluent::kernels

@@ -39,12 +39,12 @@ void for_each_row(const UnrolledOp& op, const Tensor& table, const Visit& visit)
     const int64_t picks = std::ssize(places) / batches;
     View row = table.view;
     for (int64_t each = batch_axes, rest = i / picks; each-- > 0; rest /= shape[each])
-      row = row.sliced(each, rest % shape[each], 1);
+      row = row.sliced(each, rest % shape[each], 1, 1, ir::or_numbers(nullptr));
     std::vector<int64_t> among_picked;
     for (int64_t j = 0; j < outer * inner; ++j)
       among_picked.push_back((((((i / picks * outer) + (j / inner)) * picks) + (i % picks)) * inner) + (j % inner));
     const std::optional<uint64_t> known = op.builder().constant_in(places[i]);
-    visit(table.with(row.sliced(axis, static_cast<int64_t>(known.value_or(0)), 1)),
+    visit(table.with(row.sliced(axis, static_cast<int64_t>(known.value_or(0)), 1, 1, ir::or_numbers(nullptr))),
           known ? Value() : places[i] * op.builder().word(row.layout.strides[axis]), among_picked);
   }
 }

@@ -98,7 +98,9 @@ Tensor check(const UnrolledOp& op) {
 Tensor arg_extreme(const UnrolledOp& op) {
   const Tensor& x = op.operands[0];
   const int64_t axis = op.integer("axis");
-  const auto at = [&](int64_t place) { return op.unroller.elements(x.with(x.view.sliced(axis, place, 1))); };
+  const auto at = [&](int64_t place) {
+    return op.unroller.elements(x.with(x.view.sliced(axis, place, 1, 1, ir::or_numbers(nullptr))));
+  };
   Elements best = at(0);
   const auto all = [&](int64_t place) {
     return Elements{DType::kInt64, Lanes(best.size(), op.unroller.constant(Array::scalar(place)).lanes[0])};
@@ -124,7 +126,8 @@ Tensors sort(const UnrolledOp& op) {
   const int64_t count = x.shape()[axis];
   std::array<std::vector<Elements>, 2> sorted;  // The elements, and their places.
   for (int64_t place = 0; place < count; ++place) {
-    const Elements& own = sorted[0].emplace_back(op.unroller.elements(x.with(x.view.sliced(axis, place, 1))));
+    const Elements& own =
+        sorted[0].emplace_back(op.unroller.elements(x.with(x.view.sliced(axis, place, 1, 1, ir::or_numbers(nullptr)))));
     sorted[1].push_back({DType::kInt64, Lanes(own.size(), op.unroller.constant(Array::scalar(place)).lanes[0])});
   }
   const auto test = [&](ir::OpKind kind, const Elements& a, const Elements& b) {
@@ -161,7 +164,7 @@ Tensors unroll_if_small(const UnrolledOp& op) {
     case kPermute:
     case kSlice:
     case kReshape:
-      if (const std::optional<View> view = x.view.through(op.op)) return {x.with(*view)};
+      if (const std::optional<View> view = x.view.through(op.op, ir::or_numbers(nullptr))) return {x.with(*view)};
       return {Unroller::tensor(op.elements(0), op.type().shape)};
     case kConcat:
       return {concat(op)};

@@ -156,13 +156,14 @@ class Translation {
 
   /// Puts a value in `home`, unless it is there.
   void settle(const Tensor& value, const Tensor& home) {
-    if (value.base.node != home.base.node || !value.view.same_as(home.view))
+    if (value.base.node != home.base.node || !value.view.same_as(home.view, ir::or_numbers(nullptr)))
       unroller_.store(unroller_.elements(value), home);
   }
 
   /// Dense memory that holds the value and may be written: its own, if `is_last_use`.
   Tensor writable(const Tensor& value, bool is_last_use) {
-    if (is_last_use && value.in_memory() && !value.is_fixed && value.view.is_dense()) return value;
+    if (is_last_use && value.in_memory() && !value.is_fixed && value.view.is_dense(ir::or_numbers(nullptr)))
+      return value;
     Tensor copy = unroller_.local({value.dtype(), value.shape()});
     settle(value, copy);
     return copy;

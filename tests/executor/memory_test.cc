@@ -77,6 +77,18 @@ TEST_CASE("the memory of one large run goes back once small ones follow") {
   CHECK(ir::allocated_bytes() - before < 1'000'000);
 }
 
+TEST_CASE("runs of many sizes keep no more memory than the largest needs") {
+  const Program program;
+  const Variable y = spread_out(program) * program.ones({1000});
+  const auto held_after = [&](const std::vector<int64_t>& sizes) {
+    const Executor executor;
+    const size_t before = ir::allocated_bytes();
+    for (const int64_t size : sizes) executor.run(program, {{"x", Array::zeros(DType::kFloat32, {size, 1})}}, {y}, {});
+    return ir::allocated_bytes() - before;
+  };
+  CHECK(held_after({60, 70, 65, 80, 75, 90, 100, 85, 95}) == held_after({100}));
+}
+
 TEST_CASE("the memory limit is the lowest of the machine's and its control groups'") {
   const auto limit_with = [](const std::string& name, const std::map<std::string, std::string>& files) {
     for (const auto& [path, text] : files) {

@@ -53,6 +53,45 @@ def test_a_result_is_the_same_whatever_sizes_ran_before(name):
             np.testing.assert_array_equal(got, fresh, strict=True)
 
 
+def pairs(x):
+    differences = x[:, None, :3] - x[None, :, :3]
+    return differences / (1 + rf.sum(differences**2, axis=-1, keepdims=True))
+
+
+def halving(x):
+    def step(y):
+        return [y / 2], [rf.sum(y, axis=1)]
+
+    return rf.while_loop(lambda y: rf.max(rf.abs(y)) > 0.5, step, [x], collect=True)[1][0]
+
+
+# In each, the order of some array's axes, its pieces or its kernel's needs change with the number of rows.
+LAYOUTS = {
+    "pairs": pairs,
+    "transposed": lambda x: rf.tanh(rf.tile(x, (1, 32)) @ rf.parameter("wide", [256, 256]).T) / rf.shape(x)[0],
+    "stencil": lambda x: rf.concat([x[-2:], x, x[:2]])[1:-3] * rf.roll(x, 3, axis=0) - x.T.reshape((-1, 8)),
+    "heads": lambda x: (lambda h: h @ h.mT @ h)(rf.permute_dims(x.reshape((-1, 2, 4)), (1, 0, 2))).reshape((-1, 8)),
+    "halving": halving,
+    "carried": lambda x: rf.scan(lambda c, _: ([rf.tanh(c[0] @ rf.parameter("w", [8, 8]))], []), [x], length=3)[0][0],
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_a_layout_that_was_chosen_for_other_sizes_serves_only_where_it_would_be_chosen(name):
+    with rf.Program() as program:
+        x = rf.data("x", [None, 8])
+        y = LAYOUTS[name](x)
+        fetch = [y, *rf.gradients(rf.mean(rf.sin(y)), [x, *program.parameters])]
+    used = rf.Executor()
+    for rows in (33, 32, 31, 64, 8, 130, 5, 65, 4, 257, 32):
+        feed = {x: np.random.default_rng(rows).normal(size=(rows, 8)).astype("float32")}
+        results = used.run(program, feed, fetch)
+        for got, fresh in zip(results, rf.Executor().run(program, feed, fetch), strict=True):
+            np.testing.assert_array_equal(got, fresh, strict=True)
+        for got, want in zip(results, rf.Executor(disabled_passes=["symbolic_sizes"]).run(program, feed, fetch)):
+            np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4 * np.abs(want).max(), strict=True)
+
+
 def test_sizes_that_stop_fitting_are_refused_with_their_numbers():
     with rf.Program() as program:
         total = rf.data("x", [None]) + rf.data("y", [None])
