@@ -60,6 +60,7 @@ class Head {
       if (all.empty()) continue;
       emitter_.source = op->source;
       Value* whole = all.size() == 1 ? all[0] : emitter_.emit(kConcat, all, {{"axis", 0}});
+      whole = emitter_.emit(kAsType, {whole}, {{"dtype", to_string(op->output()->type.dtype)}});
       wholes[op->output()] = emitter_.reshape(whole, op->output()->type.shape);
     }
     root_.ops.insert(root_.ops.end(), later.begin(), later.end());
@@ -254,8 +255,10 @@ class Head {
     emitter_.source = op.source;
     Value* part = chunk_[op.output()] = on_chunk(op);
     if (std::ranges::all_of(uses_.of(op.output()), [&](const Op* reader) { return has(reader); })) return;
-    if (ops_.at(&op) == Gives::kTotal && !parts.empty())
-      part = emitter_.emit(kAdd, {std::exchange(parts, {})[0], part});
+    if (ops_.at(&op) == Gives::kTotal) {
+      part = emitter_.emit(kAsType, {part}, {{"dtype", to_string(ir::widened(part->type.dtype))}});
+      if (!parts.empty()) part = emitter_.emit(kAdd, {std::exchange(parts, {})[0], part});
+    }
     // Without the barrier it might wait to fuse with what reads it, and keep this chunk's logits until then.
     parts.push_back(emitter_.emit(kBarrier, {part}, {{"tag", -1}}));
   }

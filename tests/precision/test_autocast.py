@@ -97,6 +97,16 @@ def test_float64_pooling_and_linear_algebra_keep_their_digits():
     assert distance(got, evaluate(build, a)) == 0
 
 
+def test_a_loss_that_is_taken_in_chunks_adds_up_their_gradients_in_float32():
+    with rf.Program() as program, rf.autocast():
+        x, w = rf.data("x", [16384, 2]), rf.data("w", [2, 1024])
+        [slope] = rf.gradients(rf.nn.cross_entropy(x @ w, rf.zeros(16384, "int64")), [w])
+    # Every chunk gives the same part, so only their sum can round.
+    feed = {"x": np.tile(normal(1, 2), (16384, 1)), "w": normal(2, 1024)}
+    got, want = (rf.Executor(disabled_passes=off).run(program, feed, slope) for off in ([], ["chunk_logits"]))
+    assert distance([got], [want]) < 1e-3
+
+
 def test_a_compiled_function_is_traced_for_each_setting():
     square, a = rf.jit(lambda a: a @ a), normal(6, 6)
     wide = square(a)

@@ -11,13 +11,13 @@ import numpy as np
 import op_cases
 import pytest
 import refluent as rf
-from programs import declare, evaluate
+from programs import DEVICES, declare, evaluate
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*encountered in:RuntimeWarning")
 
 EXECUTORS = {
     "reference": {"device": "reference"},
-    "cpu": {},
+    "planned": {"device": DEVICES[0]},
     "interpreted": {"disabled_passes": ["native"]},
     "unfused": {"disabled_passes": ["fuse", "simplify"]},
 }
