@@ -10,6 +10,7 @@
 #include "nn/softmax.h"
 #include "nn/softmax_parts.h"
 #include "ops/ops.h"
+#include "ops/autocast.h"
 
 namespace refluent::nn {
 namespace {
@@ -47,6 +48,8 @@ class FusedAttention {
       : is_masked_(mask.valid()), is_causal_(is_causal), dropout_(dropout) {}
 
   Variable operator()(const Variable& query, const Variable& key, const Variable& value, const Variable& mask) const {
+    // The kernels compute in the operands' type, and the bodies must mean the same.
+    const Autocast as_given(DType::kBFloat16, false);
     const Program program = query.program();
     const int rank = std::max({query.rank(), key.rank(), value.rank()});
     Variables arguments = {with_rank(query, rank), with_rank(key, rank), with_rank(value, rank)};

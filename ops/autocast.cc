@@ -6,6 +6,7 @@
 #include "graph/op_table.h"
 #include "ops/narrow_products.h"
 #include "program/weak_types.h"
+#include "graph/calls.h"
 
 namespace refluent {
 namespace {
@@ -33,6 +34,7 @@ bool follows_autocast(const ir::Op& op) {
 void narrow_products_in(ir::Graph& graph, ir::Block& block, DType dtype) {
   ir::rewrite(block, [&](ir::Rewrite& step) {
     ir::Op& op = step.op;
+    if (ir::is_product_call(op)) return;
     for (ir::Block* inner : op.blocks) narrow_products_in(graph, *inner, dtype);
     if (!follows_autocast(op)) return;
     ir::Values inputs = op.inputs;

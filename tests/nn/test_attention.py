@@ -127,3 +127,11 @@ def test_memory_grows_linearly_with_the_length(form):
         return rf.profile(program, feed, fetch, steps=1).peak_bytes
 
     assert peak(2048) < 2.1 * peak(1024)
+
+
+def test_under_autocast_the_kernels_still_agree_with_the_bodies():
+    with rf.Program() as program, rf.autocast("bfloat16"):
+        x = rf.data("x", [2, 9, 4])
+        y = attend(x, x, x)
+        fetch = [y, *rf.gradients(rf.sum(y * y), [x])]
+    agrees_with_the_reference(program, {"x": np.random.default_rng(0).normal(size=(2, 9, 4))}, fetch)
