@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 from types import CodeType
-from typing import Any
+from typing import Any, Literal
 
 _PACKAGE = os.path.dirname(__file__)
 
@@ -20,14 +20,17 @@ def _only_raises(instructions: list[dis.Instruction], start: int) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _passing_answer(code: CodeType, offset: int) -> bool | None:
+def _passing_answer(code: CodeType, offset: int) -> bool | Literal["returned"] | None:
     instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
 
     def place_of(offset: int) -> int:
         return next(place for place, each in enumerate(instructions) if each.offset >= offset)
 
     place = place_of(offset)
-    place += instructions[place].opname in ("TO_BOOL", "COMPARE_OP")
+    place += instructions[place].opname.startswith(("COMPARE_OP", "CALL"))
+    place += instructions[place].opname == "TO_BOOL"
+    if instructions[place].opname == "RETURN_VALUE":
+        return "returned"
     jumps_if = {"POP_JUMP_IF_TRUE": True, "POP_JUMP_IF_FALSE": False}.get(instructions[place].opname)
     if jumps_if is None:
         return None
@@ -41,4 +44,7 @@ def asserted_answer() -> bool | None:
     frame: Any = sys._getframe(1)
     while frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_code.co_name == "__bool__":
         frame = frame.f_back
-    return _passing_answer(frame.f_code, frame.f_lasti)
+    # A helper may return the truth value for its caller to test.
+    while frame is not None and (answer := _passing_answer(frame.f_code, frame.f_lasti)) == "returned":
+        frame = frame.f_back
+    return answer if isinstance(answer, bool) else None

@@ -21,14 +21,19 @@ def _has_history(node: torch.fx.Node) -> bool:
     return node.op != "placeholder" and isinstance(example, torch.Tensor) and example.requires_grad
 
 
+def _is_hook(node: torch.fx.Node) -> bool:
+    """Newer releases put `register_hook` in the graph, where older ones break the graph."""
+    return node.op == "call_function" and getattr(node.target, "__name__", "") == "register_hook"
+
+
 def _cuts(graph: torch.fx.Graph) -> set[torch.fx.Node]:
-    """The results that lead to other results."""
+    """The results that lead to other results, and the tensors that have hooks."""
     results = set(filter(_has_history, graph.output_node().all_input_nodes))
     leading: set[torch.fx.Node] = set()
     for node in reversed(graph.nodes):
         if node in results or node in leading:
             leading.update(node.all_input_nodes)
-    return results & leading
+    return (results & leading) | {node.all_input_nodes[0] for node in graph.nodes if _is_hook(node)}
 
 
 def _is_plain(node: torch.fx.Node) -> bool:
@@ -40,19 +45,20 @@ def _is_plain(node: torch.fx.Node) -> bool:
 
 
 def in_pieces(graph: torch.fx.GraphModule, compile_piece: Callable[[torch.fx.GraphModule], Function]) -> Function:
-    """PyTorch itself runs a piece whose inputs are not plain."""
+    """PyTorch itself runs a hook, and a piece whose inputs are not plain."""
     cuts = _cuts(graph.graph)
     if not cuts:
         return compile_piece(graph)
     places, count = {}, 0
     for node in graph.graph.nodes:
-        places[node] = count
-        count += node in cuts
+        places[node] = count + _is_hook(node)
+        count += 2 if _is_hook(node) else node in cuts
     whole = split_module(graph, graph, places.__getitem__, keep_original_order=True)
     for call in whole.graph.nodes:
         if call.op == "call_module":
             piece = whole.get_submodule(call.target)
-            if all(map(_is_plain, piece.graph.find_nodes(op="placeholder"))):
+            inputs = piece.graph.find_nodes(op="placeholder")
+            if all(map(_is_plain, inputs)) and not any(map(_is_hook, piece.graph.nodes)):
                 delattr(whole, call.target)
                 setattr(whole, call.target, compile_piece(piece))
     run: Function = whole.forward

@@ -12,7 +12,7 @@ import torch
 import refluent as rf
 from refluent import _core
 
-_OLDEST, _NEWEST_TRIED = (2, 10), (2, 14)
+_OLDEST, _NEWEST_TRIED = (2, 10), (2, 16)
 
 
 def _check_version() -> None:
