@@ -5,6 +5,8 @@
 //
 // Where the members of a batch never meet, there are many such blocks, each with some of them. All stop at the same
 // step, and with the same shared memory, so the last to get there speaks for all.
+#include <set>
+
 #include "kernels/cuda/launches.h"
 #include "kernels/cuda/members.h"
 
@@ -67,6 +69,7 @@ class Survey {
   Cycles step;                     // Of the outermost loop.
   std::vector<double> own_cycles;  // Of a step of each loop, without the loops in it.
   WorksOfCalls works;
+  std::set<std::pair<Place::Root, size_t>> read;  // The arrays outside that some kernel reads.
   std::shared_ptr<GpuStream> stream;
 
  private:
@@ -85,6 +88,9 @@ class Survey {
   Cycles of_call(const Statement& call, size_t loop) {
     const auto& kernel = static_cast<const LaunchSequence&>(*call.kernel);
     stream = kernel.stream;
+    for (const Place& input : std::span(call.places).first(kernel.inputs)) {
+      if (input.root != Place::Root::kLocal) read.emplace(input.root, input.number);
+    }
     std::optional<std::vector<Work>> own = Launches::in_loop(kernel, members);
     is_possible = own && (work_count_ += own->size()) <= kMostWorks;
     if (!is_possible) return {};
@@ -318,7 +324,7 @@ class Writer {
     if (loop.index) text += fmt::format("  {} = {};\n", scalar("int64_t", *loop.index), index(number));
     for (const Place& slice : loop.slices) {
       const int64_t bytes = slice.moves.back().for_each_index;
-      if (slice.root == Place::Root::kLocal || bytes == 0 || survey_.members) continue;
+      if (!survey_.read.contains({slice.root, slice.number}) || bytes == 0 || survey_.members) continue;
       text += fmt::format("  prefetch_step({0}, {1}, length{2} - count{2});\n", address(slice),
                           argument(loop.reverse ? -bytes : bytes), number);
     }

@@ -117,8 +117,6 @@ inline int64_t partition_point(int64_t count, Test test) {
   return first;
 }
 
-inline int64_t thread_number() { return (static_cast<int64_t>(blockIdx.x) * blockDim.x) + threadIdx.x; }
-
 /// How a kernel fails. The first thread to claim the failure describes it, in memory that the host can read.
 struct Failure {
   bool claim() const { return atomicCAS(claimed, 0, 1) == 0; }

@@ -135,14 +135,20 @@ def test_a_loop_over_many_members_is_one_launch() -> None:
     assert launches(3) == launches(5)
 
 
+@on_emulator
 def test_many_members_stop_and_go_on_together() -> None:
     """The scan is long enough for the kernel to stop on its way, with the clock in its shared memory."""
 
-    def build(x: rf.Variable) -> list[rf.Variable]:
-        step = lambda c, _: ([rf.sin(rf.cos(rf.sin(rf.cos(c[0])))) + c[0] + c[1], rf.cos(c[1])], [])  # noqa: E731
-        return rf.scan(step, [x, x[0, 0]], length=7001)[0]
+    def launches(length: int) -> int:
+        step = lambda c, _: ([rf.sin(rf.cos(rf.sin(rf.cos(c[0])))) / 9 + c[0] + c[1], c[1] + 1e-3], [])  # noqa: E731
+        x = np.linspace(0, 1, 1028).reshape(2, -1)
+        run = built(lambda x: rf.scan(step, [x, x[0, 0]], length=length)[0], x)
+        before = emulator_count("launches")
+        for got, want in zip(rf.Executor(DEVICE).run(*run), rf.Executor().run(*run), strict=True):
+            assert_agree(got, want, tolerance=1e-6)
+        return emulator_count("launches") - before
 
-    check(build, np.linspace(0, 1e-3, 4200).reshape(2, -1))
+    assert 1 <= launches(35_001) - launches(3) <= 3
 
 
 def error_of(device: str, build: Build, *values: Any) -> str:
