@@ -15,6 +15,7 @@ pytestmark = on_emulator
         ("long_scan", {"launches": 100}),
         ("ode_while", {"waits": 5}),
         ("ensemble", {"launches": 10}),
+        ("encoder_train", {"launches": 200, "copies": 2}),
     ],
 )
 def test_a_steady_step(name: str, most: dict[str, int]) -> None:
