@@ -104,7 +104,8 @@ std::optional<Array> borrow_from_gpu(const Argument& argument) {
     for (const char* method : {"resolve_neg", "contiguous"}) {
       if (nb::hasattr(value, method)) value = value.attr(method)();
     }
-    if (!nb::try_cast(value.attr("__dlpack__")("stream"_a = exchange.stream()), given, false)) return std::nullopt;
+    const nb::object capsule = value.attr("__dlpack__")("stream"_a = exchange.stream());
+    if (!nb::try_cast(capsule, given, false)) return std::nullopt;
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
     ir::refuse(std::string(argument.name) + " cannot be read through DLPack: " + nb::str(error.value()).c_str());

@@ -219,6 +219,31 @@ TEST_CASE("Convolutions take padding, strides and dilations far larger than thei
   });
 }
 
+TEST_CASE("Factorisations stay within their memory, and agree with the reference") {
+  for_each_seed(10, [](Device& device, Draw& draw) {
+    const auto size = [&] { return draw.pick<int64_t>({1, 2, 5, 11, 34}); };
+    const int64_t members = draw.integer(1, 3);
+    const int64_t rows = size();
+    const Array a = draw.array(DType::kFloat64, {members, rows, size()});
+    const Array square = draw.array(DType::kFloat64, {members, rows, rows});
+    const auto check = [&](ir::OpKind kind, const std::vector<Array>& inputs, const ir::Attributes& attributes) {
+      INFO(ir::info(kind).name << " of " << to_string(inputs[0].shape()));
+      const Array first = run(device, make_request(draw, kind, inputs, attributes), inputs)[0];
+      const Array bound = reference::evaluate(kBroadcastTo, std::array{Array::scalar(1e4)}, {{"sizes", first.shape()}});
+      require_close(first, reference::evaluate_all(kind, inputs, attributes)[0], bound);
+    };
+    check(kLu, {a}, {});
+    const std::vector<Array> factors = reference::evaluate_all(kLu, std::array{square}, {});
+    for (const int64_t flag : {0, 1}) {
+      check(kQr, {a}, {{"complete", flag}});
+      check(kEigh, {square}, {{"values_only", flag}});
+      check(kSvd, {a}, {{"values_only", 0}, {"complete", flag}});
+      check(kSolve, {square, factors[0], factors[1], a}, {{"transpose", flag}});
+    }
+    check(kSvd, {a}, {{"values_only", 1}, {"complete", 0}});
+  });
+}
+
 TEST_CASE("The places of windows' maxima agree with the reference") {
   for_each_seed(60, [](Device& device, Draw& draw) {
     auto [input, extent, attributes] = random_geometry(draw, true);
