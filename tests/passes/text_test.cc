@@ -21,6 +21,7 @@
 #include "graph/parser.h"
 #include "graph/printer.h"
 #include "graph/symbols.h"
+#include "passes/counters.h"
 #include "passes/expose.h"
 #include "passes/order_collectives.h"
 #include "passes/pipeline.h"
@@ -86,6 +87,20 @@ Function plan_for_other_size(const Fragment& fragment) {
   return function;
 }
 
+// Each argument is advanced to the result in its place, and all that move as the first does start equal to it.
+Function share_counters(Fragment fragment) {
+  const std::optional<Course> first = course_of(fragment.arguments[0], fragment.results[0]);
+  REQUIRE(first);
+  for (size_t i = 1; i < fragment.results.size(); ++i) {
+    const std::optional<Course> course = course_of(fragment.arguments[i], fragment.results[i]);
+    if (!first || !course || course->moves != first->moves) continue;
+    for (size_t stop = 0; stop < course->stops.size(); ++stop) fragment.twins[course->stops[stop]] = first->stops[stop];
+  }
+  std::vector<Fact> facts;
+  for (const ir::Value* argument : fragment.arguments) facts.push_back({argument->type});
+  return optimize(fragment, facts);
+}
+
 // "specialize" runs no pass, and "pipeline" all. Any other runs with "simplify", which tidies up after it.
 // "expose" is asked for the values that are named "fetched".
 Function run_pass(const std::string& pass, const ir::Graph& function) {
@@ -94,6 +109,7 @@ Function run_pass(const std::string& pass, const ir::Graph& function) {
     fragment.results = function.named.at("fetched");
     return expose(fragment).function;
   }
+  if (pass == "share_counters") return share_counters(fragment);
   if (pass == "symbolic_sizes") return plan_for_other_size(fragment);
   if (pass == "order_collectives") return order_collectives(fragment, true);
   std::set<std::string> disabled;
