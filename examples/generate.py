@@ -78,7 +78,7 @@ def main(folder: Path, text: str = "The gradient of a loop is") -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     program = decoder(transformers.AutoModelForCausalLM.from_pretrained(MODEL), CAPACITY)
     prompt = np.array(tokenizer.encode(text))
-    [tokens] = rf.Executor().run(program, {"prompt": prompt, "count": 24}, program.outputs)
+    [tokens] = rf.Executor().run(program, {"prompt": prompt, "count": np.array(24)}, program.outputs)
     print(text + tokenizer.decode(tokens))
 
     folder.mkdir(parents=True, exist_ok=True)
