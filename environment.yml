@@ -19,6 +19,7 @@ dependencies:
   - miniz=3.1.1
   - python=3.12
   - numpy=2.5.4
+  - ml_dtypes=0.5.4
   - scipy=1.18.1
   - scikit-learn=1.9.1
   - matplotlib-base=3.11.2

@@ -4,6 +4,7 @@ channels: [conda-forge]
 dependencies:
   - python=3.12
   - pytorch-cpu>=2.10
+  - torchvision
   - jaxlib >=0.9 *cpu*
   - jax
   - numpy
