@@ -117,6 +117,7 @@ Function run_pass(const std::string& pass, const ir::Graph& function) {
   if (pass != "pipeline" && pass != "specialize") {
     REQUIRE(disabled.erase(pass) == 1);
     disabled.erase("simplify");
+    if (pass == "chunk_logits") disabled.erase("fuse");  // It starts from a call that is whole.
   }
   std::vector<Fact> facts;
   for (const ir::Value* argument : fragment.arguments) facts.push_back({argument->type});
