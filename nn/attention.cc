@@ -9,8 +9,8 @@
 #include "nn/building.h"
 #include "nn/softmax.h"
 #include "nn/softmax_parts.h"
-#include "ops/ops.h"
 #include "ops/autocast.h"
+#include "ops/ops.h"
 
 namespace refluent::nn {
 namespace {

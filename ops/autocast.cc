@@ -2,11 +2,11 @@
 
 #include <utility>
 
+#include "graph/calls.h"
 #include "graph/edits.h"
 #include "graph/op_table.h"
 #include "ops/narrow_products.h"
 #include "program/weak_types.h"
-#include "graph/calls.h"
 
 namespace refluent {
 namespace {
