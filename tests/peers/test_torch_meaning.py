@@ -3,6 +3,8 @@
 import copy
 import dataclasses
 import random
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -722,3 +724,19 @@ def test_the_manuals_samples_print_what_it_shows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert blocks("docs/pytorch.md", "python")
     run_python_samples("docs/pytorch.md", {})
+
+
+def test_the_compiler_is_imported_only_if_the_module_needs_it():
+    script = """
+import sys, torch, refluent as rf
+with rf.Program():
+    x = rf.data("x", [None, 3])
+    rf.from_torch(torch.nn.Linear(3, 2), rf.Scope())(x)
+assert "torch._dynamo" not in sys.modules
+branch = rf.from_torch(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)) * len(x))
+assert abs(rf.jit(branch)(-torch.ones(2).numpy())[0] - 2 * 0.5403023) < 1e-6
+layer = torch.nn.Linear(3, 2)
+compiled = torch.compile(lambda x: layer(x) * len([x, x]), backend="eager", fullgraph=True)
+assert torch.equal(compiled(torch.ones(3)), 2 * layer(torch.ones(3)))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -42,7 +42,8 @@ def _argument(token: Any) -> Any:
 def _run(function: Callable[..., Any], tokens: Any, named: Any, _default_dtype: torch.dtype) -> Examples:
     with private.untraced():
         args = _argument(tokens)
-        results = function(*args, **{name: _argument(token) for name, token in named})
+        kwargs = {name: _argument(token) for name, token in named}
+        results = private.without_compiler(lambda: function(*args, **kwargs))
         if not isinstance(results, torch.Tensor):
             return Examples([Layout.of(result) for result in results], type(results), False)
         is_view = bool(args) and isinstance(args[0], torch.Tensor) and private.shares_memory(results, args[0])

@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import importlib.machinery
 import os
 import sys
 import threading
@@ -107,8 +108,12 @@ class _Patches:
         self._undo = contextlib.ExitStack()
 
     def _install(self) -> None:
-        # `torch.cond` and `torch.while_loop` compile their functions, unless they are told not to.
-        self._undo.enter_context(torch.compiler.set_stance("force_eager"))
+        if private.can_spare_compiler():
+            sys.meta_path.insert(0, self)
+            self._undo.callback(sys.meta_path.remove, self)
+        else:
+            # `torch.cond` and `torch.while_loop` compile their functions, unless they are told not to.
+            self._undo.enter_context(torch.compiler.set_stance("force_eager"))
         for name, (owner, attribute) in (private.PATCHES | {"len": (builtins, "len")}).items():
             original = vars(owner).get(attribute, _ABSENT)
             fallback = private.ORIGINALS_OF_MISSING.get(name) if original is _ABSENT else original
@@ -117,6 +122,25 @@ class _Patches:
                 self._undo.callback(delattr, owner, attribute)
             else:
                 self._undo.callback(setattr, owner, attribute, original)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        """Lifts the patches while the compiler is imported, since it keeps the functions that it finds."""
+        if name != private.COMPILER:
+            return None
+        spec: Any = importlib.machinery.PathFinder.find_spec(name, path, target)
+
+        def execute(module: Any) -> None:
+            del spec.loader.exec_module
+            with self._lock, private.untraced():
+                self._undo.close()
+                try:
+                    spec.loader.exec_module(module)
+                    vars(torch)[name.removeprefix("torch.")] = module
+                finally:
+                    self._install()
+
+        spec.loader.exec_module = execute
+        return spec
 
     @contextlib.contextmanager
     def __call__(self) -> Iterator[None]:

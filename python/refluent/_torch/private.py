@@ -3,6 +3,9 @@
 import contextlib
 import ctypes
 import functools
+import sys
+import threading
+import types
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -36,12 +39,12 @@ import torch.utils.checkpoint  # noqa: E402
 from torch._subclasses.fake_tensor import FakeTensor as FakeTensor  # noqa: E402
 from torch.utils import _python_dispatch  # noqa: E402
 from torch.utils import _pytree as pytree  # noqa: E402
-from torch.utils._python_dispatch import TorchDispatchMode as DispatchMode  # noqa: E402
 
-__all__ = ["DispatchMode", "FakeTensor", "pytree"]
+__all__ = ["FakeTensor", "pytree"]
 
 type Operator = torch._ops.OpOverload
 
+COMPILER = "torch._dynamo"
 HigherOrderOperator = torch._ops.HigherOrderOperator
 no_torch_function = torch._C._disabled_torch_function_impl
 shares_memory = torch._C._is_alias_of
@@ -73,6 +76,40 @@ ORIGINALS_OF_MISSING: dict[str, Callable[..., Any]] = {
     "look_up": type.__getattribute__,
     "checkpoint": torch.utils.checkpoint.checkpoint.__wrapped__,
 }
+
+
+class DispatchMode(_python_dispatch.TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Nothing is compiled during a trace, and asking to be skipped would import the compiler."""
+        return False
+
+
+def can_spare_compiler() -> bool:
+    """It takes a second and 40 MB to import, and most modules never need it. Another thread might, at any time."""
+    return COMPILER not in sys.modules and threading.active_count() == 1
+
+
+def without_compiler[T](compute: Callable[[], T]) -> T:
+    """Runs a kernel for shapes. Many import the compiler only to tell it to leave them alone, so a stand-in listens."""
+    if not can_spare_compiler():
+        return compute()
+    told = []
+
+    def disable(function: Callable[..., Any], *_: Any, **__: Any) -> Callable[..., Any]:
+        told.append(function)
+        return function
+
+    stand_in: Any = types.SimpleNamespace(disable=disable)
+    sys.modules[COMPILER] = vars(torch)["_dynamo"] = stand_in
+    try:
+        with contextlib.suppress(ImportError, AttributeError):  # It wants more of the compiler than that.
+            return compute()
+    finally:
+        del sys.modules[COMPILER], vars(torch)["_dynamo"]
+        for function in told:
+            vars(function).pop("__dynamo_disable", None)
+    return compute()
 
 
 @contextlib.contextmanager
