@@ -200,7 +200,7 @@ Variable scaled_dot_product_attention(const Input& query, const Variable& key, c
     const bool adds = inside[3].valid() && is_float(inside[3].dtype());
     const Variable mask = adds ? astype(inside[3], queries.dtype()) : inside[3];
     if (!options.enable_gqa) return attend(queries, inside[1], inside[2], mask, options);
-    const Variable grouped = attend_in_groups(queries, inside[1], inside[2], mask, options);
+    Variable grouped = attend_in_groups(queries, inside[1], inside[2], mask, options);
     if (grouped.valid()) return grouped;
     return attend(queries, share_heads(inside[1], queries), share_heads(inside[2], queries), mask, options);
   };

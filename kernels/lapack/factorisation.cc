@@ -77,7 +77,9 @@ Solver cholesky(const Problem& problem) {
     bool is_sound = order == 0;
     for (int64_t i = 0; i < side && is_sound; ++i) is_sound = std::isfinite(factor[i * (side + 1)]);
     if (is_sound) return;
-    if (!is_lenient) throw order != 0 ? indefinite_matrix(order) : matrix_not_finite();
+    // Some LAPACKs stop at a pivot that is NaN, and others go on.
+    const bool is_indefinite = order != 0 && !std::isnan(factor[(order - 1) * (int64_t{side} + 1)]);
+    if (!is_lenient) throw is_indefinite ? indefinite_matrix(order) : matrix_not_finite();
     std::fill_n(factor, int64_t{side} * side, std::numeric_limits<T>::quiet_NaN());
   };
   return {run, 0, is_short_elimination(problem)};

@@ -68,7 +68,7 @@ def declared_names(header):
             scopes.pop()
             continue
         opened = end == "{" and re.search(r"\b(?:namespace|class|struct) ([\w:]+)[^()]*$", statement)
-        name = opened or re.search(r"(operator[^\w\s(]+(?=\()|(?<![\w<])~?\w+(?=\()|\bk[A-Z]\w*)", statement)
+        name = opened or re.search(r"(operator(?:[^\w\s(]+| \w+)(?=\()|(?<![\w<])~?\w+(?=\()|\bk[A-Z]\w*)", statement)
         if name and None not in scopes:
             is_declaration = end == ";" and re.search(r"\)( const)?( override)?$", statement)
             yield "::".join([*scopes, name[1]]), bool(is_declaration) and "using " not in statement
@@ -103,7 +103,7 @@ def test_the_library_exports_what_the_headers_declare_and_no_more(prefix):
     needed = {name for name, is_defined in public if is_defined}
     assert {"refluent::tanh", "refluent::Program::load", "refluent::optim::SGD::update"} < needed
     demangled = exports(prefix, "--demangle")
-    assert needed - {re.sub(r"\[abi:\w+\]|\(.*", "", symbol) for symbol in demangled} == set()
+    assert needed - {re.sub(r"\[abi:\w+\]|<\d+>|\(.*", "", symbol) for symbol in demangled} == set()
     assert {"typeinfo for refluent::Error", "typeinfo for refluent::optim::Optimizer"} < demangled
     assert {qualified_name(symbol) for symbol in exports(prefix)} - {name for name, _ in public} == set()
 

@@ -33,7 +33,8 @@ HWY_INLINE void look_ahead(Lookahead& ahead) {
   constexpr int kIntoSecondCache = 2;
   for (int64_t i = 0; i < ahead.pace && ahead.runs > 0; ++i) {
     __builtin_prefetch(ahead.run + ahead.done, 0, kIntoSecondCache);
-    if ((ahead.done += 64) < ahead.run_bytes) continue;
+    ahead.done += 64;
+    if (ahead.done < ahead.run_bytes) continue;
     ahead.run += ahead.run_pitch;
     ahead.done = 0;
     --ahead.runs;

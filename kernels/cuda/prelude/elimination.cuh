@@ -23,7 +23,7 @@ inline void cholesky_panel(int64_t thread, const T* given, T* factor, int64_t* k
   for (int64_t step = panel.first; step < panel.end; ++step) {
     const T pivot = a(step, step);
     team.meet();
-    if (!(pivot > 0) && notes) faults.note(team.member, MatrixFault::kIndefinite, step + 1);
+    if (pivot <= 0 && notes) faults.note(team.member, MatrixFault::kIndefinite, step + 1);
     const T root = pivot > 0 ? sqrt(pivot) : not_a_number;
     team.for_each(step, side, [&](int64_t i) { a(i, step) = i == step ? root : a(i, step) / root; });
     const int64_t next = step + 1;
