@@ -1,5 +1,7 @@
 // What `refluent.autocast`, and the import of narrow weights, are written on.
+#include "executor/device_arrays.h"
 #include "ops/narrow_products.h"
+#include "python/device_arrays.h"
 #include "python/narrow.h"
 #include "python/running.h"
 
@@ -16,6 +18,11 @@ void bind_narrow(nb::module_& module) {
   module.def("_store", [](const Scope& scope, const std::string& name, nb::handle value) {
     const Array array = keeping_every_type({value, name, Call()});
     unlocked([&] { scope.set(name, array); });
+  });
+  module.def("_store_from_gpu", [](const Scope& scope, const std::string& name, nb::handle value) {
+    const std::optional<Array> lent = borrow_from_gpu({value, name, Call()});
+    if (lent) unlocked([&] { execution::set_on_device(scope, name, *lent); });
+    return lent.has_value();
   });
 }
 

@@ -121,7 +121,9 @@ class Weights:
                 raise rf.Error(f"from_torch: the weight '{name}': {no_such_type(tensor.dtype)}")
             raise rf.Error(f"from_torch: the weight '{name}' is sparse, quantized, or has no elements yet")
         weight = self._weights[id(tensor)] = Weight(self._prefix + name, tensor)
-        if self.scope is not None:
+        if self.scope is None:
+            return
+        if not (tensor.is_cuda and _core._store_from_gpu(self.scope, weight.name, tensor.detach())):
             _core._store(self.scope, weight.name, to_array(tensor))
 
     def _require_separate_memory(self) -> None:

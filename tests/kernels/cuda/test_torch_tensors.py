@@ -34,6 +34,7 @@ def place(monkeypatch: pytest.MonkeyPatch) -> Iterator[str]:
 
     for name, value in {
         "is_cuda": property(lambda tensor: True),
+        "is_cpu": property(lambda tensor: False),
         "__dlpack_device__": lambda tensor: (foreign.CUDA, 0),
         "__dlpack__": lend,
         "numpy": refuse,
@@ -69,6 +70,15 @@ def test_to_torch_follows_its_tensors_to_the_gpu(place: str) -> None:
         assert_agree(got, want)
     with pytest.raises(rf.Error, match="a tensor is on a GPU, but the function was given device='cpu'"):
         rf.to_torch(rf.matmul, device="cpu")(*operands(place))
+
+
+def test_a_modules_weights_reach_the_scope_on_the_gpu(place: str) -> None:
+    module, scope = torch.nn.Linear(3, 2).to(place), rf.Scope()
+    with rf.Program() as program:
+        y = rf.from_torch(module, scope)(rf.data("x", [None, 3]))
+    x = torch.ones(4, 3, device=place)
+    got = torch.from_dlpack(rf.Executor("cuda").run(program, {"x": x}, y, scope, on_device=True))
+    assert_agree(np.array(got.tolist(), "float32"), np.array(module(x).tolist(), "float32"))
 
 
 def test_the_back_end_follows_its_tensors_to_the_gpu(place: str) -> None:
